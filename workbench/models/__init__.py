@@ -1,0 +1,19 @@
+"""What users hold, as a `Model`: ONNX in any form, and PyTorch."""
+
+from workbench.models.loading import load_model
+from workbench.models.model import Arrays, Model, TensorSpec
+from workbench.models.module_paths import module_path
+from workbench.models.signature import CallSignature
+from workbench.models.storage import save_onnx
+from workbench.models.torch_source import TorchSource
+
+__all__ = [
+    "Arrays",
+    "CallSignature",
+    "Model",
+    "TensorSpec",
+    "TorchSource",
+    "load_model",
+    "module_path",
+    "save_onnx",
+]

@@ -1,0 +1,164 @@
+"""ONNX graphs on disk: our snapshots, and the files that users take away."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from workbench.errors import FileError
+from workbench.files import PathLike, atomic_write, user_path
+
+GRAPH_FILE = "model.onnx"
+WEIGHTS_FILE = "weights.bin"
+#: Protocol buffers end at 2 GiB; the rest is room for the graph itself.
+ONE_FILE_BYTES = 2**31 - 2**26
+#: Smaller tensors stay in the graph, where shape inference can read them.
+_INLINE_BYTES = 1024
+_ALIGNMENT = 64
+
+
+def save_onnx(graph: ir.Model, path: PathLike) -> None:
+    """Write `graph` atomically. Weights go to a file beside it only if one file cannot hold them."""
+    target = user_path(path)
+    with _restoring_weights(graph), atomic_write(target) as partial:
+        if sum(tensor.nbytes for tensor in tensors(graph)) <= ONE_FILE_BYTES:
+            for value in _weights(graph):
+                if isinstance(value.const_value, ir.ExternalTensor):
+                    value.const_value = ir.Tensor(value.const_value.numpy(), name=value.name)
+            _write_graph(graph, partial)
+            return
+        # An earlier model at this path keeps its own weights until its graph is replaced.
+        names = [f"{target.name}.data", f"{target.name}.2.data"]
+        earlier = _weight_files(target)
+        name = names[names[0] in earlier]
+        with atomic_write(target.with_name(name)) as weights:
+            _move_weights(graph, weights, name)
+            _write_graph(graph, partial)
+    for stale in earlier.intersection(names) - {name}:
+        target.with_name(stale).unlink(missing_ok=True)
+
+
+def write_snapshot(graph: ir.Model, folder: Path, finish: Callable[[ir.Model], ir.Model]) -> None:
+    """Move the weights to `folder`, then `finish` the graph, which is light by then, and add it."""
+    try:
+        _move_weights(graph, folder / WEIGHTS_FILE, WEIGHTS_FILE)
+        _write_graph(finish(graph), folder / GRAPH_FILE)
+    except OSError as error:
+        raise FileError(
+            f"Cannot keep a copy of the model in '{folder}': {error.strerror or error}. "
+            "Free some space, or set TMPDIR to another folder."
+        ) from error
+
+
+def read_snapshot(folder: Path) -> ir.Model:
+    graph = ir.load(folder / GRAPH_FILE)
+    if (folder / WEIGHTS_FILE).stat().st_size:
+        # One map for all: a map for each tensor would use up the process's file descriptors.
+        content = map_file(folder / WEIGHTS_FILE)
+        replace_external(graph, lambda tensor: view_of(tensor, content))
+    return graph
+
+
+def snapshot_files(folder: Path) -> list[Path]:
+    return [folder / GRAPH_FILE, folder / WEIGHTS_FILE]
+
+
+def map_file(path: Path) -> np.ndarray:
+    return np.asarray(np.memmap(path, np.uint8, mode="r"))
+
+
+def view_of(tensor: ir.ExternalTensor, content: np.ndarray) -> ir.TensorProtocol:
+    """The tensor as a view of its file's bytes."""
+    start = tensor.offset or 0
+    raw = content[start : start + tensor.nbytes]
+    if tensor.dtype.bitwidth < 8:
+        return ir.PackedTensor(raw, tensor.dtype, shape=tensor.shape, name=tensor.name)
+    array = raw.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+    return ir.Tensor(array, tensor.dtype, name=tensor.name)
+
+
+def replace_external(
+    graph: ir.Model, replace: Callable[[ir.ExternalTensor], ir.TensorProtocol]
+) -> None:
+    for value in _weights(graph):
+        if isinstance(value.const_value, ir.ExternalTensor):
+            value.const_value = replace(value.const_value)
+    for node, attribute in _tensor_attributes(graph):
+        if isinstance(attribute.value, ir.ExternalTensor):
+            node.attributes[attribute.name] = ir.AttrTensor(
+                attribute.name, replace(attribute.value)
+            )
+
+
+def tensors(graph: ir.Model) -> Iterator[ir.TensorProtocol]:
+    """Every weight and constant."""
+    yield from (value.const_value for value in _weights(graph) if value.const_value is not None)
+    yield from (attribute.value for _, attribute in _tensor_attributes(graph))
+
+
+def _weights(graph: ir.Model) -> list[ir.Value]:
+    return [value for part in graph.graphs() for value in part.initializers.values()]
+
+
+def _tensor_attributes(graph: ir.Model) -> list[tuple[ir.Node, ir.Attr]]:
+    return [
+        (node, attribute)
+        for node in graph.graph.all_nodes()
+        for attribute in node.attributes.values()
+        if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
+    ]
+
+
+@contextmanager
+def _restoring_weights(graph: ir.Model) -> Iterator[None]:
+    before = [(value, value.const_value) for value in _weights(graph)]
+    try:
+        yield
+    finally:
+        for value, tensor in before:
+            value.const_value = tensor
+
+
+def _move_weights(graph: ir.Model, file: Path, location: str) -> None:
+    """Write the large weights to `file` one at a time, and point the graph at `location`."""
+    with file.open("wb") as content:
+        for value in _weights(graph):
+            tensor = value.const_value
+            if tensor is None or tensor.dtype == ir.DataType.STRING:
+                continue
+            if tensor.nbytes <= _INLINE_BYTES and not isinstance(tensor, ir.ExternalTensor):
+                continue
+            content.write(bytes(-content.tell() % _ALIGNMENT))
+            offset = content.tell()
+            content.write(tensor.tobytes())
+            value.const_value = ir.ExternalTensor(
+                location,
+                offset,
+                content.tell() - offset,
+                tensor.dtype,
+                shape=ir.Shape(tensor.shape),
+                name=str(value.name),
+                base_dir=file.parent,
+            )
+
+
+def _write_graph(graph: ir.Model, file: Path) -> None:
+    file.write_bytes(ir.to_proto(graph).SerializeToString())
+
+
+def _weight_files(model_file: Path) -> set[str]:
+    """The files in which the model at this path, if there is one, keeps its weights."""
+    try:
+        proto = onnx.load(model_file, format="protobuf", load_external_data=False)
+    except (OSError, DecodeError):
+        return set()
+    return {
+        entry.value
+        for weight in proto.graph.initializer
+        for entry in weight.external_data
+        if entry.key == "location"
+    }
