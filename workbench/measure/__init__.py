@@ -1,0 +1,1 @@
+"""Error and task metrics, latency statistics and per-layer probes."""

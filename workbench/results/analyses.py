@@ -1,0 +1,62 @@
+"""What the per-layer analyses and a search leave in a record."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass
+class LayerAnalysis:
+    #: A row for each node, in graph order: node, op, module, precision, error, own_error, peak,
+    #: limit, nonfinite, overflow, underflow, clipped (shares of the values) and time_ms.
+    table: pd.DataFrame
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class LayerSample:
+    """One node's output, looked at closely."""
+
+    node: str
+    precision: str
+    #: The first samples of the tensor, exact and as the variant computes it; bounded in size.
+    reference: np.ndarray
+    values: np.ndarray
+    #: A histogram of the exact values' magnitudes over all samples, on logarithmic bins.
+    bin_edges: np.ndarray
+    counts: np.ndarray
+    #: The format's range at this node, and its scale where the tensor is quantized.
+    smallest: float
+    limit: float
+    scale: float | None = None
+
+
+@dataclass
+class SearchStep:
+    """One plan that a search tried."""
+
+    label: str
+    error: float
+    #: The share of the work that this plan keeps in low precision.
+    low_share: float
+
+
+@dataclass
+class Search:
+    """A search for the plan that meets a budget, or its best so far."""
+
+    #: The name of the variant that it started from.
+    start: str
+    #: The best plan, as `Variant.to_dict()`.
+    variant: dict[str, Any]
+    budget: float
+    #: What the budget limits: "rel_error", "accuracy_drop" or "metric".
+    measure: str = "rel_error"
+    met: bool = False
+    #: On samples that the search never saw; NaN until confirmed.
+    confirmed: float = math.nan
+    steps: list[SearchStep] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

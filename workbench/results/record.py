@@ -1,0 +1,129 @@
+"""A study's results as plain data: what tables and plots read, and what is saved.
+
+Fields are only ever added, with a default, so that older files keep opening.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.errors import StudyError, did_you_mean
+from workbench.measure.latency import Timing
+from workbench.measure.metrics import Scores
+from workbench.results.analyses import LayerAnalysis, LayerSample, Search
+from workbench.results.tensors import KeptTensor
+
+REFERENCE = "reference"
+
+
+@dataclass
+class Port:
+    """An input or output. A dynamic axis is its name."""
+
+    name: str
+    dtype: str
+    shape: list[int | str] | None
+
+
+@dataclass
+class ModelInfo:
+    name: str
+    fingerprint: str
+    inputs: list[Port]
+    outputs: list[Port]
+    description: str = ""
+    parameters: int = 0
+    operators: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class DataInfo:
+    """The measured samples."""
+
+    fingerprint: str
+    synthetic: bool
+    #: Each measured sample's position in the user's data.
+    indices: np.ndarray
+    labels: np.ndarray | None = None
+    class_names: list[str] = field(default_factory=list)
+    #: The first samples of each input, to show beside the errors.
+    inputs: dict[str, KeptTensor] = field(default_factory=dict)
+    #: For the same samples, True at each token that is not padding.
+    mask: KeptTensor | None = None
+    calibration_fingerprint: str = ""
+    calibration_count: int = 0
+
+
+@dataclass
+class Row:
+    """One variant, and what really ran for it."""
+
+    name: str
+    #: `Variant.to_dict()`; None for a reference that is a Python callable.
+    variant: dict[str, Any] | None
+    status: str = "ok"  # or "failed" or "unavailable"
+    notes: list[str] = field(default_factory=list)
+    backend: str = ""
+    device: str = ""
+    effective: str = ""
+    #: The precision of the nodes that a quantized variant does not quantize.
+    rest: str = ""
+    build_s: float = math.nan
+    size_mb: float = math.nan
+    scores: Scores = field(default_factory=Scores)
+    outputs: dict[str, KeptTensor] = field(default_factory=dict)
+    #: One for each timed shape, the first batch size first. Empty if it was not timed.
+    timings: list[Timing] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def note(self) -> str:
+        timing_notes = [self.timings[0].note] if self.timings else []
+        return " ".join(filter(None, [*self.scores.findings, *self.notes, *timing_notes]))
+
+
+@dataclass
+class Record:
+    model: ModelInfo
+    data: DataInfo
+    #: The reference first, then the variants in the order asked for.
+    rows: dict[str, Row] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    #: Processor, GPU and library versions.
+    machine: dict[str, str] = field(default_factory=dict)
+    created: str = ""
+    seed: int = 0
+    #: As `Profile.to_dict()`.
+    profiles: list[dict[str, Any]] = field(default_factory=list)
+    #: The analyses made so far, by variant name.
+    layers: dict[str, LayerAnalysis] = field(default_factory=dict)
+    blame: dict[str, pd.DataFrame] = field(default_factory=dict)
+    #: By variant name, then by node.
+    layer_samples: dict[str, dict[str, LayerSample]] = field(default_factory=dict)
+    #: By the name of the variant that the search produced.
+    searches: dict[str, Search] = field(default_factory=dict)
+
+    @property
+    def measured(self) -> list[Row]:
+        """The variants that ran, without the reference."""
+        return [row for row in self.rows.values() if row.ok and row.name != REFERENCE]
+
+    def row(self, name: str) -> Row:
+        if name not in self.rows:
+            raise StudyError(
+                f"This study has no variant {name!r}.{did_you_mean(name, self.rows)} "
+                f"It has: {', '.join(self.rows)}."
+            )
+        return self.rows[name]
+
+    def measured_row(self, name: str) -> Row:
+        row = self.row(name)
+        if not row.ok:
+            raise StudyError(f"Variant {name!r} has no results: it is {row.status}. {row.note}")
+        return row

@@ -1,0 +1,149 @@
+"""A record as DataFrames."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from workbench.measure.latency import Timing, same_speed
+from workbench.results.record import REFERENCE, Record, Row
+
+_ERROR_COLUMNS = [
+    "rel_error",
+    "max_abs_error",
+    "cosine",
+    "nonfinite",
+    "agreement",
+    "top1_agreement",
+    "top5_agreement",
+    "kl_divergence",
+    "psnr_db",
+    "accuracy",
+]
+_LATENCY_COLUMNS = [
+    *("variant", "batch", "shape", "median_ms", "ci_low_ms", "ci_high_ms", "mean_ms", "std_ms"),
+    *("p90_ms", "p99_ms", "end_to_end_ms", "throughput", "throughput_mean", "throughput_std"),
+    *("speedup", "speedup_low", "speedup_high", "same_speed_as", "runs", "build_s", "note"),
+]
+
+
+def summary_table(record: Record) -> pd.DataFrame:
+    """A row for each variant. A column that does not apply holds NaN."""
+    rows = list(record.rows.values())
+    own_metrics = [name for row in rows for name in row.scores.overall]
+    columns = [
+        *("status", "backend", "device", "effective", "rest", "data"),
+        *dict.fromkeys(_ERROR_COLUMNS + own_metrics),
+        *("latency_ms", "speedup", "build_s", "size_mb", "note"),
+    ]
+    index = pd.Index([row.name for row in rows], name="variant")
+    return pd.DataFrame([_summary(record, row) for row in rows], index, columns)
+
+
+def _summary(record: Record, row: Row) -> dict[str, Any]:
+    first = row.timings[0] if row.timings else None
+    return {
+        "status": row.status,
+        "backend": row.backend,
+        "device": row.device,
+        "effective": row.effective,
+        "rest": row.rest or math.nan,
+        "data": "synthetic" if record.data.synthetic else "real",
+        **row.scores.overall,
+        "latency_ms": first.median.middle if first else math.nan,
+        "speedup": first.speedup[1] if first and first.speedup else math.nan,
+        "build_s": row.build_s,
+        "size_mb": row.size_mb,
+        "note": row.note,
+    }
+
+
+def without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """The table as it is displayed."""
+    return table.loc[:, ~(table.isna() | table.eq("")).all()]
+
+
+def latency_table(record: Record) -> pd.DataFrame:
+    """A row for each timed variant and shape. Throughput is in samples a second."""
+    rows = [_latency(record, row, timing) for row in record.rows.values() for timing in row.timings]
+    return pd.DataFrame(rows, columns=_LATENCY_COLUMNS)
+
+
+def _latency(record: Record, row: Row, timing: Timing) -> dict[str, Any]:
+    calls, median = timing.device_ms, timing.median
+    rates = 1000 * timing.batch / calls
+    low, middle, high = timing.speedup or [math.nan] * 3
+    with_transfers = timing.end_to_end_ms if len(timing.end_to_end_ms) else calls
+    return {
+        "variant": row.name,
+        "batch": timing.batch,
+        "shape": timing.shape_text,
+        "median_ms": median.middle,
+        "ci_low_ms": median.low,
+        "ci_high_ms": median.high,
+        "mean_ms": calls.mean(),
+        "std_ms": _deviation(calls),
+        "p90_ms": np.percentile(calls, 90),
+        "p99_ms": np.percentile(calls, 99),
+        "end_to_end_ms": np.median(with_transfers),
+        "throughput": 1000 * timing.batch / median.middle,
+        "throughput_mean": rates.mean(),
+        "throughput_std": _deviation(rates),
+        "speedup": middle,
+        "speedup_low": low,
+        "speedup_high": high,
+        "same_speed_as": ", ".join(equally_fast(record, row, timing)),
+        "runs": len(calls),
+        "build_s": row.build_s,
+        "note": timing.note,
+    }
+
+
+def _deviation(values: np.ndarray) -> float:
+    return float(values.std(ddof=1)) if len(values) > 1 else math.nan
+
+
+def equally_fast(record: Record, row: Row, timing: Timing) -> list[str]:
+    """The other rows whose latency at this shape cannot be told from this one's."""
+    return [
+        other.name
+        for other in record.rows.values()
+        for theirs in other.timings
+        if other is not row and theirs.shapes == timing.shapes and same_speed(timing, theirs)
+    ]
+
+
+def worst_samples(record: Record, name: str, count: int = 10) -> pd.DataFrame:
+    """The samples with the largest error. `position` indexes `outputs()`, `sample` the data."""
+    row = record.measured_row(name)
+    errors = row.scores.sample_errors
+    positions = np.argsort(-errors, kind="stable")[:count]
+    table = pd.DataFrame(
+        {
+            "position": positions,
+            "sample": record.data.indices[positions],
+            "rel_error": errors[positions],
+        }
+    )
+    if record.data.labels is not None and record.data.labels.ndim == 1:
+        table["label"] = [_class_name(record, label) for label in record.data.labels[positions]]
+    for column, source in (("reference_top1", record.rows[REFERENCE]), ("top1", row)):
+        if choices := _top_classes(source):
+            table[column] = [
+                _class_name(record, choices[at]) if at < len(choices) else None for at in positions
+            ]
+    return table
+
+
+def _top_classes(row: Row) -> list[int | None]:
+    for name, kind in row.scores.kinds.items():
+        samples = row.outputs[name].samples() if kind == "logits" else []
+        if samples and samples[0].squeeze().ndim == 1:
+            return [None if np.isnan(scores).any() else int(scores.argmax()) for scores in samples]
+    return []
+
+
+def _class_name(record: Record, number: int | None) -> str | int | None:
+    names = record.data.class_names
+    return names[number] if number is not None and 0 <= number < len(names) else number

@@ -1,0 +1,67 @@
+"""The first samples of a tensor, kept within a size limit."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workbench.data import Batch
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass
+class KeptTensor:
+    #: One array for each batch. Their shapes may differ.
+    batches: list[np.ndarray] = field(default_factory=list)
+    #: False where there is no sample axis: each batch's array then counts as one sample.
+    batched: bool = True
+
+    def __len__(self) -> int:
+        return sum(map(len, self.batches)) if self.batched else len(self.batches)
+
+    def samples(self) -> list[np.ndarray]:
+        """Each sample's values, without a sample axis."""
+        if not self.batched:
+            return self.batches
+        return [batch[row, ...] for batch in self.batches for row in range(len(batch))]
+
+    def whole(self) -> np.ndarray:
+        """All samples as one array; an array of arrays if their shapes differ."""
+        if len(self.batches) == 1:
+            return self.batches[0].copy()
+        samples = self.samples()
+        if len({sample.shape for sample in samples}) == 1:
+            return np.concatenate(self.batches) if self.batched else np.stack(samples)
+        ragged = np.empty(len(samples), object)
+        for index, sample in enumerate(samples):
+            ragged[index] = sample.copy()
+        return ragged
+
+
+class Keeper:
+    """Collects batches until `limit_bytes` is reached. The first sample is always kept."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self.tensors: dict[str, KeptTensor] = {}
+        self.kept = 0
+        self.full = False
+        self._room = limit_bytes
+
+    def add(self, batch: Batch, arrays: Arrays) -> None:
+        if self.full:
+            return
+        arrays = {name: batch.trim(array) for name, array in arrays.items()}
+        size = sum(array.nbytes for array in arrays.values())
+        count = batch.count
+        if size > self._room:
+            count = max(batch.count * self._room // size, 0 if self.kept else 1)
+            self.full = True
+        if count == 0:
+            return
+        for name, array in arrays.items():
+            batched = batch.rows is not None and array.shape[:1] == (batch.count,)
+            tensor = self.tensors.setdefault(name, KeptTensor())
+            tensor.batched &= batched
+            tensor.batches.append(np.array(array[:count] if batched else array))
+        self.kept += count
+        self._room -= size

@@ -1,0 +1,1 @@
+"""Load, build, compare, blame and tune; jobs and workers."""
