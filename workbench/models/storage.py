@@ -22,7 +22,7 @@ _ALIGNMENT = 64
 
 
 def save_onnx(graph: ir.Model, path: PathLike) -> None:
-    """Write `graph` atomically. Weights go to a file beside it only if one file cannot hold them."""
+    """Write `graph` atomically. Weights lie beside it only if one file cannot hold them."""
     target = user_path(path)
     with _restoring_weights(graph), atomic_write(target) as partial:
         if sum(tensor.nbytes for tensor in tensors(graph)) <= ONE_FILE_BYTES:

@@ -1,0 +1,46 @@
+"""The bundled models. Each is a folder with model.onnx, samples.npz and about.json."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import ModelError, did_you_mean
+from workbench.models import Model, load_model
+
+__all__ = ["PREFIX", "list_examples", "load_example"]
+
+PREFIX = "example:"
+_FOLDER = Path(__file__).parent
+
+
+def list_examples() -> dict[str, str]:
+    """Each example's description, by the name that loads it."""
+    names = sorted(about.parent.name for about in _FOLDER.glob("*/about.json"))
+    return {PREFIX + name: _about(name)["description"] for name in names}
+
+
+def load_example(name: str) -> Model:
+    """The model, with its samples and labels. `name` may leave out "example:"."""
+    short = name.strip().lower().removeprefix(PREFIX).strip()
+    known = list(list_examples())
+    if PREFIX + short not in known:
+        hint = did_you_mean(short, [example.removeprefix(PREFIX) for example in known])
+        raise ModelError(f"There is no example {name!r}.{hint} There are {', '.join(known)}.")
+    about = _about(short)
+    with np.load(_FOLDER / short / "samples.npz") as stored:
+        samples = dict(stored)
+    labels = samples.pop("labels", None)
+    return replace(
+        load_model(_FOLDER / short / "model.onnx", name=PREFIX + short),
+        description=" ".join(filter(None, [about["description"], about.get("credit")])),
+        samples=samples,
+        labels=labels,
+        class_names=tuple(about["class_names"]) if "class_names" in about else None,
+    )
+
+
+def _about(name: str) -> dict[str, Any]:
+    return json.loads((_FOLDER / name / "about.json").read_text(encoding="utf-8"))
