@@ -1,0 +1,23 @@
+"""Number formats, per-node plans, and their lowering to typed and simulated graphs."""
+
+from workbench.precision.calibration import Calibration, OpenGraph, calibrate
+from workbench.precision.formats import FORMATS, Format, parse_precision
+from workbench.precision.lowering import lower_simulated, lower_typed
+from workbench.precision.plan import Plan, make_plan
+from workbench.precision.recipe import CALIBRATORS, Recipe, select_nodes
+
+__all__ = [
+    "CALIBRATORS",
+    "FORMATS",
+    "Calibration",
+    "Format",
+    "OpenGraph",
+    "Plan",
+    "Recipe",
+    "calibrate",
+    "lower_simulated",
+    "lower_typed",
+    "make_plan",
+    "parse_precision",
+    "select_nodes",
+]

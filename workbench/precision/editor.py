@@ -1,0 +1,85 @@
+"""Add nodes and constants to a graph, under names that nothing else has."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+
+class Editor:
+    """Writes each new node into the graph after the one written before it."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._root = self._graph = model.graph
+        self._after: ir.Node | None = None
+        self._before: ir.Node | None = None
+        self._taken: set[str | None] = set()
+        for scope in (model.graph, *model.graph.subgraphs()):
+            self._taken.update(scope.initializers, (value.name for value in scope.inputs))
+            for node in scope:
+                self._taken.update((node.name, *(value.name for value in node.outputs)))
+
+    def write_before(self, node: ir.Node) -> None:
+        assert node.graph is not None
+        self._graph, self._before, self._after = node.graph, node, None
+
+    def write_after(self, node: ir.Node) -> None:
+        assert node.graph is not None
+        self._graph, self._before, self._after = node.graph, None, node
+
+    def write_at_end(self, graph: ir.Graph) -> None:
+        self._graph, self._before, self._after = graph, None, None
+
+    def unique(self, wanted: str) -> str:
+        name, count = wanted, 1
+        while name in self._taken:
+            count += 1
+            name = f"{wanted}_{count}"
+        self._taken.add(name)
+        return name
+
+    def node(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value],
+        name: str,
+        dtype: ir.DataType | None = None,
+        **attributes: Any,
+    ) -> ir.Value:
+        """Add a node with one output, which has its first input's type unless `dtype` is given."""
+        name = self.unique(name)
+        output = ir.Value(name=name, type=ir.TensorType(dtype) if dtype else inputs[0].type)
+        node = ir.node(op_type, inputs, attributes, outputs=[output], name=name)
+        if self._before is not None:
+            self._graph.insert_before(self._before, node)
+        elif self._after is not None:
+            self._graph.insert_after(self._after, node)
+            self._after = node
+        else:
+            self._graph.append(node)
+        return output
+
+    def cast(self, value: ir.Value, dtype: ir.DataType, name: str) -> ir.Value:
+        result = self.node("Cast", [value], name, dtype, to=int(dtype))
+        result.shape = value.shape
+        return result
+
+    def constant(self, tensor: ir.TensorProtocol | np.ndarray, name: str) -> ir.Value:
+        """Add a weight to the outermost graph, where every subgraph can read it."""
+        if isinstance(tensor, np.ndarray):
+            tensor = ir.Tensor(tensor)
+        value = ir.Value(
+            name=self.unique(name),
+            type=ir.TensorType(tensor.dtype),
+            shape=ir.Shape(tensor.shape.numpy()),
+            const_value=tensor,
+        )
+        self._root.register_initializer(value)
+        return value
+
+    def hand_over_name(self, source: ir.Value, heir: ir.Value, suffix: str) -> None:
+        """Let `heir` go by the name of `source`, as the final form of that value."""
+        name = source.name
+        source.name = self.unique(f"{name}/{suffix}")
+        heir.name, heir.shape = name, source.shape

@@ -1,0 +1,278 @@
+"""Turn a plan into a graph. One walk makes both the typed and the simulated one."""
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable
+from functools import partial
+from math import prod
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.models import Model
+from workbench.precision.constants import (
+    clamp_limit,
+    convert,
+    find_constants,
+    finite_peak,
+    lazy_tensor,
+    recall,
+)
+from workbench.precision.editor import Editor
+from workbench.precision.formats import FORMATS, HALVES
+from workbench.precision.layers import INT4_BLOCK
+from workbench.precision.operators import EXACT, Slots, float_slots, native_format
+from workbench.precision.opsets import raise_opset
+from workbench.precision.placement import Pair
+from workbench.precision.plan import Plan
+from workbench.precision.scales import quantize_weight, weight_scales
+from workbench.precision.survey import constant_peaks
+from workbench.precision.writers import FLOAT, SimulatedWriter, TypedWriter, Writer
+
+#: Constants up to this many values are converted at once, since back ends read them as settings.
+_SMALL = 1024
+
+
+def lower_typed(model: Model, plan: Plan) -> ir.Model:
+    """The graph for TensorRT and for export: real 16-bit types, casts, and Q/DQ pairs."""
+    return _lower(model, plan, TypedWriter, unchanged=("tf32",))
+
+
+def lower_simulated(model: Model, plan: Plan) -> ir.Model:
+    """A float32 graph that rounds wherever the typed one does. Run it with optimisers off."""
+    return _lower(model, plan, SimulatedWriter, unchanged=())
+
+
+def _lower(model: Model, plan: Plan, writer: type[Writer], unchanged: tuple[str, ...]) -> ir.Model:
+    graph = model.graph()
+    facts = plan.survey.nodes
+    if any(
+        facts[node].slots and (name not in ("fp32", *unchanged) or facts[node].native != "fp32")
+        for node, name in plan.all_formats.items()
+    ):
+        _Lowering(graph, plan, writer).run()
+    return graph
+
+
+class _Lowering:
+    """Rewrites a graph in place, a node at a time, in order."""
+
+    def __init__(self, model: ir.Model, plan: Plan, writer: type[Writer]) -> None:
+        self.graph, self.plan = model.graph, plan
+        self.editor = Editor(model)
+        self.writer = writer(self.editor)
+        self.serves = raise_opset(model, plan.opset, self.editor)
+        self.constants = find_constants(self.graph)
+        nodes = list(self.graph.all_nodes())
+        # The source's names and types are noted first, since the walk changes them.
+        values = {v for node in nodes for v in (*node.inputs, *node.outputs) if v is not None}
+        self.names = {value: value.name or "" for value in values}
+        self.native = {value: name for value in values if (name := native_format(value))}
+        self.slots = {node: self._slots_of(node) for node in nodes}
+        #: For each source value that has changed: what now stands for it, and in which format.
+        self.current: dict[ir.Value, tuple[ir.Value, str]] = {}
+        #: Conversions already written, by scope: one inside a branch is of no use outside it.
+        self.made: ChainMap[Hashable, ir.Value] = ChainMap()
+        self.heirs: dict[ir.Value, ir.Value] = {}
+
+    def run(self) -> None:
+        self._lower_graph(self.graph)
+        self._drop_unused_constants()
+
+    def _slots_of(self, node: ir.Node) -> Slots | None:
+        facts = self.plan.survey.nodes.get(self.serves.get(node.name or "", node.name or ""))
+        return float_slots(node, self.plan.opset) if facts and facts.slots else None
+
+    def _lower_graph(self, graph: ir.Graph) -> None:
+        for node in list(graph):
+            if node.outputs[0] in self.constants:
+                continue
+            for attribute in node.attributes.values():
+                if attribute.type == ir.AttributeType.GRAPH:
+                    self.made = self.made.new_child()
+                    self._lower_graph(attribute.as_graph())
+                    self.made = self.made.parents
+            self._lower_node(node)
+        self.editor.write_at_end(graph)
+        for index, output in enumerate(graph.outputs):
+            if output in self.current:
+                held, final = self.current[output][0], self._as_in_source(output)
+                if final.name != self.names[output]:
+                    self.editor.hand_over_name(held, final, "inner")
+                graph.outputs[index] = final
+
+    def _lower_node(self, node: ir.Node) -> None:
+        name, slots = node.name or "", self.slots[node]
+        planned = self.plan.all_formats[self.serves.get(name, name)] if slots else "fp32"
+        quantized, held = FORMATS[planned].quantized, self.plan.carrier(planned)
+        operand = self.writer.operand_format(held if quantized else planned)
+        pairs = self.plan.placement.inputs.get(name, {})
+        self.editor.write_before(node)
+        for index, value in enumerate(node.inputs):
+            if value is None or value not in self.native:
+                continue
+            if slots and node.op_type == "Cast":
+                read = self._as_it_stands(value)
+            elif slots is None or index not in slots.inputs:
+                read = self._as_in_source(value)
+            elif quantized and index == 1:
+                read = self._quantized_weight(name, value, planned)
+            elif self.names[value] in pairs:
+                read = self._quantized_input(node, value, pairs[self.names[value]])
+            else:
+                is_bias = operand == "tf32" and index == 2 and node.op_type != "Attention"
+                read = self._read(value, held if is_bias else operand, node)
+            node.replace_input_with(index, read)
+        if slots is not None and slots.outputs:
+            self._retype(node, slots, held)
+
+    def _retype(self, node: ir.Node, slots: Slots, held: str) -> None:
+        storage = self.writer.storage(held)
+        if node.op_type == "Cast":
+            node.attributes.add(ir.AttrInt64("to", int(storage)))
+        elif node.op_type == "ConstantOfShape":
+            given = node.attributes.get_tensor("value")
+            fill = np.zeros(1, np.float32) if given is None else given.numpy()
+            limit = clamp_limit(held, finite_peak(fill), node.op_type)
+            converted = ir.Tensor(convert(fill, held, storage, limit))
+            node.attributes.add(ir.AttrTensor("value", converted))
+        self.editor.write_after(node)
+        for index in slots.outputs:
+            output = result = node.outputs[index]
+            output.type = ir.TensorType(storage)
+            if not output.name:
+                continue
+            if self.plan.formats.get(node.name or "") == "int8" and held == "fp32":
+                result = self._bias_apart(node)
+            if node.op_type not in EXACT:
+                result = self.writer.rounded(result, held)
+            if pair := self.plan.placement.outputs.get(node.name or ""):
+                result = self.writer.quantized(result, "int8", self.plan.pair_scale(pair), held)
+            if result is not output:
+                self.editor.hand_over_name(output, result, "unrounded")
+            self.current[output] = result, held
+
+    def _bias_apart(self, node: ir.Node) -> ir.Value:
+        """ONNX Runtime's integer Gemm takes no float bias, so an Add follows it."""
+        bias = node.inputs[2] if node.op_type == "Gemm" and len(node.inputs) > 2 else None
+        if bias is None or node.attributes.get_float("beta", 1.0) != 1:
+            return node.outputs[0]
+        node.resize_inputs(2)
+        return self.editor.node("Add", [node.outputs[0], bias], f"{node.name}/bias")
+
+    def _once(self, key: Hashable, make: Callable[[], ir.Value], local: bool = True) -> ir.Value:
+        if key not in self.made:
+            self.made.maps[0 if local else -1][key] = make()
+        return self.made[key]
+
+    def _as_it_stands(self, value: ir.Value) -> ir.Value:
+        return self.current[value][0] if value in self.current else value
+
+    def _as_in_source(self, value: ir.Value) -> ir.Value:
+        name = self.native[value]
+        return self._convert(value, name, FORMATS[name].dtype)
+
+    def _read(self, value: ir.Value, name: str, reader: ir.Node) -> ir.Value:
+        dtype = self.writer.storage(name)
+        if value not in self.constants:
+            return self._convert(value, name, dtype)
+        if name == self.native[value] and dtype == value.dtype:
+            return value
+        limit = FORMATS[name].max
+        if name in HALVES:
+            peaks = constant_peaks(self.plan.model).get(reader.name or "", ())
+            peak = max((p.size for p in peaks if p.constant == self.names[value]), default=0)
+            limit = clamp_limit(name, peak, reader.op_type)
+        make = partial(self._converted_constant, value, name, dtype, limit)
+        return self._once((value, name, limit), make, local=False)
+
+    def _convert(self, source: ir.Value, name: str, dtype: ir.DataType) -> ir.Value:
+        value, held = self.current.get(source, (source, self.native[source]))
+
+        def make() -> ir.Value:
+            result = value
+            if result.dtype != dtype:
+                result = self.editor.cast(result, dtype, f"{self.names[source]}/to_{name}")
+            return self.writer.rounded(result, name) if dtype == FLOAT and name != held else result
+
+        return self._once((source, name, dtype), make)
+
+    def _converted_constant(
+        self, value: ir.Value, name: str, dtype: ir.DataType, limit: float
+    ) -> ir.Value:
+        read = self.constants[value].read
+        tensor = self._tensor(
+            value, dtype, (name, limit), lambda: convert(read(), name, dtype, limit)
+        )
+        result = self.editor.constant(tensor, f"{self.names[value]}/{name}")
+        self.heirs.setdefault(value, result)
+        return result
+
+    def _tensor(
+        self, value: ir.Value, dtype: ir.DataType, how: Hashable, compute: Callable[[], np.ndarray]
+    ) -> ir.TensorProtocol:
+        shape = self.constants[value].shape
+        if prod(shape) <= _SMALL:
+            return ir.Tensor(compute(), dtype)
+        if value.graph is self.graph:  # names inside branches need not be unique
+            key = self.plan.model.fingerprint, self.names[value], dtype, how
+            compute = partial(recall, key, compute)
+        return lazy_tensor(compute, dtype, shape)
+
+    def _quantized_weight(self, node: str, value: ir.Value, name: str) -> ir.Value:
+        layer, rest = self.plan.survey.layers[node], self.plan.rest
+        read, factors = self.constants[value].read, self.plan.smoothing(node)
+        smoothed = None if factors is None else (layer.groups, factors.tobytes())
+        how = name, rest, layer.output_axis, smoothed
+        key = self.plan.model.fingerprint, layer.weight, "scales", how
+
+        def scales() -> np.ndarray:
+            return recall(key, lambda: weight_scales(read(), layer, name, rest, factors))
+
+        def make(dtype: ir.DataType) -> ir.TensorProtocol:
+            def compute() -> np.ndarray:
+                return quantize_weight(read(), layer, name, rest, factors, scales(), dtype)
+
+            return self._tensor(value, dtype, how, compute)
+
+        layout = {"axis": layer.output_axis}
+        if name == "int4":
+            layout = {"axis": layer.input_axis, "block_size": INT4_BLOCK}
+        label = f"{layer.weight}/{name}"
+        write = partial(self.writer.weight, label, make, name, rest, scales, **layout)
+        result = self._once((value, how), write)
+        self.heirs.setdefault(value, result)
+        return result
+
+    def _quantized_input(self, node: ir.Node, source: ir.Value, pair: Pair) -> ir.Value:
+        rest = self.plan.rest
+
+        def make() -> ir.Value:
+            value = self._read(source, rest, node)
+            if pair.smoothed:
+                layer, factors = (
+                    self.plan.survey.layers[str(node.name)],
+                    self.plan.smoothing(str(node.name)),
+                )
+                assert factors is not None
+                trailing = 1 if layer.data_axis == 0 else len(layer.shape) - 2
+                shaped, label = factors.reshape(-1, *(1,) * trailing), self.names[source]
+                by = self.writer.number(shaped, rest, f"{label}/smoothing")
+                product = self.editor.node("Mul", [value, by], f"{label}/smoothed")
+                product.shape = value.shape
+                value = self.writer.rounded(product, rest)
+            return self.writer.quantized(value, pair.format, self.plan.pair_scale(pair), rest)
+
+        return self._once((source, pair), make)
+
+    def _drop_unused_constants(self) -> None:
+        """Remove the weights that only converted copies are read of. A copy inherits the name."""
+        for value in reversed(self.constants):
+            graph, maker = value.graph, value.producer()
+            if graph is None or value.uses() or value.is_graph_output():
+                continue
+            if maker is not None:
+                graph.remove(maker, safe=True)
+            else:
+                del graph.initializers[self.names.get(value, value.name or "")]
+            if graph is self.graph and value in self.heirs:
+                self.heirs[value].name = value.name

@@ -1,0 +1,127 @@
+"""A plan in words: what it really does, and where that departs from what was asked."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from workbench.precision.constants import clamp_limit
+from workbench.precision.formats import FORMATS, HALVES
+from workbench.precision.layers import INT4_BLOCK
+from workbench.precision.operators import QUANTIZED
+from workbench.precision.recipe import Recipe
+from workbench.precision.survey import Peak, Role, Survey
+
+_NAMES_SHOWN = 3
+_CONTROL_FLOW = ("If", "Loop", "Scan")
+
+
+def summarise(survey: Survey, recipe: Recipe, formats: dict[str, str], rest: str) -> str:
+    counts = Counter(formats.values())
+    floats = [name for name, _ in counts.most_common() if not FORMATS[name].quantized]
+    if survey.file_quantized:
+        stored = " and ".join(survey.file_quantized)
+        low = [name for name in floats if name in HALVES]
+        return f"{stored} as in the file, rest {low[0] if low else 'fp32'}"
+    if quantized := [name for name in counts if FORMATS[name].quantized]:
+        shares = (f"{name} ({counts[name]} of {len(survey.layers)} layers)" for name in quantized)
+        return f"{', '.join(shares)}, rest {rest}"
+    low = [name for name in floats if name in HALVES]
+    if not low:
+        text = "tf32" if "tf32" in counts else "fp32"
+    elif len(floats) == 1:
+        text = low[0]
+    else:
+        text = ", ".join(f"{name} ({counts[name]} of {len(formats)} nodes)" for name in low)
+    if low and all(survey.nodes[node].native == name for node, name in formats.items()):
+        text += " as in the file"
+    return f"{text}, no layer quantized" if FORMATS[recipe.precision].quantized else text
+
+
+def on_structure(
+    survey: Survey, recipe: Recipe, formats: dict[str, str], chosen: Mapping[str, str]
+) -> list[str]:
+    found = []
+    precision, base = recipe.precision, recipe.base
+    if survey.file_quantized:
+        found.append(
+            f"The file is already quantized to {' and '.join(survey.file_quantized)}. Its "
+            "quantized layers and their scales are used as they are."
+        )
+    elif FORMATS[precision].quantized:
+        found += _on_layers(survey, precision, base)
+    for name in sorted(survey.file_halves):
+        if base == name or base not in HALVES:
+            found.append(
+                f"The file already computes in {name}, and its types are left as they are."
+            )
+    if base in HALVES and base not in survey.file_halves and not survey.file_quantized:
+        stuck = [
+            facts.op_type
+            for node, facts in survey.nodes.items()
+            if node not in chosen
+            and formats.get(node, "fp32" if facts.role is Role.FIXED else base) == "fp32"
+            and facts.op_type not in (*QUANTIZED, "Range")
+        ]
+        if flow := sorted(set(stuck).intersection(_CONTROL_FLOW)):
+            found.append(
+                f"The nodes inside {_some(flow)} run in {base}; the values that a branch or an "
+                "iteration hands on stay in fp32."
+            )
+        if others := sorted(set(stuck).difference(_CONTROL_FLOW)):
+            found.append(f"Left in fp32, with no {base} form to convert to: {_some(others)}.")
+    return found
+
+
+def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
+    found = []
+    if not survey.layers:
+        found.append(
+            f"Nothing is quantized: {precision} applies to convolutions and matrix products with "
+            "a constant weight, and this model has none."
+        )
+    if refused := [name for name, layer in survey.layers.items() if not layer.takes(precision)]:
+        found.append(
+            f"int4 applies to matrix products whose inner size is a multiple of {INT4_BLOCK}. "
+            f"Left in {base}: {_some(map(repr, refused))}."
+        )
+    products = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+    if nested := [n for n, f in survey.nodes.items() if f.nested and f.op_type in products]:
+        found.append(
+            f"Layers inside If, Loop or Scan are not quantized. Left in {base}: "
+            f"{_some(map(repr, nested))}."
+        )
+    return found
+
+
+def on_constants(survey: Survey, peaks: dict[str, list[Peak]], held: dict[str, str]) -> list[str]:
+    """Name the constants that are too large, or too small, for the nodes that read them."""
+    found = []
+    for name in HALVES:
+        number = FORMATS[name]
+        read = [(node, peak) for node in peaks if held[node] == name for peak in peaks[node]]
+        if large := [(node, peak) for node, peak in read if peak.size > number.max]:
+            node, peak = large[0]
+            limit = clamp_limit(name, peak.size, survey.nodes[node].op_type)
+            reason = ", which leaves room to add to it" if limit < number.max else ""
+            found.append(
+                f"The constant {peak.constant!r} of {node!r} reaches {peak.size:.3g} and {name} "
+                f"ends at {number.max:,.5g}, so it is clamped to ±{limit:,.5g}{reason}"
+                f"{_and_more(large)}."
+            )
+        if small := [(node, peak) for node, peak in read if 0 < peak.size <= number.smallest / 2]:
+            node, peak = small[0]
+            found.append(
+                f"The constant {peak.constant!r} of {node!r} is {peak.size:.3g}, which {name} "
+                f"rounds to zero{_and_more(small)}."
+            )
+    return found
+
+
+def _and_more(cases: list[tuple[str, Peak]]) -> str:
+    others = len({peak.constant for _, peak in cases}) - 1
+    return f" (and likewise {others} more)" if others else ""
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(names)
+    hidden = len(listed) - _NAMES_SHOWN
+    return ", ".join(listed[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")

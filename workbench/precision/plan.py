@@ -1,0 +1,191 @@
+"""A plan: one format for each node of one model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from workbench import cache
+from workbench.errors import VariantError, did_you_mean
+from workbench.models import Model
+from workbench.precision import notes
+from workbench.precision.calibration import Calibration
+from workbench.precision.formats import CALIBRATED, FORMATS, HALVES, parse_precision
+from workbench.precision.operators import PRODUCTS, first_opset
+from workbench.precision.placement import Pair, Placement, place
+from workbench.precision.recipe import Recipe, select_each
+from workbench.precision.scales import activation_scale, smoothing_factors
+from workbench.precision.survey import NodeFacts, Role, Survey, constant_peaks, survey
+
+#: The first opset with casts to each format, or with its Q/DQ and 16-bit scales.
+_OPSET_FOR = {"bf16": 13, "int8": 19, "fp8": 19, "int4": 21}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The format of each node, and the scales of what is quantized."""
+
+    recipe: Recipe
+    model: Model = field(repr=False)
+    calibration: Calibration | None = field(repr=False)
+    #: The nodes that `keep` or `with_formats` named, and the format asked for each.
+    chosen: Mapping[str, str] = field(repr=False)
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey(self.model)
+
+    @cached_property
+    def formats(self) -> dict[str, str]:
+        """The format of each node that does float arithmetic, in graph order."""
+        return {
+            name: self._possible(name, facts, self.chosen.get(name) or self._default(name, facts))
+            for name, facts in self.survey.nodes.items()
+            if facts.role is Role.COMPUTES or (facts.role is Role.FOLLOWS and name in self.chosen)
+        }
+
+    @cached_property
+    def all_formats(self) -> dict[str, str]:
+        """`formats`, and also the nodes that only move floats or cannot change their type."""
+        found: dict[str, str] = {}
+        for name, facts in self.survey.nodes.items():
+            if name in self.formats:
+                found[name] = self.formats[name]
+            elif facts.role is Role.FOLLOWS:
+                arriving = {
+                    self.carrier(found[s.node]) if s.node else s.native for s in facts.sources
+                }
+                followed = "fp32" if len(arriving) > 1 else min(arriving, default=facts.native)
+                found[name] = self._possible(name, facts, followed)
+            else:
+                found[name] = facts.native
+        return found
+
+    @property
+    def layers(self) -> list[str]:
+        """The convolutions and matrix products with a weight: the nodes that can be quantized."""
+        return list(self.survey.layers)
+
+    @property
+    def rest(self) -> str:
+        """The float format that quantized layers read and write."""
+        return "fp32" if self.recipe.base == "tf32" else self.recipe.base
+
+    def carrier(self, name: str) -> str:
+        """The type of the tensors around a node whose format is `name`."""
+        return self.rest if FORMATS[name].quantized else "fp32" if name == "tf32" else name
+
+    @cached_property
+    def placement(self) -> Placement:
+        return place(self.survey, self.formats, self.rest, bool(self.recipe.smooth))
+
+    @cached_property
+    def opset(self) -> int:
+        """The lowest opset that can express this plan, and never below the model's own."""
+        needed = [self.survey.opset]
+        for node, name in self.all_formats.items():
+            facts, held = self.survey.nodes[node], self.carrier(name)
+            if facts.slots is not None and name != facts.native:
+                since = first_opset(facts.op_type, facts.slots, held, self.survey.opset)
+                needed += [_OPSET_FOR.get(name, 0), _OPSET_FOR.get(held, 0), since or 0]
+        return max(needed)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two plans that lower to the same graphs."""
+        options: tuple[object, ...] = ()
+        if any(FORMATS[name].quantized for name in self.formats.values()):
+            options = (self.rest,)
+        if self.calibration is not None and self.placement.inputs:
+            options += (self.calibration.fingerprint, self.recipe.calibrator, self.recipe.smooth)
+        return cache.fingerprint(self.model.fingerprint, self.formats, options)
+
+    @cached_property
+    def summary(self) -> str:
+        """What the plan really does, such as "int8 (20 of 21 layers), rest fp16"."""
+        return notes.summarise(self.survey, self.recipe, self.formats, self.rest)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on where the plan departs from what the recipe's name suggests."""
+        held = {node: self.carrier(name) for node, name in self.all_formats.items()}
+        found = notes.on_structure(self.survey, self.recipe, self.formats, self.chosen)
+        if any(name in HALVES for name in held.values()):
+            found += notes.on_constants(self.survey, constant_peaks(self.model), held)
+        return tuple(found)
+
+    def scale(self, value: str) -> float | None:
+        """The step at which an activation is quantized (after any smoothing), or None."""
+        pairs = [read[value] for read in self.placement.inputs.values() if value in read]
+        written = self.placement.outputs.items()
+        pairs += [pair for node, pair in written if self.survey.nodes[node].outputs[0] == value]
+        return float(self.pair_scale(pairs[0])) if pairs else None
+
+    def pair_scale(self, pair: Pair) -> np.ndarray:
+        assert self.calibration is not None
+        return activation_scale(self.calibration, pair, self.recipe, self.rest)
+
+    def smoothing(self, node: str) -> np.ndarray | None:
+        """What each channel of a layer's input is multiplied by before it is quantized."""
+        if not self.recipe.smooth or self.formats.get(node) not in CALIBRATED:
+            return None
+        assert self.calibration is not None
+        site = self.survey.layers[node].site
+        return smoothing_factors(self.calibration, site, self.recipe.smooth)
+
+    def with_formats(self, formats: Mapping[str, str]) -> "Plan":
+        """Return this plan with some nodes in other formats, as far as each can take its own."""
+        for node in formats.keys() - self.survey.nodes.keys():
+            raise VariantError(
+                f"No node named {node!r} handles floats in this model."
+                f"{did_you_mean(node, self.survey.nodes)}"
+            )
+        parsed = {node: parse_precision(name) for node, name in formats.items()}
+        return _checked(replace(self, chosen={**self.chosen, **parsed}))
+
+    def _default(self, node: str, facts: NodeFacts) -> str:
+        precision, base = self.recipe.precision, self.recipe.base
+        if FORMATS[precision].quantized:
+            if self.survey.file_quantized:
+                return facts.native
+            if node in self.survey.layers and self.survey.layers[node].takes(precision):
+                return precision
+        # A file that is already in 16 bits has made its own choice of what to keep in fp32.
+        if base in self.survey.file_halves or (base not in HALVES and facts.native in HALVES):
+            return facts.native
+        return base
+
+    def _possible(self, node: str, facts: NodeFacts, name: str) -> str:
+        """`name`, or the nearest format that this node can take."""
+        if FORMATS[name].quantized:
+            layer = None if self.survey.file_quantized else self.survey.layers.get(node)
+            if layer is not None and layer.takes(name):
+                return name
+            name = self.rest
+        if name == "tf32":
+            return name if facts.op_type in PRODUCTS else "fp32"
+        assert facts.slots is not None
+        return name if first_opset(facts.op_type, facts.slots, name, self.survey.opset) else "fp32"
+
+
+def make_plan(model: Model, recipe: Recipe, calibration: Calibration | None = None) -> Plan:
+    """Give each node of `model` its format. int8 and fp8 need the result of `calibrate`."""
+    chosen: dict[str, str] = {}
+    if recipe.keep:
+        for nodes, name in zip(
+            select_each(model.graph(), recipe.kept), recipe.kept.values(), strict=True
+        ):
+            chosen.update(dict.fromkeys(nodes, name))
+    return _checked(Plan(recipe, model, calibration, chosen))
+
+
+def _checked(plan: Plan) -> Plan:
+    known = plan.calibration.histograms if plan.calibration is not None else {}
+    for node, name in plan.formats.items():
+        if name in CALIBRATED and plan.survey.layers[node].site not in known:
+            raise VariantError(
+                f"{name} needs the range of the values that reach {node!r}, and has no samples to "
+                "measure it on. Pass calibration= with inputs like the real ones."
+            )
+    return plan

@@ -1,0 +1,155 @@
+"""What a user asks for: a precision, the nodes to keep out of it, and how to quantize."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from numbers import Real
+from typing import Any
+
+import onnx_ir as ir
+
+from workbench.errors import VariantError, did_you_mean
+from workbench.models import module_path
+from workbench.precision.formats import CALIBRATED, FORMATS, HALVES, parse_precision
+
+CALIBRATORS = ("max", "percentile", "mse")
+DEFAULT_CALIBRATOR = "mse"
+_DEFAULT_SMOOTHING = 0.5
+_KINDS = ("node", "module", "op")
+_PERCENTILE = re.compile(r"percentile[:= ]\s*(\d+(?:\.\d*)?)")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A precision and its options, before they meet a model.
+
+    Attributes:
+        keep: Patterns for the nodes to hold at fp32, or `{pattern: format}`. Later ones win.
+        rest: The format of the nodes that int8, fp8 and int4 do not quantize.
+        calibrator: "max", "mse", "percentile", or a share such as "percentile:99.9".
+        smooth: How much of the activations' outliers to move into the weights, from 0 to 1.
+    """
+
+    precision: str
+    keep: Any = ()
+    rest: str = "fp16"
+    calibrator: str | None = None
+    smooth: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "precision", parse_precision(self.precision))
+        object.__setattr__(self, "keep", _parse_keep(self.keep))
+        object.__setattr__(self, "rest", _parse_rest(self.rest))
+        object.__setattr__(self, "calibrator", _parse_calibrator(self.calibrator))
+        object.__setattr__(self, "smooth", _parse_smooth(self.smooth))
+
+    def __hash__(self) -> int:
+        return hash((self.precision, *self.kept.items(), self.rest, self.calibrator, self.smooth))
+
+    @property
+    def kept(self) -> dict[str, str]:
+        """`keep` as `{pattern: format}`."""
+        return dict(self.keep) if isinstance(self.keep, dict) else dict.fromkeys(self.keep, "fp32")
+
+    @property
+    def calibrates(self) -> bool:
+        return any(name in CALIBRATED for name in (self.precision, *self.kept.values()))
+
+    @property
+    def base(self) -> str:
+        """The format of a node that is neither kept nor quantized."""
+        return self.rest if FORMATS[self.precision].quantized else self.precision
+
+
+def select_nodes(graph: ir.Model | ir.Graph, patterns: str | Iterable[str]) -> set[str]:
+    """Return the names of the nodes that any pattern matches.
+
+    A pattern is a glob over node names, operators and module paths, and a module holds the
+    modules inside it. `node:`, `op:` or `module:` narrows it.
+    """
+    return set().union(*select_each(graph, [patterns] if isinstance(patterns, str) else patterns))
+
+
+def select_each(graph: ir.Model | ir.Graph, patterns: Iterable[str]) -> list[set[str]]:
+    """Return the nodes of each pattern in turn."""
+    nodes = (graph.graph if isinstance(graph, ir.Model) else graph).all_nodes()
+    labels: dict[str, dict[str, set[str]]] = {kind: {} for kind in _KINDS}
+    for node in nodes:
+        parts = module_path(node).split(".")
+        modules = [".".join(parts[: depth + 1]) for depth in range(len(parts)) if parts[0]]
+        for kind, texts in zip(_KINDS, ([node.name], modules, [node.op_type]), strict=True):
+            for text in texts:
+                labels[kind].setdefault(text or "", set()).add(node.name or "")
+    return [_select(labels, pattern) for pattern in patterns]
+
+
+def _select(labels: dict[str, dict[str, set[str]]], pattern: str) -> set[str]:
+    prefix, colon, rest = pattern.partition(":")
+    kinds, glob = ((prefix,), rest) if colon and prefix in _KINDS else (_KINDS, pattern)
+    found: set[str] = set()
+    for kind in kinds:
+        if glob in labels[kind]:  # a name as it stands, even if it holds brackets
+            found |= labels[kind][glob]
+        else:
+            found = found.union(*(labels[kind][t] for t in labels[kind] if fnmatchcase(t, glob)))
+    if not found:
+        known = [text for kind in kinds for text in labels[kind]]
+        hint = did_you_mean(glob.strip("*"), known)
+        if any(glob in text for text in known):
+            hint = f" Did you mean '*{glob}*'?"
+        raise VariantError(
+            f"The keep pattern {pattern!r} matches no {' or '.join(kinds)} in this model.{hint}"
+        )
+    return found
+
+
+def _parse_keep(keep: Any) -> tuple[str, ...] | dict[str, str]:
+    if keep is None:
+        return ()
+    if isinstance(keep, str) or not isinstance(keep, Iterable):
+        keep = [keep]
+    patterns = tuple(keep)
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise VariantError(
+                f"keep= holds {pattern!r}, which is not text. Give node names, operators or "
+                "module paths, such as keep=['Softmax', '*.layer_norm']."
+            )
+    if isinstance(keep, Mapping) and keep:
+        return {pattern: parse_precision(name) for pattern, name in keep.items()}
+    return tuple(sorted(patterns)) if isinstance(keep, set | frozenset) else patterns
+
+
+def _parse_rest(rest: str | None) -> str:
+    name = parse_precision("fp16" if rest is None else rest)
+    if name not in ("fp32", *HALVES):
+        raise VariantError(
+            f"rest={rest!r} cannot hold the nodes that are not quantized. Use fp16, bf16 or fp32."
+        )
+    return name
+
+
+def _parse_calibrator(calibrator: str | None) -> str | None:
+    if calibrator is None:
+        return None
+    name = str(calibrator).strip().lower()
+    name = {"minmax": "max", "absmax": "max"}.get(name, name)
+    if (share := _PERCENTILE.fullmatch(name)) and 0 < float(share[1]) <= 100:
+        return f"percentile:{share[1]}"
+    if name not in CALIBRATORS:
+        raise VariantError(
+            f"Unknown calibrator {calibrator!r}.{did_you_mean(name, CALIBRATORS)} Choose from "
+            f"{', '.join(CALIBRATORS)}, or give a share up to 100, such as 'percentile:99.9'."
+        )
+    return name
+
+
+def _parse_smooth(smooth: object) -> float | None:
+    if smooth is None or smooth is False:
+        return None
+    if smooth is True:
+        return _DEFAULT_SMOOTHING
+    if not isinstance(smooth, Real) or not 0 <= float(smooth) <= 1:
+        raise VariantError(f"smooth={smooth!r} is not a strength from 0 to 1. Try smooth=0.5.")
+    return float(smooth) or None

@@ -1,0 +1,114 @@
+"""The arithmetic of quantizing: scales for activations and weights, and outlier smoothing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.precision.calibration import Calibration
+from workbench.precision.constants import row_blocks
+from workbench.precision.formats import FORMATS, Format
+from workbench.precision.layers import INT4_BLOCK, Layer
+from workbench.precision.placement import Pair, Site
+from workbench.precision.recipe import DEFAULT_CALIBRATOR, Recipe
+
+#: Smoothing factors stay within this ratio of 1, so that fp16 holds them and their products.
+_LARGEST_FACTOR = 2.0**10
+
+
+def smoothing_factors(calibration: Calibration, site: Site, strength: float) -> np.ndarray:
+    """What to multiply each channel of an activation by; its weights are divided by the same.
+
+    This is SmoothQuant (Xiao et al., 2023). The factors are exact in fp16 and in bf16.
+    """
+    activations = calibration.histograms[site].peaks.astype(np.float64)
+    weights = calibration.weights[site][0]
+    live = (activations > 0) & (weights > 0)
+    factors = np.ones(len(activations))
+    if live.any():
+        factors[live] = weights[live] ** (1 - strength) / activations[live] ** strength
+        # The tensor keeps its peak, so smoothing cannot make it overflow.
+        factors[live] *= activations[live].max() / (activations * factors)[live].max()
+        factors[~live] = factors[live].min()
+        factors[activations == 0] = factors[live].max()
+    return FORMATS["bf16"].round(np.clip(factors, 1 / _LARGEST_FACTOR, _LARGEST_FACTOR))
+
+
+def activation_scale(calibration: Calibration, pair: Pair, recipe: Recipe, rest: str) -> np.ndarray:
+    number = FORMATS[pair.format]
+    calibrator = recipe.calibrator or DEFAULT_CALIBRATOR
+    strength = recipe.smooth if pair.smoothed else None
+    key = pair.site, pair.format, calibrator, strength
+    if key not in calibration.limits:
+        histogram = calibration.histograms[pair.site]
+        factors = importance = np.ones(len(histogram.peaks))
+        if strength:
+            factors = smoothing_factors(calibration, pair.site, strength)
+        if pair.site in calibration.weights and calibration.weights[pair.site][1].any():
+            importance = calibration.weights[pair.site][1] / factors**2
+        calibration.limits[key] = histogram.limit(calibrator, number, factors, importance)
+    return _scale_for(np.asarray(calibration.limits[key]), number, rest)
+
+
+def weight_scales(
+    weight: np.ndarray, layer: Layer, name: str, rest: str, factors: np.ndarray | None
+) -> np.ndarray:
+    """One scale for each output channel, or in INT4 for each block of its inputs."""
+    peaks = []
+    for _, block in _smoothed_blocks(weight, layer, factors):
+        sizes = np.abs(block)
+        if name == "int4":
+            split = list(sizes.shape)
+            split[layer.input_axis : layer.input_axis + 1] = [-1, INT4_BLOCK]
+            peaks.append(sizes.reshape(split).max(layer.input_axis + 1))
+        else:
+            peaks.append(sizes.max(tuple(a for a in range(sizes.ndim) if a != layer.output_axis)))
+    stacked = name == "int4" or layer.output_axis == 0
+    return _scale_for(np.concatenate(peaks) if stacked else np.max(peaks, 0), FORMATS[name], rest)
+
+
+def quantize_weight(
+    weight: np.ndarray,
+    layer: Layer,
+    name: str,
+    rest: str,
+    factors: np.ndarray | None,
+    scales: np.ndarray,
+    dtype: ir.DataType,
+) -> np.ndarray:
+    """Return a weight's codes in the format's own `dtype`, or as float32 what they stand for."""
+    result = np.empty(weight.shape, dtype.numpy())
+    for rows, block in _smoothed_blocks(weight, layer, factors):
+        if name != "int4":
+            along = scales[rows] if layer.output_axis == 0 else scales
+            steps = along.reshape(-1, *(1,) * (weight.ndim - 1 - layer.output_axis))
+        elif layer.input_axis == 0:
+            blocks = slice(rows.start // INT4_BLOCK, rows.stop // INT4_BLOCK)
+            steps = np.repeat(scales[blocks], INT4_BLOCK, 0)
+        else:
+            steps = np.repeat(scales[rows], INT4_BLOCK, 1)
+        codes = FORMATS[name].round(block / steps)
+        result[rows] = FORMATS[rest].round(codes * steps) if dtype == ir.DataType.FLOAT else codes
+    return result
+
+
+def _smoothed_blocks(
+    weight: np.ndarray, layer: Layer, factors: np.ndarray | None
+) -> Iterator[tuple[slice, np.ndarray]]:
+    divisors = None if factors is None else np.broadcast_to(layer.spread(factors), weight.shape)
+    for rows in row_blocks(weight, INT4_BLOCK):
+        block = weight[rows].astype(np.float32, copy=False)
+        yield rows, block if divisors is None else block / divisors[rows]
+
+
+def _scale_for(peaks: np.ndarray, number: Format, rest: str) -> np.ndarray:
+    """Scales that are positive and finite in the format `rest`, and clip nothing under `peaks`."""
+    holder = FORMATS[rest]
+    wanted = np.where(np.isfinite(peaks) & (peaks > 0), peaks / number.max, 1.0)
+    # A larger scale costs a floating format almost nothing, so fp8 avoids subnormal ones.
+    subnormal = rest == "fp16" and number.mantissa_bits is None
+    least = holder.smallest if subnormal else holder.smallest_normal
+    wanted = np.clip(wanted, least, holder.max).astype(np.float32)
+    nearest = np.asarray(wanted).astype(holder.dtype.numpy())
+    above = np.nextafter(nearest, np.asarray(holder.max, nearest.dtype))
+    return np.where(nearest.astype(np.float32) < wanted, above, nearest).astype(np.float32)

@@ -1,0 +1,130 @@
+"""The two ways to write a format into a graph: as real types, or as rounding in float32."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.precision.editor import Editor
+from workbench.precision.formats import FORMATS, HALVES
+
+FLOAT = ir.DataType.FLOAT
+#: Multiplying by this, then subtracting twice, leaves 11 bits of a float32 (Veltkamp's split).
+_TF32_SPLITTER = 2.0**13 + 1
+_TF32_SPLITS_BELOW = 1e34
+
+#: Makes a weight as a tensor of the given type: its codes, or as float32 what they stand for.
+MakeWeight = Callable[[ir.DataType], ir.TensorProtocol]
+
+
+class Writer(ABC):
+    """All that differs between the typed and the simulated graph."""
+
+    def __init__(self, editor: Editor) -> None:
+        self.editor = editor
+
+    @abstractmethod
+    def storage(self, name: str) -> ir.DataType:
+        """The type of a tensor whose values are in the float format `name`."""
+
+    @abstractmethod
+    def rounded(self, value: ir.Value, name: str) -> ir.Value:
+        """A result that was computed in `storage(name)`, as the format `name` holds it."""
+
+    @abstractmethod
+    def operand_format(self, name: str) -> str:
+        """The format that a node in the float format `name` is given its inputs in."""
+
+    @abstractmethod
+    def quantized(self, value: ir.Value, name: str, scale: np.ndarray, rest: str) -> ir.Value:
+        """An activation, after quantizing it to `name` and back to `rest`."""
+
+    @abstractmethod
+    def weight(
+        self, label: str, make: MakeWeight, name: str, rest: str, scales: Any, **layout: int
+    ) -> ir.Value:
+        """A weight that is quantized to `name`, as its layer reads it."""
+
+    def number(self, array: np.ndarray, name: str, label: str) -> ir.Value:
+        return self.editor.constant(np.asarray(array).astype(self.storage(name).numpy()), label)
+
+    def _pair(self, value: ir.Value, name: str, down: ir.Value, up: ir.Value) -> ir.Value:
+        dtype, label = FORMATS[name].dtype, f"{value.name}/{name}"
+        zero = self.editor.constant(np.zeros((), dtype.numpy()), f"{label}_zero")
+        codes = self.editor.node("QuantizeLinear", [value, down, zero], label, dtype)
+        result = self.editor.node("DequantizeLinear", [codes, up, zero], f"{label}_dq", up.dtype)
+        codes.shape = result.shape = value.shape
+        return result
+
+
+class TypedWriter(Writer):
+    def storage(self, name: str) -> ir.DataType:
+        return FORMATS[name].dtype
+
+    def rounded(self, value: ir.Value, name: str) -> ir.Value:
+        return value
+
+    def operand_format(self, name: str) -> str:
+        return "fp32" if name == "tf32" else name  # TF32 is a back end's switch, not a type
+
+    def quantized(self, value: ir.Value, name: str, scale: np.ndarray, rest: str) -> ir.Value:
+        step = self.number(scale, rest, f"{value.name}/{name}_scale")
+        return self._pair(value, name, step, step)
+
+    def weight(
+        self, label: str, make: MakeWeight, name: str, rest: str, scales: Any, **layout: int
+    ) -> ir.Value:
+        dtype, steps = FORMATS[name].dtype, scales()
+        inputs = [
+            self.editor.constant(make(dtype), label),
+            self.number(steps, rest, f"{label}_scale"),
+        ]
+        if name == "int8":  # ONNX Runtime's integer kernels want the zero point spelt out
+            inputs.append(self.editor.constant(np.zeros(steps.shape, np.int8), f"{label}_zero"))
+        result = self.editor.node(
+            "DequantizeLinear", inputs, f"{label}_dq", self.storage(rest), **layout
+        )
+        result.shape = inputs[0].shape
+        return result
+
+
+class SimulatedWriter(Writer):
+    def storage(self, name: str) -> ir.DataType:
+        return FLOAT
+
+    def rounded(self, value: ir.Value, name: str) -> ir.Value:
+        if name == "tf32":
+            return self._tf32(value)
+        if name not in HALVES:
+            return value
+        low = self.editor.cast(value, FORMATS[name].dtype, f"{value.name}/{name}")
+        return self.editor.cast(low, FLOAT, f"{value.name}/{name}_held")
+
+    def operand_format(self, name: str) -> str:
+        return name
+
+    def quantized(self, value: ir.Value, name: str, scale: np.ndarray, rest: str) -> ir.Value:
+        step = down = self.number(scale, rest, f"{value.name}/{name}_scale")
+        if rest in HALVES:  # QuantizeLinear divides in the type of its scale
+            value = self.editor.node("Div", [value, step], f"{value.name}/steps")
+            value = self.rounded(value, rest)
+            down = self.number(np.ones(()), rest, f"{value.name}/one")
+        return self.rounded(self._pair(value, name, down, step), rest)
+
+    def weight(
+        self, label: str, make: MakeWeight, name: str, rest: str, scales: Any, **layout: int
+    ) -> ir.Value:
+        return self.editor.constant(make(FLOAT), label)
+
+    def _tf32(self, value: ir.Value) -> ir.Value:
+        node, label = self.editor.node, f"{value.name}/tf32"
+        splitter = self.number(np.asarray(_TF32_SPLITTER), "fp32", f"{label}_splitter")
+        bound = self.number(np.asarray(_TF32_SPLITS_BELOW), "fp32", f"{label}_bound")
+        # The split overflows on huge values, so it is made on a clipped copy.
+        floor = node("Neg", [bound], label)
+        safe = node("Max", [node("Min", [value, bound], label), floor], label)
+        scaled = node("Mul", [safe, splitter], label)
+        high = node("Sub", [scaled, node("Sub", [scaled, safe], label)], label)
+        return node("Sub", [value, node("Sub", [safe, high], label)], label)
