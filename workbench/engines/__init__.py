@@ -1,5 +1,45 @@
-"""Back ends behind one contract."""
+"""Back ends behind one contract: variants name them, and engines run them."""
 
+from workbench.engines.backend import BACKENDS, register
+from workbench.engines.building import build_engine, build_from_graph, load_engine, plan_for
+from workbench.engines.choosing import (
+    default_variants,
+    describe_machine,
+    parse_variant,
+    reference_variant,
+    runtime_identity,
+    why_unavailable,
+    worker_environment,
+)
+from workbench.engines.engine import Engine, EngineInfo, Timer
+from workbench.engines.onnx_runtime import OnnxRuntime
+from workbench.engines.pytorch.backend import PyTorch
 from workbench.engines.session import open_graph
+from workbench.engines.simulated import Simulation
+from workbench.engines.tensorrt.backend import TensorRT
+from workbench.engines.variant import Variant
 
-__all__ = ["open_graph"]
+register(TensorRT())
+register(OnnxRuntime())
+register(PyTorch())
+register(Simulation())
+
+__all__ = [
+    "BACKENDS",
+    "Engine",
+    "EngineInfo",
+    "Timer",
+    "Variant",
+    "build_engine",
+    "build_from_graph",
+    "default_variants",
+    "describe_machine",
+    "load_engine",
+    "open_graph",
+    "parse_variant",
+    "plan_for",
+    "reference_variant",
+    "runtime_identity",
+    "why_unavailable",
+    "worker_environment",
+]

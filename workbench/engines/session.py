@@ -1,7 +1,6 @@
 """ONNX Runtime sessions on graphs of any size."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,9 @@ import onnxruntime
 
 from workbench.errors import BuildError, EngineError
 from workbench.files import Scratch
+from workbench.models import Arrays, TensorSpec
 
-Arrays = dict[str, np.ndarray]
-
+GRAPH_FILE = "graph.onnx"
 # Protobuf ends at 2 GiB, and well before that a file costs less memory than three copies do.
 _INLINE_LIMIT_BYTES = 2**26
 _FATAL_ONLY = 4
@@ -20,8 +19,7 @@ _FATAL_ONLY = 4
 
 def open_graph(graph: ir.Model) -> Callable[[Arrays], Arrays]:
     """Return a function that runs `graph` on the CPU exactly as written, with no optimiser."""
-    session = Session(graph, session_options(optimise=False))
-    return session.run
+    return Session(stored_graph(graph), session_options(optimise=False)).run
 
 
 def session_options(*, optimise: bool) -> onnxruntime.SessionOptions:
@@ -32,6 +30,8 @@ def session_options(*, optimise: bool) -> onnxruntime.SessionOptions:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Without this, int8 kernels saturate on x86 processors that lack VNNI.
         options.add_session_config_entry("session.x64quantprecision", "1")
+        # By default, products with int4 weights also quantize their activations.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     else:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -44,20 +44,23 @@ def weight_bytes(graph: ir.Model) -> int:
 
 
 class Session:
+    """A session on the graph that `stored_graph` put in `files`."""
+
     def __init__(
         self,
-        graph: ir.Model,
+        files: Scratch,
         options: onnxruntime.SessionOptions,
         providers: Sequence[Any] = ("CPUExecutionProvider",),
     ) -> None:
-        self._folder = Scratch()
-        path = self._folder.path / "graph.onnx"
-        write_graph(graph, path)
+        self.files = files
+        self.path = files.path / GRAPH_FILE
         try:
-            self.native = onnxruntime.InferenceSession(path, options, providers)
+            self.native = onnxruntime.InferenceSession(
+                self.path, options, providers, enable_fallback=False
+            )
         except Exception as error:  # its errors share no base class
-            raise BuildError(f"ONNX Runtime cannot load the graph: {error}") from error
-        self.native.disable_fallback()
+            reason = str(error).replace(f"Load model from {self.path} failed:", "")
+            raise BuildError(f"ONNX Runtime cannot load the graph: {reason}") from error
         self._inputs = [spec.name for spec in self.native.get_inputs()]
         self._outputs = [spec.name for spec in self.native.get_outputs()]
 
@@ -70,11 +73,32 @@ class Session:
         return dict(zip(self._outputs, results, strict=True))
 
 
-def write_graph(graph: ir.Model, path: Path) -> None:
-    """Write the graph to `path`, with its weights in a file beside it if they are large."""
-    if weight_bytes(graph) > _INLINE_LIMIT_BYTES:
-        ir.save(graph, path, external_data=f"{path.name}.data", size_threshold_bytes=1024)
-        return
-    inline = graph.clone()
-    ir.external_data.load_to_model(inline)
-    ir.save(inline, path)
+def stored_graph(graph: ir.Model) -> Scratch:
+    """Write the graph to a new folder, with its weights in a file beside it if they are large."""
+    files = Scratch()
+    path = files.path / GRAPH_FILE
+    try:
+        if weight_bytes(graph) > _INLINE_LIMIT_BYTES:
+            ir.save(graph, path, external_data=f"{GRAPH_FILE}.data", size_threshold_bytes=1024)
+        else:
+            ir.save(ir.external_data.load_to_model(graph.clone()), path)
+    except OSError as error:
+        raise BuildError(
+            f"Cannot write the graph to '{files.path.parent}': {error.strerror or error}. "
+            "Free some space, or set TMPDIR to another folder."
+        ) from error
+    return files
+
+
+def graph_specs(values: Iterable[ir.Value]) -> tuple[TensorSpec, ...]:
+    return tuple(
+        TensorSpec(
+            str(value.name),
+            np.dtype((value.dtype or ir.DataType.FLOAT).numpy()),
+            None
+            if value.shape is None
+            else tuple(size if isinstance(size, int) else str(size) for size in value.shape),
+        )
+        for value in values
+        if not value.is_initializer() or value.is_graph_output()
+    )

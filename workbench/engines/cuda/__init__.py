@@ -1,0 +1,1 @@
+"""What the back ends that we drive on CUDA share. Importing its modules loads PyTorch."""

@@ -1,0 +1,247 @@
+"""Running on the caller's CUDA stream, through a CUDA graph once a shape has come back."""
+
+import ctypes
+import time
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+
+import torch
+
+from workbench.engines.backend import Destination, Launch, Route, Runner, Values
+from workbench.engines.cuda.transfer import Buffer
+from workbench.engines.machine import cuda_driver
+from workbench.engines.values import as_tensor, deliver
+from workbench.errors import EngineError
+
+#: Puts one call's kernels on the current stream, and returns its outputs.
+Work = Callable[[], Values]
+
+# Each graph keeps its own inputs and outputs, so only so many shapes get one.
+_MOST_GRAPHS = 16
+_MOST_GRAPH_BYTES = 2**28
+_MOST_COUNTED_SHAPES = 4096
+# Launching is the bottleneck when it takes this share of the time that the GPU reports.
+_LAUNCH_BOUND_SHARE = 0.8
+_RELAXED_CAPTURE = 2
+
+
+class Replay:
+    """A CUDA graph, and the buffers that it reads and writes."""
+
+    def __init__(self, work: Work, inputs: Values, pool: object) -> None:
+        self.graph = torch.cuda.CUDAGraph()
+        self.graph.capture_begin(pool=pool, capture_error_mode="relaxed")
+        try:
+            outputs = work()
+        finally:
+            self.graph.capture_end()
+        self.inputs = [(name, Buffer(tensor)) for name, tensor in inputs.items()]
+        self.outputs = [(name, Buffer(tensor)) for name, tensor in outputs.items()]
+        self._work = work  # it holds what the kernels point to
+
+
+class CudaRunner(Runner):
+    #: The call with a given shape at which its graph is recorded; None never records.
+    record_at: int | None = None
+    #: Inputs that the library reads from host memory.
+    host_inputs: frozenset[str] = frozenset()
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self._gpu = torch.device(device)
+        self._index = self._gpu.index
+        self._stream = torch.cuda.current_stream(self._index)
+        self._side_stream = torch.cuda.Stream(self._index, priority=-1)  # apart from users' streams
+        self._start = torch.cuda.Event(enable_timing=True)
+        self._end = torch.cuda.Event(enable_timing=True)
+        self._called = False
+        self._replays: dict[Route, Replay] = {}
+        self._calls: Counter[Route] = Counter()
+        self._pool = torch.cuda.graph_pool_handle()
+
+    @abstractmethod
+    def enqueue(self, feeds: Values, route: Route) -> Values:
+        """Start a call on the current stream, with inputs that are where the library wants them."""
+
+    @abstractmethod
+    def recordable(self, feeds: Values, route: Route) -> Work | None:
+        """The same call, on buffers that stay where they are; None if it cannot be a graph."""
+
+    def not_recorded(self) -> None:
+        """Called when `recordable`'s work turns out to wait for the GPU part-way."""
+
+    def run(self, feeds: Values, route: Route, destination: Destination) -> Values:
+        stream = self._callers_stream()
+        replay = self._replays.get(route)
+        if replay is None:
+            return self._run_unrecorded(feeds, route, destination)
+        self._fill(replay, feeds)
+        self._start.record(stream)
+        replay.graph.replay()
+        self._end.record(stream)
+        self._called = True
+        if destination == "cuda":
+            return {name: buffer.tensor.clone() for name, buffer in replay.outputs}
+        for _, buffer in replay.outputs:
+            buffer.start_download()
+        stream.synchronize()
+        return {name: deliver(buffer.downloaded(), destination) for name, buffer in replay.outputs}
+
+    @property
+    def last_ms(self) -> float | None:
+        if not self._called:
+            return None
+        self._end.synchronize()
+        return self._start.elapsed_time(self._end)
+
+    def launcher(self, feeds: Values, route: Route) -> Launch:
+        stream = self._callers_stream()
+        if self.record_at is not None and route not in self._replays:
+            self._record(feeds, route)
+        if route in self._replays:
+            self._fill(self._replays[route], feeds)
+            stream.synchronize()
+            return lambda: self._replays[route].graph.replay()
+        placed = self.place(feeds)
+
+        def launch() -> None:
+            self.enqueue(placed, route)
+
+        with self.on_gpu():
+            launch()
+        return launch
+
+    def measure(self, launch: Launch, count: int) -> tuple[list[float], bool]:
+        stream = self._callers_stream()
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
+        with self.on_gpu():
+            for mark in marks:  # an event is made when first recorded, which takes time
+                mark.record(stream)
+            launch()  # untimed: the first timed call then starts on a busy GPU, as the rest do
+            marks[0].record(stream)
+            host_ms = []
+            for mark in marks[1:]:
+                began = time.perf_counter()
+                launch()
+                mark.record(stream)
+                host_ms.append((time.perf_counter() - began) * 1e3)
+            marks[-1].synchronize()
+        times = [before.elapsed_time(after) for before, after in pairwise(marks)]
+        # The quickest, because a full launch queue also holds the host up.
+        return times, bool(times) and min(host_ms) > _LAUNCH_BOUND_SHARE * min(times)
+
+    def close(self) -> None:
+        self._stream.synchronize()
+        self._replays.clear()
+        self.release()
+        torch.cuda.empty_cache()
+
+    @abstractmethod
+    def release(self) -> None:
+        """Drop whatever holds GPU memory."""
+
+    def __del__(self) -> None:
+        # Kernels that are still queued must finish before their memory goes.
+        with suppress(Exception):
+            self._stream.synchronize()
+            self._replays.clear()
+            self.release()
+
+    def place(self, feeds: Values) -> Values:
+        return {
+            name: value if name in self.host_inputs else as_tensor(value).to(self._gpu)
+            for name, value in feeds.items()
+        }
+
+    @contextmanager
+    def on_gpu(self) -> Iterator[None]:
+        try:
+            with torch.cuda.device(self._index):
+                yield
+        except torch.OutOfMemoryError as error:
+            raise EngineError(
+                f"{self.device} is out of memory. Use a smaller batch or profile, "
+                "or close other engines."
+            ) from error
+
+    @contextmanager
+    def on_side_stream(self) -> Iterator[None]:
+        """Work on our own stream, in order with the current one, which may be the default."""
+        current = torch.cuda.current_stream(self._index)
+        self._side_stream.wait_stream(current)
+        try:
+            with torch.cuda.stream(self._side_stream):
+                yield
+        finally:
+            current.wait_stream(self._side_stream)
+
+    def _callers_stream(self) -> torch.cuda.Stream:
+        stream = torch.cuda.current_stream(self._index)
+        if stream.stream_id != self._stream.stream_id:
+            stream.wait_stream(self._stream)  # the last call may still be using our buffers
+            self._stream = stream
+        return stream
+
+    def _fill(self, replay: Replay, feeds: Values) -> None:
+        for name, buffer in replay.inputs:
+            value = feeds[name]
+            if getattr(value, "is_cuda", False):
+                buffer.tensor.copy_(value)
+            else:
+                self._end.synchronize()  # the last call may still be reading the pinned memory
+                buffer.upload(value)
+
+    def _run_unrecorded(self, feeds: Values, route: Route, destination: Destination) -> Values:
+        if len(self._calls) >= _MOST_COUNTED_SHAPES:
+            self._calls.clear()
+        self._calls[route] += 1
+        with self.on_gpu():
+            placed = self.place(feeds)
+            self._start.record(self._stream)
+            outputs = self.enqueue(placed, route)
+            self._end.record(self._stream)
+        self._called = True
+        if self._calls[route] == self.record_at and len(self._replays) < _MOST_GRAPHS:
+            size = sum(value.nbytes for value in (*placed.values(), *outputs.values()))
+            if size <= _MOST_GRAPH_BYTES:
+                self._record(placed, route)
+        return {name: deliver(value, destination) for name, value in outputs.items()}
+
+    def _record(self, feeds: Values, route: Route) -> None:
+        # Tensors made in inference mode could not be written to outside it.
+        with self.on_gpu(), torch.inference_mode(False):
+            buffers = {
+                name: tensor.clone(memory_format=torch.contiguous_format)
+                for name, tensor in self.place(feeds).items()
+                if name not in self.host_inputs
+            }
+            work = self.recordable(feeds | buffers, route)
+            if work is None:
+                return
+            with self.on_side_stream():
+                work()  # libraries set themselves up in the first call on a stream
+                self._side_stream.synchronize()
+                if _can_capture(work, self._side_stream):
+                    self._replays[route] = Replay(work, buffers, self._pool)
+                else:
+                    self.not_recorded()
+
+
+def _can_capture(work: Work, stream: torch.cuda.Stream) -> bool:
+    """Rehearse through the driver: a capture that fails in PyTorch breaks its random numbers."""
+    driver, handle, graph = cuda_driver(), ctypes.c_void_p(stream.cuda_stream), ctypes.c_void_p()
+    if driver.cuStreamBeginCapture_v2(handle, _RELAXED_CAPTURE):
+        return False
+    try:
+        work()
+        worked = True
+    except (EngineError, RuntimeError):
+        worked = False
+    finally:
+        invalidated = driver.cuStreamEndCapture(handle, ctypes.byref(graph))
+    if graph:
+        driver.cuGraphDestroy(graph)
+    return worked and not invalidated

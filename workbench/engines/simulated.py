@@ -1,0 +1,71 @@
+"""The simulation: any format's rounding on any CPU, with no claim about speed."""
+
+import math
+from typing import Any
+
+import onnx_ir as ir
+import onnxruntime
+
+from workbench.engines import effective
+from workbench.engines.backend import Backend, Layer, Request, Route, Runner, Values
+from workbench.engines.onnx_runtime import SessionRunner
+from workbench.engines.session import Session, session_options, stored_graph, weight_bytes
+from workbench.engines.variant import Variant
+from workbench.files import Scratch
+from workbench.models import Model
+from workbench.precision import lower_simulated, lower_typed
+
+
+class Simulation(Backend):
+    name = "sim"
+    aliases = ("simulated", "simulation")
+    options = ("rest", "calibrator", "smooth")
+
+    def library(self) -> str:
+        return f"onnxruntime {onnxruntime.__version__}"
+
+    def why_unavailable(self, variant: Variant, model: Model | None) -> str | None:
+        if self.device(variant) != "cpu":
+            return f"The simulation runs on the CPU. Leave out '@{variant.device}'."
+        return None
+
+    def build(self, request: Request) -> Runner:
+        model, plan = request.model, request.plan()
+        request.progress("converting", None)
+        arithmetic = effective.of_plan(model, plan)
+        source = model.graph()
+        settings = {
+            "effective": f"simulated {arithmetic.summary}",
+            "notes": arithmetic.notes,
+            "size_bytes": _exported_bytes(model, source, lower_typed(model, plan)),
+            "nodes": [[node.name, node.op_type] for node in source.graph],
+        }
+        files = stored_graph(lower_simulated(model, plan))
+        request.progress("building", None)
+        return SimulatedRunner(files, settings)
+
+    def read(self, files: Scratch, settings: dict[str, Any], device: str) -> Runner:
+        return SimulatedRunner(files, settings)
+
+
+class SimulatedRunner(SessionRunner):
+    timed = False
+
+    def __init__(self, files: Scratch, settings: dict[str, Any]) -> None:
+        super().__init__(Session(files, session_options(optimise=False)))
+        self.settings = settings
+        self.effective = settings["effective"]
+        self.notes = tuple(settings["notes"])
+        self.size_bytes = settings["size_bytes"]
+
+    @property
+    def last_ms(self) -> None:
+        return None
+
+    def layers(self, feeds: Values, route: Route) -> list[Layer]:
+        return [Layer(name, op, math.nan, (name,)) for name, op in self.settings["nodes"]]
+
+
+def _exported_bytes(model: Model, source: ir.Model, typed: ir.Model) -> int:
+    """The size of the file that would be deployed, not of the fp32 graph that stands in for it."""
+    return model.size_bytes - weight_bytes(source) + weight_bytes(typed)

@@ -1,0 +1,1 @@
+"""TensorRT: one adapter for `tensorrt` and `tensorrt_rtx`, which tests for features."""
