@@ -28,15 +28,6 @@ def to_array(value: Any, what: str) -> np.ndarray:
         ) from error
 
 
-def fits(spec: TensorSpec, shape: Shape) -> bool:
-    if spec.shape is None:
-        return True
-    return len(shape) == len(spec.shape) and all(
-        isinstance(expected, str) or expected == size
-        for expected, size in zip(spec.shape, shape, strict=True)
-    )
-
-
 def shape_error(spec: TensorSpec, shape: Shape, free: TensorSpec | None = None) -> DataError:
     """`free` is `spec` with any batch length allowed, where the caller allows that."""
     free = free or spec
@@ -46,12 +37,12 @@ def shape_error(spec: TensorSpec, shape: Shape, free: TensorSpec | None = None) 
     if len(shape) >= 3:
         filler = (1,) * (len(spec.shape or ()) - len(shape))
         for order, looks in (((2, 0, 1), "last"), ((1, 2, 0), "first")):
-            if not hint and fits(free, filler + lead + tuple(rest[axis] for axis in order)):
+            if not hint and free.fits(filler + lead + tuple(rest[axis] for axis in order)):
                 axes = (*range(first), *(first + axis for axis in order))
                 hint = f" It looks channels-{looks}: pass `x.transpose{axes}`."
-    if not hint and fits(free, (*shape[:1], 1, *shape[1:])):
+    if not hint and free.fits((*shape[:1], 1, *shape[1:])):
         hint = " It lacks the channel axis: pass `x[:, None]`."
-    if not hint and len(shape) == 3 and fits(free, (shape[0], shape[2], shape[1])):
+    if not hint and len(shape) == 3 and free.fits((shape[0], shape[2], shape[1])):
         hint = " Its last two axes look swapped: pass `x.transpose(0, 2, 1)`."
     return DataError(
         f"Input {spec.name!r} has shape {shape}, but the model takes {spec.shape_text}.{hint}"
@@ -177,6 +168,6 @@ def _given_shapes(
             check_values(spec, given[name])
         else:
             given[name] = parse_shape(typed)
-            if not fits(spec, given[name]):
+            if not spec.fits(given[name]):
                 raise shape_error(spec, given[name])
     return given

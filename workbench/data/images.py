@@ -18,7 +18,20 @@ from workbench.models import Model, TensorSpec
 from workbench.models.shapes import ShapeLike, check_elements, parse_shape
 
 IMAGE_SUFFIXES = frozenset(
-    [".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
+    [
+        ".avif",
+        ".bmp",
+        ".gif",
+        ".jfif",
+        ".jpeg",
+        ".jpg",
+        ".pgm",
+        ".png",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ]
 )
 MAX_PIXELS = 80_000_000
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}

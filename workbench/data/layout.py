@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from workbench.data import uses
-from workbench.models import Model, TensorSpec
+from workbench.models import Model, TensorSpec, uses
 
 _BATCH_NAME = re.compile(r"(?!.*[*+]).*batch.*|bs|b", re.IGNORECASE)
 

@@ -47,7 +47,7 @@ class Profile:
             for shape in shapes:
                 if name in by_value:
                     conform.check_values(spec, shape)
-                elif not conform.fits(spec, parse_shape(shape)):
+                elif not spec.fits(parse_shape(shape)):
                     raise DataError(f"In the profile: {conform.shape_error(spec, shape)}")
         for name in _dynamic_inputs(model):
             if name not in self.ranges:

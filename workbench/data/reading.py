@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data import conform, forms, uses
+from workbench.data import conform, forms
 from workbench.data.images import ImageFolder, Pictures
 from workbench.data.labels import to_labels
 from workbench.data.layout import layout_of
@@ -14,7 +14,7 @@ from workbench.data.samples import Samples
 from workbench.data.store import Store, check_amount
 from workbench.data.valid_values import known_table_length
 from workbench.errors import DataError
-from workbench.models import Arrays, Model, TensorSpec
+from workbench.models import Arrays, Model, TensorSpec, uses
 from workbench.models.shapes import check_elements
 
 #: A large array is checked and copied in pieces of about this size.
@@ -118,7 +118,7 @@ class _Reader:
         """First axes with different names may be as unrelated as their lengths then show."""
         specs = [spec for spec in self._model.inputs if spec.name in self._store.layout.batched]
         return (
-            all(conform.fits(spec, arrays[spec.name].shape) for spec in specs)
+            all(spec.fits(arrays[spec.name].shape) for spec in specs)
             and len({(spec.shape or ())[:1] for spec in specs}) > 1
             and len({len(arrays[spec.name]) for spec in specs}) > 1
         )
@@ -143,14 +143,12 @@ class _Reader:
             return _as_declared(spec, array)
         declared = spec.shape or ()
         free = replace(spec, shape=("batch", *declared[1:]))
-        if conform.fits(free, (1, *array.shape)):
+        if free.fits((1, *array.shape)):
             self.notes[f"Input {spec.name!r} had no batch axis, so one was added."] = None
             array = array[None]
-        elif (
-            array.ndim > 1 and isinstance(declared[0], int) and conform.fits(spec, array.shape[1:])
-        ):
+        elif array.ndim > 1 and isinstance(declared[0], int) and spec.fits(array.shape[1:]):
             array = array.reshape(len(array) * declared[0], *array.shape[2:])  # a stack of batches
-        elif not conform.fits(free, array.shape):
+        elif not free.fits(array.shape):
             raise conform.shape_error(spec, array.shape, free)
         check_elements(array.shape[1:], f"A sample of input {spec.name!r} at")
         return array
@@ -161,9 +159,9 @@ class _Reader:
         stacked = {
             spec.name: len(array)
             for spec in specs
-            if not conform.fits(spec, (array := arrays[spec.name]).shape)
+            if not spec.fits((array := arrays[spec.name]).shape)
             and array.ndim
-            and conform.fits(spec, array.shape[1:])
+            and spec.fits(array.shape[1:])
         }
         if len(set(stacked.values())) > 1:
             raise DataError(f"The inputs hold different numbers of samples: {stacked}.")
@@ -194,9 +192,9 @@ class _Reader:
 
 def _as_declared(spec: TensorSpec, array: np.ndarray) -> np.ndarray:
     check_elements(array.shape, f"Input {spec.name!r} at")
-    if conform.fits(spec, array.shape):
+    if spec.fits(array.shape):
         return array
-    if conform.fits(spec, (1, *array.shape)):
+    if spec.fits((1, *array.shape)):
         return array[None]
     if spec.shape == () and array.size == 1:
         return array.reshape(())

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from workbench.data import conform, uses
+from workbench.data import conform
 from workbench.data.layout import Layout, is_mask, layout_of, marks_padding
 from workbench.data.profiles import Profile
 from workbench.data.samples import Samples
 from workbench.data.store import Store
 from workbench.data.valid_values import index_limit, shape_values
 from workbench.errors import DataError
-from workbench.models import Model, TensorSpec
+from workbench.models import Model, TensorSpec, uses
 from workbench.models.shapes import Shape, check_elements
 
 #: Fewer samples are made where they would take more room than this.

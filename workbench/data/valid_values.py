@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from workbench.data import uses
+from workbench.models import uses
 from workbench.models.shapes import Shape
 
 _INDEXING = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")

@@ -1,13 +1,21 @@
 """From whatever the user holds to a `Model`."""
 
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
+from workbench.errors import ModelError
 from workbench.files import user_path
-from workbench.models import onnx_source
+from workbench.models import file_kinds, onnx_source
 from workbench.models.model import Model, describe_snapshot
+from workbench.models.shapes import is_typed_shape, parse_shape
 
 
 def load_model(
@@ -18,15 +26,99 @@ def load_model(
     name: str | None = None,
     allow_pickle: bool = False,
 ) -> Model:
+    """Take a snapshot of a model.
+
+    `source` is a path (ONNX, .pt2 or TorchScript), ONNX in memory, an `nn.Module`, a function of
+    tensors or an ExportedProgram. `example` holds the inputs of one call, or their shapes.
+    `dynamic` adds dynamic axes to a PyTorch model's batch, as `{input: {axis: name}}`; False
+    fixes every axis. A pickled module is opened only with `allow_pickle`.
+    """
     if isinstance(source, Model):
-        return source
-    file = None
-    if isinstance(source, ir.Model):
-        source = ir.to_proto(source)
-    if isinstance(source, bytes):
-        source = onnx_source.parse(source, "The model")
-    if not isinstance(source, onnx.ModelProto):
+        return replace(source, name=name) if name else source
+    if isinstance(source, str | os.PathLike):
         file = user_path(source)
-        source = onnx_source.parse(file.read_bytes(), f"'{file}'")
-    scratch = onnx_source.snapshot(onnx_source.read_graph(source, "The model", file))
-    return describe_snapshot(scratch, name or (file.stem if file else source.graph.name))
+        kind = file_kinds.identify(file, allow_pickle)
+        if kind != "onnx":
+            pytorch = _pytorch()
+            return pytorch.load(pytorch.read_file(file, kind), example, dynamic, name or file.stem)
+        onnx_source.check_size(file.stat().st_size, f"'{file}'")
+        proto = onnx_source.parse(file.read_bytes(), f"'{file}'")
+        return _from_onnx(proto, file, example, dynamic, name or file.stem)
+    proto = _onnx_in_memory(source)
+    if proto is not None:
+        return _from_onnx(proto, None, example, dynamic, name or proto.graph.name or "model")
+    _check_is_pytorch(source)
+    return _pytorch().load(source, example, dynamic, name)
+
+
+def _onnx_in_memory(source: Any) -> Any:
+    if isinstance(source, onnx.ModelProto):
+        return source
+    if type(source).__name__ == "ONNXProgram":  # what `torch.onnx.export` returns
+        source = source.model
+    if isinstance(source, ir.Model):
+        return ir.to_proto(source)
+    if hasattr(source, "getvalue"):
+        source = source.getvalue()
+    if isinstance(source, bytes | bytearray | memoryview):
+        onnx_source.check_size(len(source), "The model")
+        file_kinds.check_start(bytes(source[:512]), "The model")
+        return onnx_source.parse(bytes(source), "The model")
+    return None
+
+
+def _from_onnx(
+    proto: onnx.ModelProto, file: Path | None, example: Any, dynamic: Any, name: str
+) -> Model:
+    if dynamic is not None:
+        raise ModelError(
+            "`dynamic` is for PyTorch sources: an ONNX graph has fixed its axes already."
+        )
+    graph = onnx_source.read_graph(proto, f"'{file}'" if file else "The model", file)
+    model = describe_snapshot(onnx_source.snapshot(graph), name)
+    return model if example is None else replace(model, example=_onnx_example(model, example))
+
+
+def _onnx_example(model: Model, example: Any) -> dict[str, np.ndarray]:
+    """Here an example only guides synthetic data. Zeros stand for a shape, and suggest no values."""
+    several = isinstance(example, tuple | list) and not is_typed_shape(example)
+    given = model.signature.bind(example if several else [example], {})
+    arrays = {}
+    for spec in model.inputs:
+        value = given[spec.name]
+        if is_typed_shape(value):
+            value = np.zeros(parse_shape(value), spec.dtype)
+        array = np.asarray(value.numpy(force=True) if hasattr(value, "detach") else value)
+        if not spec.fits(array.shape):
+            raise ModelError(f"The example has shape {array.shape}, but the model takes {spec!r}.")
+        arrays[spec.name] = array.astype(spec.dtype)
+    return arrays
+
+
+def _check_is_pytorch(source: Any) -> None:
+    libraries = {base.__module__.partition(".")[0] for base in type(source).__mro__}
+    if isinstance(source, Mapping):
+        raise ModelError(f"This is a state_dict or checkpoint. {file_kinds.WEIGHTS_ADVICE}")
+    if isinstance(source, type):
+        raise ModelError(f"{source.__name__} is a class. Pass an instance: `{source.__name__}()`.")
+    if libraries & {"keras", "tensorflow", "tf_keras"}:
+        raise ModelError(
+            "A TensorFlow model must be converted to ONNX first, with tf2onnx for instance. "
+            "The original can then be the study's `reference=`."
+        )
+    if not callable(source) and type(source).__name__ != "ExportedProgram":
+        raise ModelError(
+            f"A {type(source).__name__} is not a model. Pass a path (.onnx, .pt2, TorchScript), "
+            "an ONNX ModelProto, an nn.Module or a function of tensors."
+        )
+
+
+def _pytorch() -> ModuleType:
+    try:
+        from workbench.models.pytorch import loading
+    except ModuleNotFoundError as error:
+        raise ModelError(
+            f"A PyTorch model needs the package {error.name!r}: "
+            "`pip install 'precision-workbench[torch]'`."
+        ) from error
+    return loading

@@ -1,7 +1,7 @@
 """A model as the workbench holds it: an unchanging snapshot on disk."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,14 @@ class TensorSpec:
     def shape_text(self) -> str:
         return "(any shape)" if self.shape is None else f"({', '.join(map(str, self.shape))})"
 
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(
+            isinstance(expected, str) or expected == size
+            for expected, size in zip(self.shape, shape, strict=True)
+        )
+
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype} {self.shape_text}"
 
@@ -52,7 +60,7 @@ class Model:
     torch_source: TorchSource | None = None
     samples: Arrays | None = None
     labels: np.ndarray | None = None
-    class_names: tuple[str, ...] | None = field(default=None)
+    class_names: tuple[str, ...] | None = None
 
     @property
     def path(self) -> Path:

@@ -42,6 +42,24 @@ def infer_shapes(model: ir.Model) -> ir.Model:
     return inferred
 
 
+def rename_ends(graph: ir.Graph, inputs: list[str], outputs: list[str]) -> None:
+    """Name the inputs and outputs. An inner value that has one of those names gives it up."""
+    for position, value in enumerate(graph.outputs):
+        if value.producer() is None or value in list(graph.outputs)[:position]:
+            copy = ir.node("Identity", [value])
+            copy.outputs[0].type, copy.outputs[0].shape = value.type, value.shape
+            graph.append(copy)
+            graph.outputs[position] = copy.outputs[0]
+    wanted = dict(zip([*graph.inputs, *graph.outputs], [*inputs, *outputs], strict=True))
+    inner = [*graph.initializers.values(), *(v for node in graph.all_nodes() for v in node.outputs)]
+    taken = {str(value.name) for value in inner} | set(wanted.values())
+    for value in inner:
+        if value.name in wanted.values():
+            value.name = unique_name(str(value.name), taken)
+    for value, name in wanted.items():
+        value.name = name
+
+
 def unique_name(wanted: str, taken: set[str]) -> str:
     """`wanted`, numbered if it is in `taken`, to which it is then added."""
     name, number = wanted, 1

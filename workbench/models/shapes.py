@@ -69,3 +69,10 @@ def _unreadable(text: object, cause: str) -> DataError:
     return DataError(
         f"Cannot read {text!r:.80} as a shape: {cause}. Write it like 1x3x224x224 or 1,3,224,224."
     )
+
+
+def is_typed_shape(value: object) -> bool:
+    """Text, or a sequence of whole numbers, where an example input was expected."""
+    if isinstance(value, tuple | list):
+        return bool(value) and all(type(size) is int for size in value)
+    return isinstance(value, str)

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from workbench.errors import FileError
+from workbench.errors import FileError, ModelError
 from workbench.files import PathLike, atomic_write, user_path
 
 GRAPH_FILE = "model.onnx"
@@ -130,11 +130,17 @@ def _move_weights(graph: ir.Model, file: Path, location: str) -> None:
             tensor = value.const_value
             if tensor is None or tensor.dtype == ir.DataType.STRING:
                 continue
-            if tensor.nbytes <= _INLINE_BYTES and not isinstance(tensor, ir.ExternalTensor):
+            raw = tensor.tobytes()
+            if len(raw) != tensor.nbytes:
+                raise ModelError(
+                    f"The weight {value.name!r} holds {len(raw):,} bytes, but its shape needs "
+                    f"{tensor.nbytes:,}. The model is damaged: export it again."
+                )
+            if len(raw) <= _INLINE_BYTES and not isinstance(tensor, ir.ExternalTensor):
                 continue
             content.write(bytes(-content.tell() % _ALIGNMENT))
             offset = content.tell()
-            content.write(tensor.tobytes())
+            content.write(raw)
             value.const_value = ir.ExternalTensor(
                 location,
                 offset,

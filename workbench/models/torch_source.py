@@ -1,10 +1,26 @@
 """The PyTorch side of a model, kept on disk until a back end asks for it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
+
+from workbench.files import Scratch
+from workbench.models.signature import CallSignature
+
+Kind = Literal["python", "script", "program"]
 
 
 @dataclass(frozen=True)
 class TorchSource:
+    #: A module or function; TorchScript; or an ExportedProgram.
+    kind: Kind
+    scratch: Scratch
+    signature: CallSignature
+    #: How many of the signature's parameters the source takes by position.
+    positional: int
+
     def module(self) -> Any:
-        raise NotImplementedError
+        """A fresh `nn.Module` in eval mode on the CPU: flat inputs in, a tuple of outputs out."""
+        from workbench.models.pytorch.flat import FlatModule
+        from workbench.models.pytorch.snapshot import restore
+
+        return FlatModule(restore(self.kind, self.scratch.path), self.signature, self.positional)

@@ -6,11 +6,46 @@ import onnx_ir as ir
 
 #: Operators whose result holds the values of their first operand, moved about.
 MOVES = frozenset(
-    ["Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "Identity", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"]
+    [
+        "Cast",
+        "CastLike",
+        "Concat",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "GatherElements",
+        "Identity",
+        "Pad",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+        "Where",
+    ]
 )
 #: With these, the operators that shapes and indices are computed by.
 ARITHMETIC = MOVES | frozenset(
-    ["Abs", "Add", "Ceil", "Clip", "Div", "Floor", "Max", "Min", "Mod", "Mul", "Neg", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum", "Sub"]
+    [
+        "Abs",
+        "Add",
+        "Ceil",
+        "Clip",
+        "Div",
+        "Floor",
+        "Max",
+        "Min",
+        "Mod",
+        "Mul",
+        "Neg",
+        "ReduceMax",
+        "ReduceMin",
+        "ReduceProd",
+        "ReduceSum",
+        "Sub",
+    ]
 )
 #: The operands whose values set the shape of an operator's result.
 SHAPE_OPERANDS = {

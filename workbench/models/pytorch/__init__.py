@@ -1,0 +1,1 @@
+"""PyTorch sources. Importing this package imports torch."""

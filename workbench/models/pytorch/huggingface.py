@@ -1,0 +1,49 @@
+"""What a `transformers` model needs in order to export. The library itself is never imported."""
+
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+DECODER_NOTE = (
+    "No `decoder_input_ids` were given, so the decoder takes one step from its start token. "
+    "Add them to `example` to study more steps, or load `model.get_encoder()`."
+)
+
+
+def adapt(network: Any, arguments: Collection[str]) -> int | None:
+    """Turn off our copy's key-value cache. Return the decoder's start token, if it needs one."""
+    if not _is_transformer(network):
+        return None
+    for config in _configs(network):
+        if getattr(config, "use_cache", False):
+            config.use_cache = False
+    return decoder_start(network, arguments)
+
+
+def decoder_start(network: Any, arguments: Collection[str]) -> int | None:
+    if not (_is_transformer(network) and getattr(network.config, "is_encoder_decoder", False)):
+        return None
+    if {"decoder_input_ids", "decoder_inputs_embeds", "labels"} & set(arguments):
+        return None
+    # BART and its like make the decoder's input from `input_ids` themselves.
+    if "decoder_input_ids" not in inspect.signature(network.forward).parameters or (
+        "bart" in network.config.model_type
+    ):
+        return None
+    return getattr(network.config, "decoder_start_token_id", None) or 0
+
+
+def use_eager_attention(network: torch.nn.Module) -> None:
+    """Fused attention either fails to export (T5), or exports with extra guards against NaN."""
+    for config in _configs(network):
+        config._attn_implementation = "eager"
+
+
+def _is_transformer(network: Any) -> bool:
+    return any(base.__name__ == "PreTrainedModel" for base in type(network).__mro__)
+
+
+def _configs(network: torch.nn.Module) -> list[Any]:
+    return [module.config for module in network.modules() if _is_transformer(module)]

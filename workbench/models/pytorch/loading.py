@@ -1,0 +1,174 @@
+"""A module, a function, TorchScript or an ExportedProgram, as a `Model`."""
+
+import json
+import pickle
+import zipfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnxscript
+import torch
+
+from workbench import cache
+from workbench.errors import ModelError, WorkbenchError
+from workbench.files import Scratch
+from workbench.models import onnx_source, storage
+from workbench.models.file_kinds import WEIGHTS_ADVICE
+from workbench.models.model import Model, describe_snapshot
+from workbench.models.pytorch import axes, export, huggingface, snapshot, trees
+from workbench.models.pytorch.arguments import read_example
+from workbench.models.pytorch.flat import FlatModule
+from workbench.models.signature import CallSignature, tensor_names
+from workbench.models.torch_source import TorchSource
+
+_CACHE = "exports"
+
+
+def read_file(file: Path, kind: str) -> Any:
+    try:
+        with export.quietly(), file.open("rb") as content:
+            if kind == "script":
+                return torch.jit.load(content, map_location="cpu")
+            if kind == "program":
+                return torch.export.load(content)
+            by_torch = zipfile.is_zipfile(file) or content.peek(4)[2:4] == b"\x8a\n"
+            held = (
+                torch.load(content, "cpu", weights_only=False) if by_torch else pickle.load(content)
+            )
+    except Exception as error:
+        raise ModelError(f"PyTorch {torch.__version__} cannot read '{file}': {error}") from error
+    parts = held.values() if isinstance(held, Mapping) else [held]
+    for part in parts:
+        if isinstance(part, torch.nn.Module):
+            return part
+    raise ModelError(f"'{file}' holds no module. {WEIGHTS_ADVICE}")
+
+
+def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
+    source = _unwrapped(source)
+    kept = Scratch()
+    with export.quietly():
+        kind, digest = snapshot.keep(source, kept.path)
+        copy = snapshot.restore(kind, kept.path)
+        if kind == "program" and dynamic is not None:
+            raise ModelError(
+                "An exported program has fixed its axes already. Pass `dynamic_shapes` to "
+                "`torch.export.export`, or load the module itself."
+            )
+        arguments, positional = read_example(copy, example)
+        describer = trees.Describer()
+        signature = CallSignature({n: describer.describe(v, n) for n, v in arguments.items()}, {})
+        inputs = dict(describer.tensors)
+        _check_arguments(describer)
+        flat = FlatModule(copy, signature, positional)
+        result = describer.describe(_run_example(flat, inputs), "output", top=True)
+        signature = replace(signature, result=result)
+        outputs = list(tensor_names(result))
+        if not outputs:
+            raise ModelError("The model returns no tensor, so there is nothing to compare.")
+
+        shapes = [(tensor.dtype, tensor.shape) for tensor in inputs.values()]
+        request = dynamic is False, axes.requested_axes(dynamic, inputs)
+        key = digest and _cache_key(digest, signature, positional, shapes, request)
+        scratch = Scratch()
+        notes = _read_cached(key, scratch) if key else None
+        if notes is None:
+            # The run above may have changed the first copy's state.
+            copy = snapshot.restore(kind, kept.path)
+            flat = FlatModule(copy, signature, positional)
+            huggingface.use_eager_attention(flat)
+            if copy.program is not None:
+                graph, notes = export.export_program(copy.program, inputs, outputs)
+            else:
+                graph, notes = export.export_module(
+                    flat, inputs, outputs, dynamic, kind == "script"
+                )
+            scratch = onnx_source.snapshot(graph)
+            if key and not any(export.TRACED_NOTE in note for note in notes):
+                _write_cached(key, scratch, notes)
+    notes += [
+        f"{n!r}, a {held}, is left out of the outputs." for n, held in describer.skipped.items()
+    ]
+    if huggingface.decoder_start(copy.call, arguments) is not None:
+        notes.append(huggingface.DECODER_NOTE)
+    if isinstance(source, torch.nn.Module) and getattr(source, "training", False):
+        notes.append("The module is in training mode; a copy in eval mode is studied.")
+    return replace(
+        describe_snapshot(scratch, name or _name_of(source)),
+        signature=signature,
+        notes=tuple(notes),
+        example={input_name: _to_numpy(tensor) for input_name, tensor in inputs.items()},
+        torch_source=TorchSource(kind, kept, signature, positional),
+    )
+
+
+def _unwrapped(source: Any) -> Any:
+    """Without the wrappers of `torch.compile` and of training on several GPUs."""
+    if isinstance(source, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return _unwrapped(source.module)
+    inner = getattr(source, "_orig_mod", None)
+    if inner is None:
+        inner = getattr(source, "_torchdynamo_orig_callable", None)
+    return source if inner is None else _unwrapped(inner)
+
+
+def _name_of(source: Any) -> str:
+    trained = getattr(source, "name_or_path", None)
+    named = getattr(source, "original_name", None) or getattr(source, "__name__", None)
+    return str(trained or named or type(source).__name__)
+
+
+def _check_arguments(describer: trees.Describer) -> None:
+    for name, held in describer.skipped.items():
+        raise ModelError(
+            f"Argument {name!r} of `example` is a {held}. Give tensors, numbers and text, in "
+            "tuples and dicts if need be, and fix anything else with `functools.partial`."
+        )
+    if not describer.tensors:
+        raise ModelError("`example` holds no tensor. Pass the tensors of one call, or a shape.")
+
+
+def _run_example(flat: FlatModule, inputs: axes.Tensors) -> Any:
+    try:
+        return flat.call(*(tensor.clone() for tensor in inputs.values()))
+    except WorkbenchError:
+        raise
+    except Exception as error:
+        given = ", ".join(f"{n}: {t.dtype} {tuple(t.shape)}" for n, t in inputs.items())
+        cause = (str(error).strip().splitlines() or [""])[-1]
+        raise ModelError(
+            f"The model fails on the example ({given}) with {type(error).__name__}: {cause}"
+        ) from error
+
+
+def _to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy(force=True)
+
+
+def _cache_key(*parts: object) -> str:
+    # An export takes long, and depends on no code of ours outside this package.
+    code = [file.read_bytes() for file in sorted(Path(__file__).parent.parent.rglob("*.py"))]
+    libraries = torch.__version__, onnxscript.__version__, onnx.__version__
+    return cache.fingerprint(*parts, *libraries, *code)
+
+
+def _read_cached(key: str, scratch: Scratch) -> list[str] | None:
+    """Fill `scratch` with an earlier export, and return its notes."""
+    notes = cache.read(_CACHE, key)
+    files = storage.snapshot_files(scratch.path)
+    if notes is None or not all(cache.read_file(_CACHE, f"{key}-{f.stem}", f) for f in files):
+        return None
+    return list(json.loads(notes))
+
+
+def _write_cached(key: str, scratch: Scratch, notes: list[str]) -> None:
+    for file in storage.snapshot_files(scratch.path):
+        cache.write_file(_CACHE, f"{key}-{file.stem}", file)
+    cache.write(_CACHE, key, json.dumps(notes).encode())

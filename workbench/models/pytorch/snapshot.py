@@ -1,0 +1,128 @@
+"""A copy of a PyTorch source on disk. All work is done on copies, never on the user's object."""
+
+import io
+import pickle
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import torch
+from torch.export.passes import move_to_device_pass
+
+from workbench import cache
+from workbench.errors import ModelError
+from workbench.models.pytorch.contents import Contents
+from workbench.models.torch_source import Kind
+
+_FILE = "source.pt2"
+
+
+@dataclass
+class Restored:
+    """A copy in eval mode on the CPU."""
+
+    call: Any
+    #: Every module and tensor in it, those in a function's closure too.
+    networks: list[torch.nn.Module] = field(default_factory=list)
+    tensors: list[torch.Tensor] = field(default_factory=list)
+    program: torch.export.ExportedProgram | None = None
+
+
+def keep(source: Any, folder: Path) -> tuple[Kind, str | None]:
+    """Save `source`, and return its kind and a digest of its content, if one can be had."""
+    file = folder / _FILE
+    if isinstance(source, torch.export.ExportedProgram):
+        torch.export.save(source, file)
+        stacks = [node.meta.get("nn_module_stack") for node in source.graph.nodes]
+        return "program", Contents(
+            [str(source), stacks, source.state_dict, source.constants]
+        ).digest
+    if isinstance(source, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        source.save(str(file))
+        return "script", cache.file_digest(file).hex()
+    contents = Contents(source)
+    if any(tensor.is_meta or torch.nn.parameter.is_lazy(tensor) for tensor in contents.tensors):
+        raise ModelError(
+            "Some of the module's weights have no values yet. Load them (they are on the 'meta' "
+            "device), or run a lazy module once."
+        )
+    whole = (source, contents.networks, contents.tensors)
+    try:
+        with _by_value(contents.own_modules):
+            torch.save(whole, file, pickle_module=_PICKLE, pickle_protocol=4)
+    except (TypeError, pickle.PicklingError, RecursionError):
+        # The user's files hold something that cannot be copied, so they will be imported instead.
+        try:
+            torch.save(whole, file, pickle_module=_PICKLE, pickle_protocol=4)
+        except (TypeError, pickle.PicklingError) as error:
+            raise ModelError(
+                f"The model cannot be copied: {error}. Remove that attribute, or pass "
+                "`torch.export.export(model, inputs)` instead."
+            ) from error
+    return "python", contents.digest
+
+
+def restore(kind: Kind, folder: Path) -> Restored:
+    file = folder / _FILE
+    if kind == "program":
+        program = move_to_device_pass(torch.export.load(file), "cpu")
+        _leave_training_mode(program)
+        return Restored(program.module(), program=program)
+    if kind == "script":
+        return Restored(torch.jit.load(file, map_location="cpu").eval())
+    # The file is our own, in a private folder. Mapping it shares the weights among copies.
+    call, networks, tensors = torch.load(file, "cpu", weights_only=False, mmap=True)
+    for network in networks:
+        network.training = False
+    if isinstance(call, torch.nn.Module) and type(call).train is not torch.nn.Module.train:
+        try:
+            call.eval()
+        except NotImplementedError:  # the module of an ExportedProgram
+            pass
+    return Restored(call, networks, tensors)
+
+
+def _leave_training_mode(program: torch.export.ExportedProgram) -> None:
+    """A program has no `eval()`: the mode is an argument of its dropouts and batch norms."""
+    for node in program.graph.nodes:
+        names = [part.name for part in getattr(getattr(node.target, "_schema", 0), "arguments", ())]
+        given = dict(zip(names, node.args, strict=False))
+        for flag in ("train", "training"):
+            if given.get(flag) is True and given.get("running_mean", True) is not None:
+                node.update_arg(names.index(flag), False)
+    program.graph_module.recompile()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            return _load_script, (value.save_to_buffer(),)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
+            # With its tracking id, loading the class here would overwrite the user's methods.
+            *arguments, _, extra = reduced[1]
+            return reduced[0], (*arguments, None, extra), *reduced[2:]
+        return reduced
+
+
+_PICKLE: Any = types.SimpleNamespace(__name__="cloudpickle", Pickler=_Pickler)
+
+
+def _load_script(content: bytes) -> torch.jit.ScriptModule:
+    return torch.jit.load(io.BytesIO(content), map_location="cpu")
+
+
+@contextmanager
+def _by_value(modules: set[types.ModuleType]) -> Iterator[None]:
+    added = [m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
+    for module in added:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
