@@ -1,0 +1,90 @@
+"""Records with known contents, made without running a model."""
+
+import numpy as np
+import pandas as pd
+
+from workbench.data import Batch
+from workbench.measure.latency import Timing
+from workbench.measure.metrics import Comparison
+from workbench.results.analyses import LayerAnalysis, LayerSample, Search, SearchStep
+from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record, Row
+from workbench.results.tensors import KeptTensor
+
+NOISE = {"ort:fp32": 1e-7, "ort:int8": 0.03, "sim:fp16": 5e-4, "sim:int8": 0.08}
+
+
+def record_of(reference, outputs, output="y", name="net"):
+    """`outputs` maps each variant's name to its version of `reference`."""
+    count = len(reference)
+    ports = [Port(output, "float32", list(reference.shape))]
+    record = Record(ModelInfo(name, "m", ports, ports), DataInfo("d", False, np.arange(count)))
+    for at, (variant, values) in enumerate({REFERENCE: reference, **outputs}.items()):
+        comparison = Comparison()
+        comparison.add(Batch({}, count, count, None), {output: values}, {output: reference})
+        backend, _, precision = variant.partition(":")
+        record.rows[variant] = Row(
+            variant,
+            {},
+            backend=backend,
+            device="cpu",
+            effective=precision or "fp32",
+            size_mb=4 / (1 + at),
+            scores=comparison.scores(),
+            outputs={output: KeptTensor([values])},
+        )
+    return record
+
+
+def noisy_record(shape, noise=NOISE, **options):
+    random = np.random.default_rng(0)
+    reference = random.standard_normal(shape, np.float32)
+    outputs = {
+        name: reference + size * random.standard_normal(shape, np.float32)
+        for name, size in noise.items()
+    }
+    return record_of(reference, outputs, **options)
+
+
+def add_timings(record, medians, batches=(1,)):
+    random = np.random.default_rng(1)
+    for name, median in medians.items():
+        for batch in batches:
+            calls = median * batch**0.7 * random.lognormal(0, 0.05, (20, 15))
+            timing = Timing(calls.ravel(), np.median(calls, 1), "t", {"x": [batch, 4]}, batch)
+            record.rows[name].timings.append(timing)
+    return record
+
+
+def add_layers(record, count, stem="block"):
+    """The middle node is the one with the largest error of its own."""
+    random = np.random.default_rng(2)
+    nodes = [f"{stem}_{at}" for at in range(count)]
+    for row in record.measured:
+        own = row.scores.error * random.uniform(0.001, 0.05, count)
+        own[count // 2] = row.scores.error
+        table = pd.DataFrame(
+            {
+                "node": nodes,
+                "op": "MatMul",
+                "module": [f"{stem}.{at // 4}.dense{at % 4}" for at in range(count)],
+                "precision": row.effective,
+                "error": np.sqrt(np.cumsum(own**2)),
+                "own_error": own,
+                "peak": 3.0,
+                "nonfinite": 0.0,
+                "time_ms": random.uniform(0.01, 0.1, count),
+            }
+        )
+        record.layers[row.name] = LayerAnalysis(table, [f"A note on {stem}."])
+    name, node = record.measured[-1].name, nodes[count // 2]
+    causes = table.nlargest(3, "own_error")[["node", "module", "op", "own_error"]]
+    causes = causes.rename(columns={"own_error": "effect"}).reset_index(drop=True)
+    record.blame[name] = causes.assign(cause="outliers", explanation=f"`{node}` has outliers.")
+    exact = random.standard_normal((2, 4, 12, 12), np.float32)
+    counts, edges = np.histogram(np.abs(exact), np.geomspace(1e-5, 10, 60))
+    rounded = np.round(exact / 0.02).clip(-127, 127) * 0.02
+    layer = LayerSample(node, "int8", exact, rounded, edges, counts, 0.02, 2.54, 0.02)
+    record.layer_samples[name] = {node: layer}
+    steps = [SearchStep(f"{stem} {at}", 0.08 / 2**at, 1 - at / 9) for at in range(4)]
+    record.searches[name] = Search(name, {}, 0.02, steps=steps, notes=[f"Kept {stem}."])
+    return record

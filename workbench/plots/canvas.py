@@ -1,0 +1,167 @@
+"""Panels, axes and labels, laid out so that plotly and the still picture agree."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.plots.figure import Figure
+from workbench.plots.picture_axes import log_ticks
+from workbench.plots.style import CHARACTER_PX, INK, number, plain, shorten
+
+Spec = dict[str, Any]
+TITLE_PX = 58
+LONGEST_LABEL = 34
+
+
+@dataclass
+class Panel:
+    """One pair of axes on a canvas."""
+
+    canvas: "Canvas"
+    suffix: str
+
+    @property
+    def x(self) -> str:
+        return f"x{self.suffix}"
+
+    @property
+    def y(self) -> str:
+        return f"y{self.suffix}"
+
+    def add(self, kind: str, **trace: Any) -> None:
+        if kind != "image":
+            trace.setdefault("showlegend", False)
+        self.canvas.traces.append({"type": kind, "xaxis": self.x, "yaxis": self.y, **trace})
+
+    def label(self, text: str, x: float, y: float, **options: Any) -> None:
+        """Write at a point. On a logarithmic axis, plotly takes the coordinate's logarithm."""
+        label = {"text": text, "x": x, "y": y, "xref": self.x, "yref": self.y, "showarrow": False}
+        self.canvas.layout["annotations"].append(label | options)
+
+    def heading(self, text: str) -> None:
+        frame = {"xref": f"{self.x} domain", "yref": f"{self.y} domain"}
+        self.label(text, 0.5, 1, yanchor="bottom", yshift=2, **frame)
+
+    def band(self, low: float, high: float, fill: str) -> None:
+        """Shade a range of x, over the panel's whole height."""
+        frame = {"xref": self.x, "yref": f"{self.y} domain", "y0": 0, "y1": 1, "layer": "below"}
+        self.canvas.layout["shapes"].append(
+            {"type": "rect", "x0": low, "x1": high, "fillcolor": fill, "line": {"width": 0}} | frame
+        )
+
+
+class Canvas:
+    """Collects traces and axes as plain dicts, which is far quicker than editing a figure."""
+
+    def __init__(
+        self,
+        title: str,
+        subtitle: str,
+        height: float,
+        *,
+        left: float = 64,
+        right: float = 20,
+        top: float = TITLE_PX,
+        bottom: float = 46,
+    ) -> None:
+        self.traces: list[Spec] = []
+        self.layout: Spec = {
+            "title": {
+                "text": title,
+                "subtitle": {"text": subtitle, "font": {"size": 12, "color": INK}},
+                "font": {"size": 15, "weight": 600},
+                **{"x": 0, "xref": "container", "xanchor": "left", "pad": {"l": 4, "t": 22}},
+                **{"y": 1, "yref": "container", "yanchor": "top"},
+            },
+            "height": round(height + top + bottom),
+            "margin": {"l": round(left), "r": round(right), "t": round(top), "b": round(bottom)},
+            "legend": {"x": 1.01, "y": 1, "xanchor": "left", "yanchor": "top"},
+            "showlegend": True,
+            "annotations": [],
+            "shapes": [],
+        }
+        self._panels = 0
+
+    def panel(
+        self, x: Spec, y: Spec, across: Sequence[float] = (0, 1), up: Sequence[float] = (0, 1)
+    ) -> Panel:
+        self._panels += 1
+        panel = Panel(self, str(self._panels) if self._panels > 1 else "")
+        self.layout[f"xaxis{panel.suffix}"] = x | {"domain": list(across), "anchor": panel.y}
+        self.layout[f"yaxis{panel.suffix}"] = y | {"domain": list(up), "anchor": panel.x}
+        return panel
+
+    def figure(self) -> Figure:
+        # An empty template spares plotly from copying its large default one.
+        return Figure(data=self.traces, layout=self.layout | {"template": {}})
+
+
+def split(count: int, gap: float) -> list[tuple[float, float]]:
+    """Equal shares of 0 to 1."""
+    width = (1 - gap * (count - 1)) / count
+    return [(at * (width + gap), min(at * (width + gap) + width, 1)) for at in range(count)]
+
+
+def linear_axis(title: str, low: float, high: float, **options: Any) -> Spec:
+    return {"title": {"text": title}, "range": [low, high], **options}
+
+
+def log_axis(title: str, low: float, high: float, most_ticks: int = 7) -> Spec:
+    ticks = log_ticks(low, high, most_ticks)
+    return {
+        "title": {"text": title},
+        "type": "log",
+        "range": [math.log10(low), math.log10(high)],
+        "tickvals": ticks,
+        "ticktext": [number(tick) for tick in ticks],
+    }
+
+
+def named_axis(names: Sequence[str], *, downward: bool = True) -> Spec:
+    """A name at each of 0, 1, 2…; numbers rather than categories, since names may repeat."""
+    ends = [-0.5, len(names) - 0.5]
+    return {
+        "range": ends[::-1] if downward else ends,
+        "tickvals": list(range(len(names))),
+        "ticktext": [plain(shorten(name, LONGEST_LABEL)) for name in names],
+        "showgrid": False,
+    }
+
+
+def label_room(names: Iterable[str]) -> float:
+    """The pixels that the longest of these needs as a tick label."""
+    return 14 + CHARACTER_PX * min(max(map(len, names), default=0), LONGEST_LABEL)
+
+
+def without_labels(axis: Spec) -> Spec:
+    return axis | {"showticklabels": False, "title": {"text": ""}}
+
+
+class ErrorAxis:
+    """A logarithmic axis with a place of its own for no error, and one for NaN or infinity."""
+
+    def __init__(self, errors: Iterable[float]) -> None:
+        values = np.fromiter(errors, float)
+        usual = values[np.isfinite(values) & (values > 0)]
+        self._low, self._high = (usual.min(), usual.max()) if usual.size else (1e-3, 1e-2)
+        self._step = max(self._high / self._low, 10) ** 0.16
+        self._exact, self._broken = (values == 0).any(), np.isinf(values).any()
+
+    def place(self, errors: Any) -> np.ndarray:
+        errors = np.asarray(errors, float)
+        return np.clip(errors, self._low / self._step**2, self._high * self._step**2)
+
+    def spec(self, title: str) -> Spec:
+        axis = log_axis(title, self._low / self._step, self._high * self._step)
+        for end, (needed, error, text) in enumerate(
+            [(self._exact, 0, "exact"), (self._broken, math.inf, "NaN, ∞")]
+        ):
+            if needed:
+                place = float(self.place(error))
+                axis["tickvals"].append(place)
+                axis["ticktext"].append(text)
+                axis["range"][end] = math.log10(place * self._step ** (1.2 * end - 0.6))
+        return axis

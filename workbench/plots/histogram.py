@@ -1,0 +1,78 @@
+"""One layer's values against the range and the grid of its format."""
+
+import numpy as np
+
+from workbench.errors import StudyError
+from workbench.plots.canvas import TITLE_PX, Canvas, Panel, linear_axis, log_axis
+from workbench.plots.figure import Figure
+from workbench.plots.style import INK, colour, number, plain, shorten
+from workbench.precision import FORMATS
+from workbench.results.analyses import LayerSample
+from workbench.results.record import Record
+
+_OUTSIDE = "rgba(255,45,45,0.13)"
+#: A format's limit is drawn if it is within this factor of the values.
+_NEAR = 1e4
+
+
+def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
+    filled = np.flatnonzero(layer.counts)
+    if not filled.size:
+        raise StudyError(f"The output of {layer.node!r} holds only zeros, or no real numbers.")
+    edges = layer.bin_edges[filled[0] : filled[-1] + 2].astype(float)
+    shares = 100 * layer.counts[filled[0] : filled[-1] + 1] / layer.counts.sum()
+    ends = [
+        end for end in (layer.smallest, layer.limit) if edges[0] / _NEAR < end < edges[-1] * _NEAR
+    ]
+    low, high = min([edges[0], *ends]), max([edges[-1], *ends])
+    margin = max(high / low, 10) ** 0.14
+    low, high, top = low / margin, high * margin, shares.max()
+    canvas = Canvas(
+        f"Values after {plain(shorten(layer.node, 60))}",
+        f"Here {plain(layer.precision)} holds sizes from {number(layer.smallest)} to "
+        f"{number(layer.limit)}. The values reach about {number(edges[-1], 2)}.",
+        170,
+        top=TITLE_PX + 4,
+    )
+    panel = canvas.panel(
+        log_axis("size of the value, |x| (zeros left out)", low, high),
+        linear_axis("share of the values (%)", -0.16 * top, 1.25 * top),
+    )
+    panel.add(
+        "scatter",
+        name=plain(variant),
+        x=np.repeat(edges, 2),
+        y=np.concatenate([[0], np.repeat(shares, 2), [0]]),
+        mode="lines",
+        fill="toself",
+        fillcolor=colour(record, variant),
+        line={"color": colour(record, variant), "width": 1},
+        hoveron="points",
+        hovertemplate="%{y:.3g}% near %{x:.3g}<extra></extra>",
+    )
+    quantized = layer.scale is not None
+    if layer.smallest > low:
+        panel.band(low, layer.smallest, _OUTSIDE)
+        panel.label("too small", np.log10(layer.smallest), 1.14 * top, xanchor="right")
+    if layer.limit < high:
+        panel.band(layer.limit, high, _OUTSIDE)
+        fate = "clipped" if quantized else "overflows"
+        panel.label(fate, np.log10(layer.limit), 1.14 * top, xanchor="left")
+    if quantized:
+        _draw_grid(panel, layer, -0.08 * top)
+    return canvas.figure()
+
+
+def _draw_grid(panel: Panel, layer: LayerSample, height: float) -> None:
+    """Only an 8-bit grid is coarse enough to see: fp16 has 1,024 values in each doubling."""
+    grid = FORMATS[layer.precision].grid(layer.smallest / 2, 2 * layer.limit, layer.scale)
+    panel.add(
+        "scatter",
+        name="grid",
+        x=grid,
+        y=np.full(len(grid), height),
+        mode="markers",
+        marker={"symbol": "line-ns-open", "size": 11, "color": INK, "line": {"width": 1}},
+        hovertemplate=f"{layer.precision} holds %{{x:.4g}}<extra></extra>",
+    )
+    panel.label(f"{layer.precision} grid", np.log10(grid[0]), height, xanchor="right", xshift=-3)

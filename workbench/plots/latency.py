@@ -1,0 +1,163 @@
+"""How long calls took, and how throughput grows with the batch."""
+
+import math
+
+import numpy as np
+from PIL import ImageColor
+
+from workbench.errors import StudyError
+from workbench.measure.latency import Timing
+from workbench.plots.canvas import Canvas, Spec, label_room, linear_axis, log_axis, named_axis
+from workbench.plots.figure import Figure
+from workbench.plots.style import colour, number, plain, shorten, symbol
+from workbench.results.record import Record, Row
+
+_ROW_PX = 42
+_CURVE_POINTS = 90
+
+
+def timed_rows(record: Record) -> list[Row]:
+    return [row for row in record.rows.values() if row.timings]
+
+
+def timed_shapes(record: Record) -> dict[str, int]:
+    """The batch size of each timed shape, by the shape's text."""
+    return {t.shape_text: t.batch for row in timed_rows(record) for t in row.timings}
+
+
+def latency(record: Record, batch: int | None = None, shape: str | None = None) -> Figure:
+    """The distributions at one shape; beside them the throughput, if several were timed."""
+    shapes = _shapes(record)
+    matching = [
+        text for text, size in shapes.items() if batch in (None, size) and shape in (None, text)
+    ]
+    if not matching:
+        timed = "; ".join(f"{text} (batch {size})" for text, size in shapes.items())
+        raise StudyError(f"That batch or shape was not timed. These were: {timed}.")
+    timings = {
+        row.name: timing
+        for row in timed_rows(record)
+        for timing in row.timings
+        if timing.shape_text == matching[0]
+    }
+    swept = len(shapes) > 1
+    canvas = Canvas(
+        f"Latency at input shape {shorten(matching[0], 60)}",
+        "A hill is the spread of the calls, a dot their median, and a bar its 99% interval.",
+        max(_ROW_PX * len(timings), 220 if swept else 130),
+        left=label_room(timings),
+    )
+    _draw_distributions(canvas, record, timings, (0, 0.54) if swept else (0, 1))
+    if swept:
+        _draw_throughput(canvas, record, (0.66, 1), legend=False)
+    return canvas.figure()
+
+
+def throughput(record: Record) -> Figure:
+    names = [row.name for row in timed_rows(record)]
+    canvas = Canvas(
+        "Throughput",
+        "From the median latency. Higher is better.",
+        250,
+        right=label_room(names) + 60,
+    )
+    _draw_throughput(canvas, record, (0, 1), legend=True)
+    return canvas.figure()
+
+
+def _shapes(record: Record) -> dict[str, int]:
+    if shapes := timed_shapes(record):
+        return shapes
+    raise StudyError(
+        "Nothing in this study was timed: a simulated variant has no latency, and latency=False "
+        "skips the timing. Add a variant that really runs here, such as 'ort:fp32'."
+    )
+
+
+def _draw_distributions(
+    canvas: Canvas, record: Record, timings: dict[str, Timing], across: tuple[float, float]
+) -> None:
+    calls = {name: np.log10(np.maximum(t.device_ms, 1e-6)) for name, t in timings.items()}
+    low = min(values.min() for values in calls.values())
+    high = max(np.percentile(values, 99) for values in calls.values())
+    margin = max(0.08 * (high - low), 0.02)
+    x = log_axis("time of one call (ms)", 10 ** (low - margin), 10 ** (high + 2 * margin))
+    y = named_axis(list(timings)) | {"range": [len(timings) - 0.45, -0.8]}
+    panel = canvas.panel(x, y, across)
+    for at, (name, timing) in enumerate(timings.items()):
+        ink, median = colour(record, name), timing.median
+        places, heights = _density(calls[name], (high - low + 2 * margin) / 150)
+        panel.add(
+            "scatter",
+            x=np.float32(10**places),
+            y=np.float32(at - 0.62 * heights),
+            mode="lines",
+            fill="toself",
+            fillcolor="rgba({},{},{},0.35)".format(*ImageColor.getrgb(ink)),
+            line={"color": ink, "width": 1},
+            hoverinfo="skip",
+        )
+        interval = {"x": [median.low, median.high], "y": [at, at], "hoverinfo": "skip"}
+        panel.add("scatter", mode="lines", line={"color": ink, "width": 5}, **interval)
+        panel.add(
+            "scatter",
+            name=plain(name),
+            x=[median.middle],
+            y=[at],
+            mode="markers+text",
+            marker={"color": ink, "size": 10, "symbol": symbol(record, name)},
+            text=[f"{number(median.middle)} ms"],
+            textposition="bottom right",
+            hoverinfo="text",
+            hovertext=f"<b>{plain(name)}</b> on {plain(record.rows[name].device)}"
+            f"<br>median {number(median.middle)} ms ({number(median.low)} to {number(median.high)})"
+            f"<br>p99 {number(np.percentile(timing.device_ms, 99))} ms"
+            f"<br>{len(timing.device_ms):,} calls<br>{timing.note}",
+        )
+
+
+def _density(values: np.ndarray, narrowest: float) -> tuple[np.ndarray, np.ndarray]:
+    """A smoothed histogram that peaks at 1 and is 0 at both ends."""
+    low, lower, upper, high = np.percentile(values, [0, 25, 75, 99])
+    width = max((upper - lower) * len(values) ** -0.2, narrowest, (high - low) / _CURVE_POINTS)
+    counts, edges = np.histogram(values, _CURVE_POINTS, (low - 3 * width, high + 3 * width))
+    places = (edges[1:] + edges[:-1]) / 2
+    heights = np.exp(-0.5 * ((places[:, None] - places) / width) ** 2) @ counts
+    heights[[0, -1]] = 0
+    return places, heights / heights.max()
+
+
+def _draw_throughput(
+    canvas: Canvas, record: Record, across: tuple[float, float], *, legend: bool
+) -> None:
+    shapes = _shapes(record)
+    places: dict[str, int]
+    x: Spec
+    if len(set(shapes.values())) == len(shapes):
+        places, sizes = shapes, sorted(shapes.values())
+        x = log_axis("batch size", sizes[0] / 1.3, sizes[-1] * 1.3)
+        x |= {"tickvals": sizes, "ticktext": list(map(str, sizes))}
+    else:
+        places = {text: at for at, text in enumerate(shapes)}
+        x = named_axis([text.split(",")[0] for text in shapes], downward=False)
+        x |= {"title": {"text": "input shape"}}
+    rates = {
+        row.name: sorted(
+            (places[t.shape_text], 1000 * t.batch / t.median.middle) for t in row.timings
+        )
+        for row in timed_rows(record)
+    }
+    highest = max(rate for points in rates.values() for _, rate in points if math.isfinite(rate))
+    panel = canvas.panel(x, linear_axis("throughput (samples/s)", 0, 1.08 * highest), across)
+    for name, points in rates.items():
+        panel.add(
+            "scatter",
+            name=plain(shorten(name, 34)),
+            x=[place for place, _ in points],
+            y=[rate for _, rate in points],
+            mode="lines+markers",
+            marker={"color": colour(record, name), "size": 8, "symbol": symbol(record, name)},
+            line={"color": colour(record, name)},
+            showlegend=legend,
+            hovertemplate=f"{plain(name)}<br>%{{y:,.0f}} samples/s<extra></extra>",
+        )

@@ -1,0 +1,190 @@
+"""Errors, blame and time, layer by layer. Each stays readable at thousands of nodes."""
+
+import math
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pandas as pd
+
+from workbench.errors import StudyError
+from workbench.plots.canvas import (
+    TITLE_PX,
+    Canvas,
+    ErrorAxis,
+    label_room,
+    linear_axis,
+    named_axis,
+    split,
+    without_labels,
+)
+from workbench.plots.figure import Figure
+from workbench.plots.heat import BAR_PX, HeatScale
+from workbench.plots.style import BROKEN, colour, counted, number, plain, shorten
+from workbench.results.record import Record
+
+MOST_ROWS = 32
+_ROW_PX = 15
+_MOST_BARS = 15
+_MEASURES = {"own_error": "error that the layer adds", "error": "error so far"}
+
+
+def layer_names(table: pd.DataFrame) -> list[str]:
+    """What to call each row: its module path where it has one, with its operator."""
+    operators = table["op"] if "op" in table else [""] * len(table)
+    return [
+        (module if isinstance(module, str) and module else node) + (f" · {op}" if op else "")
+        for node, module, op in zip(table["node"], table["module"], operators, strict=True)
+    ]
+
+
+def _matching(table: pd.DataFrame, match: str | None) -> pd.DataFrame:
+    if not match:
+        return table
+    fields = table[["node", "module", "op"]].astype(str).itertuples(index=False)
+    wanted, pattern = match.lower(), f"*{match.lower()}*"
+    found = table[
+        [any(wanted in f.lower() or fnmatchcase(f.lower(), pattern) for f in row) for row in fields]
+    ]
+    if found.empty:
+        raise StudyError(f"No layer's name, module path or operator contains {match!r}.")
+    return found
+
+
+def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = None) -> Figure:
+    """Each cell's `customdata` is the variant and the node that it shows."""
+    tables = [record.layers[name].table.set_index("node", drop=False) for name in variants]
+    layers = _matching(pd.concat(tables).drop_duplicates("node"), match)
+    nodes, names = layers["node"].tolist(), layer_names(layers)
+    bands = np.array_split(np.arange(len(nodes)), min(len(nodes), MOST_ROWS))
+    values = {
+        measure: np.column_stack(
+            [table[measure].reindex(nodes).to_numpy(float) for table in tables]
+        )
+        for measure in _MEASURES
+    }
+    worst = {
+        measure: np.array([band[np.nan_to_num(found[band], nan=-1).argmax(0)] for band in bands])
+        for measure, found in values.items()
+    }
+    shown = {measure: np.take_along_axis(values[measure], worst[measure], 0) for measure in values}
+    leaders = np.nan_to_num(shown["own_error"], nan=-1).argmax(1)
+    labels = [names[at[leader]] for at, leader in zip(worst["own_error"], leaders, strict=True)]
+    subtitle = "From the input (top) to the output. A bright cell on the left is a source of error."
+    if len(nodes) > len(bands):
+        subtitle += f" Each row is the worst of up to {len(bands[0])} layers."
+    height, slanted = max(_ROW_PX * len(bands), 150), sum(map(len, variants)) > 30
+    canvas = Canvas(
+        f"Errors in {counted(len(nodes), 'layer')}",
+        subtitle,
+        height,
+        left=label_room(labels),
+        right=BAR_PX,
+        top=TITLE_PX + 14,
+        bottom=0.5 * label_room(variants) + 18 if slanted else 26,
+    )
+    scale = HeatScale(shown.values(), "relative error", height)
+    x = named_axis(variants, downward=False) | {"tickangle": -30 if slanted else 0}
+    y = named_axis(labels) | {"tickfont": {"size": 11}}
+    for at, (measure, heading) in enumerate(_MEASURES.items()):
+        panel = canvas.panel(
+            x, without_labels(y) | {"matches": "y"} if at else y, split(2, 0.03)[at]
+        )
+        panel.heading(f"<b>{heading}</b>")
+        cells = [list(zip(variants, row, strict=True)) for row in worst[measure]]
+        scale.draw(
+            panel,
+            shown[measure],
+            heading,
+            customdata=[[[plain(name), plain(nodes[n])] for name, n in row] for row in cells],
+            text=[[plain(names[n]) for _, n in row] for row in cells],
+            hovertemplate="<b>%{text}</b><br>node %{customdata[1]}<br>%{customdata[0]}: "
+            "%{z:.3g}<extra></extra>",
+            xgap=1,
+            ygap=1,
+        )
+    return canvas.figure()
+
+
+def propagation(record: Record, variants: Sequence[str]) -> Figure:
+    tables = {name: record.layers[name].table for name in variants}
+    errors = ErrorAxis(error for table in tables.values() for error in table["error"] if error)
+    length = max(map(len, tables.values()))
+    canvas = Canvas(
+        "Error through the network",
+        "The error so far, after each layer. A step up that stays up marks a layer that matters.",
+        250,
+        left=72,
+        right=label_room(variants) + 60,
+    )
+    x = linear_axis("layer, in graph order", -0.5, length - 0.5)
+    panel = canvas.panel(x, errors.spec("relative error"))
+    for name, table in tables.items():
+        # Shape arithmetic is exact, and would drag the line to the floor and back.
+        places = np.flatnonzero(table["error"].to_numpy(float) > 0)
+        table = table.iloc[places]
+        panel.add(
+            "scatter",
+            name=plain(shorten(name, 34)),
+            x=places,
+            y=errors.place(table["error"]).astype(np.float32),
+            mode="lines+markers" if length <= 100 else "lines",
+            line={"color": colour(record, name), "width": 2 if length <= 300 else 1},
+            marker={"color": colour(record, name), "size": 5},
+            showlegend=True,
+            hoverinfo="text+name",
+            hovertext=[
+                f"{plain(shorten(layer, 48))}: {number(error)}"
+                for layer, error in zip(layer_names(table), table["error"], strict=True)
+            ],
+        )
+    return canvas.figure()
+
+
+def layer_times(record: Record, variant: str) -> Figure:
+    table = record.layers[variant].table
+    if "time_ms" not in table or not table["time_ms"].gt(0).any():
+        raise StudyError(f"{variant!r} has no time for each layer. Choose a TensorRT variant.")
+    slowest = table[table["time_ms"] > 0].nlargest(_MOST_BARS, "time_ms")
+    total = table["time_ms"].sum()
+    return _bars(
+        f"Time by layer in {plain(variant)}",
+        f"The slowest {counted(len(slowest), 'layer')}: "
+        f"{slowest['time_ms'].sum() / total:.0%} of {number(total)} ms in all.",
+        slowest,
+        "time_ms",
+        "time (ms)",
+        colour(record, variant),
+    )
+
+
+def blame(record: Record, variant: str) -> Figure:
+    return _bars(
+        f"What causes the error of {plain(variant)}",
+        "The largest causes, by their measured effect on the model's outputs.",
+        record.blame[variant].head(_MOST_BARS),
+        "effect",
+        "effect on the outputs (relative error)",
+        colour(record, variant),
+    )
+
+
+def _bars(
+    title: str, subtitle: str, table: pd.DataFrame, column: str, axis: str, ink: str
+) -> Figure:
+    names, values = layer_names(table), table[column].to_numpy(float)
+    longest = values.max(initial=0, where=np.isfinite(values)) or 1
+    canvas = Canvas(title, subtitle, max(22 * len(names), 66), left=label_room(names))
+    panel = canvas.panel(linear_axis(axis, 0, 1.3 * longest), named_axis(names or [""]))
+    panel.add(
+        "bar",
+        orientation="h",
+        x=values.clip(0, 1.15 * longest).tolist(),
+        y=list(range(len(names))),
+        marker={"color": [BROKEN if math.isinf(value) else ink for value in values]},
+        text=[number(value) for value in values],
+        textposition="outside",
+        hoverinfo="text",
+        hovertext=[f"node {plain(node)}" for node in table["node"]],
+    )
+    return canvas.figure()

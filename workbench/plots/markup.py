@@ -1,0 +1,75 @@
+"""Small pieces of HTML. Whatever comes from a user is escaped here."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+
+from workbench.plots.style import colour
+from workbench.results.record import Record
+
+
+@dataclass
+class Cell:
+    html: str
+    #: What the column sorts by. A cell that has one is a figure, and is aligned to the right.
+    value: float | None = None
+    style: str = ""
+
+
+def text_cell(text: object, style: str = "") -> Cell:
+    return Cell(escape(str(text)), style=style)
+
+
+def prose(text: str) -> str:
+    """A sentence, with `names` set as code."""
+    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))
+
+
+def block(content: str, style: str = "") -> str:
+    """The root of our HTML. A `$` in a name must not start a formula."""
+    return f'<div class="pwb {style} mathjax_ignore tex2jax_ignore">{content}</div>'
+
+
+def variant_label(record: Record, name: str) -> str:
+    return f'<span class="pwb-dot" style="color:{colour(record, name)}">●</span>{escape(name)}'
+
+
+def bullet_list(items: Iterable[str], style: str = "pwb-notes") -> str:
+    listed = "".join(f"<li>{item}</li>" for item in items)
+    return f'<ul class="{style}">{listed}</ul>' if listed else ""
+
+
+def table(
+    headings: dict[str, str], rows: Sequence[Sequence[Cell]], keys: Sequence[str] | None = None
+) -> str:
+    """`headings` maps each to its explanation. A row with a key can be clicked in the widget."""
+    head = "".join(
+        f'<th title="{escape(meaning)}" class="{_figure_style(row[at] for row in rows)}">'
+        f"{escape(heading)}</th>"
+        for at, (heading, meaning) in enumerate(headings.items())
+    )
+    starts = [f'<tr data-pick="{escape(key)}" tabindex="0">' for key in keys or ()]
+    body = "".join(
+        start + "".join(map(_cell, row)) + "</tr>"
+        for start, row in zip(starts or ["<tr>"] * len(rows), rows, strict=True)
+    )
+    return (
+        f'<div class="pwb-scroll"><table class="pwb-table"><thead><tr>{head}</tr></thead>'
+        f"<tbody>{body}</tbody></table></div>"
+    )
+
+
+def facts(pairs: dict[str, str]) -> str:
+    """Labels, each with its HTML."""
+    listed = "".join(f"<dt>{escape(name)}</dt><dd>{value}</dd>" for name, value in pairs.items())
+    return f'<dl class="pwb-facts">{listed}</dl>'
+
+
+def _figure_style(cells: Iterable[Cell]) -> str:
+    return "pwb-figure" if any(cell.value is not None for cell in cells) else ""
+
+
+def _cell(cell: Cell) -> str:
+    value = "" if cell.value is None else f' data-value="{cell.value}"'
+    return f'<td class="{_figure_style([cell])} {cell.style}"{value}>{cell.html}</td>'

@@ -1,0 +1,78 @@
+"""The colours, and the way that names and numbers are written, in every figure and table."""
+
+import html
+import math
+from functools import cache
+from importlib import resources
+
+from workbench.results.record import REFERENCE, Record
+
+#: Readable on white and on black. Where theme.css applies, it swaps in the theme's text colour.
+INK = "#737b85"
+GRID = "rgba(128,134,144,0.22)"
+CLEAR = "rgba(0,0,0,0)"
+#: NaN and infinity. No colour scale here contains it.
+BROKEN = "#ff2d2d"
+FONT = "system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif"
+CHARACTER_PX = 6.8
+
+_REFERENCE_COLOUR = "#8b929b"
+# From the palettes of Okabe and Ito and of Paul Tol, without the shades that vanish on one theme.
+_COLOURS = [
+    *("#1880c4", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"),
+    *("#d55e00", "#999933", "#aa4499", "#44aa99", "#cc6677"),
+]
+_SYMBOLS = ["circle", "square", "diamond"]
+
+
+def colour(record: Record, variant: str) -> str:
+    if variant == REFERENCE:
+        return _REFERENCE_COLOUR
+    return _COLOURS[_position(record, variant) % len(_COLOURS)]
+
+
+def symbol(record: Record, variant: str) -> str:
+    """The marker's shape, which tells variants apart once the colours repeat."""
+    turn = 0 if variant == REFERENCE else _position(record, variant) // len(_COLOURS)
+    return _SYMBOLS[turn % len(_SYMBOLS)]
+
+
+def _position(record: Record, variant: str) -> int:
+    return [name for name in record.rows if name != REFERENCE].index(variant)
+
+
+def plain(text: object) -> str:
+    """Text that plotly shows as it is: not as tags, mathematics or a template."""
+    escaped = html.escape(str(text), quote=False)
+    return escaped.replace("$", "&#36;").replace("%{", "&#37;{")
+
+
+def shorten(text: str, length: int) -> str:
+    """Cut from the front, since the end of a layer's path is what tells it from its neighbours."""
+    return text if len(text) <= length else "…" + text[1 - length :]
+
+
+def number(value: float, digits: int = 3) -> str:
+    """
+    >>> [number(value) for value in (0, 0.000123, 0.0456, 65504, 2.1e7, math.inf)]
+    ['0', '1.23e-4', '0.0456', '65,504', '2.1e7', '∞']
+    """
+    if math.isnan(value):
+        return "NaN"
+    if math.isinf(value):
+        return "∞" if value > 0 else "-∞"
+    if value == 0 or 1e-3 <= abs(value) < 10**digits - 0.5:
+        return f"{value:.{digits}g}"
+    if 1 <= abs(value) < 1e6:
+        return f"{value:,.0f}"
+    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+    return f"{float(mantissa):g}e{int(exponent)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@cache
+def static_file(name: str) -> str:
+    return resources.files("workbench.plots").joinpath("static", name).read_text("utf-8")

@@ -1,0 +1,191 @@
+"""A study's verdict and tables as HTML, and what a study shows in a cell."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from workbench.errors import StudyError
+from workbench.plots import markup
+from workbench.plots.heatmaps import input_picture
+from workbench.plots.layers import layer_names
+from workbench.plots.markup import Cell, prose, text_cell
+from workbench.plots.picture import picture_html
+from workbench.plots.picture_marks import png_source
+from workbench.plots.style import counted, number, static_file
+from workbench.plots.tradeoff import tradeoff
+from workbench.results import tables
+from workbench.results.record import REFERENCE, Record
+from workbench.results.verdict import is_close, verdict
+
+_percent = "{:.1%}".format
+#: For each column: its heading, what it means, and how its figures are written.
+Columns = dict[str, tuple[str, str, Callable[[Any], str]]]
+_SUMMARY: Columns = {
+    "rel_error": ("error", "‖output − reference‖ / ‖reference‖. 0.01 is an error of 1%.", number),
+    "max_abs_error": ("largest error", "The largest difference in any one value.", number),
+    "nonfinite": ("NaN or ∞", "Values that are NaN or infinite only in this variant.", number),
+    "agreement": ("same values", "Whole-number outputs that equal the reference's.", _percent),
+    "top1_agreement": ("same answer", "How often the top class is the reference's.", _percent),
+    "psnr_db": ("PSNR (dB)", "Image quality against the reference. Higher is better.", number),
+    "accuracy": ("accuracy", "How often the top class is the label.", _percent),
+    "latency_ms": ("latency (ms)", "The median time of one call at the first shape.", number),
+    "speedup": ("speed-up", "How many times faster than the reference.", "{:.2f}×".format),
+    "size_mb": ("size (MB)", "The size of the engine or model.", number),
+}
+_DETAIL: Columns = {
+    "cosine": ("cosine", "The cosine of the angle to the reference.", "{:.6f}".format),
+    "top5_agreement": ("same top 5", "The share of the top five classes in common.", _percent),
+    "kl_divergence": ("KL (nats)", "How far the class probabilities have moved.", number),
+    "build_s": ("build (s)", "The time that building took.", number),
+}
+_LATENCY: Columns = {
+    "median_ms": ("median (ms)", "Device time on a GPU, wall time on a CPU.", number),
+    "p99_ms": ("p99 (ms)", "One call in a hundred is slower than this.", number),
+    "end_to_end_ms": ("with transfers (ms)", "From NumPy in to NumPy out.", number),
+    "throughput": ("samples/s", "From the median.", number),
+    "speedup": _SUMMARY["speedup"],
+}
+_MOST_CAUSES = 6
+
+
+def summary_bundle(record: Record) -> dict[str, str]:
+    """The verdict, the table and the trade-off, in forms that need no kernel and no script."""
+    picture = ""
+    with suppress(StudyError):
+        picture = picture_html(tradeoff(record))
+    content = heading(record) + verdict_html(verdict(record)) + summary_table(record) + picture
+    shown = tables.without_empty_columns(tables.summary_table(record))
+    return {
+        "text/html": f"<style>{static_file('theme.css')}</style>"
+        + markup.block(content + notes_html(record)),
+        "text/plain": "\n".join([*verdict(record), "", shown.to_string(), *record.notes]),
+    }
+
+
+def heading(record: Record) -> str:
+    data = record.data
+    kind = "synthetic" if data.synthetic else "real" if data.labels is None else "labelled"
+    return (
+        f'<div class="pwb-heading"><b>{escape(record.model.name)}</b> <span class="pwb-quiet">'
+        f"measured on {counted(len(data.indices), f'{kind} sample')}</span></div>"
+    )
+
+
+def verdict_html(sentences: list[str]) -> str:
+    first, *rest = map(prose, sentences)
+    return f'<div class="pwb-verdict"><b>{first}</b> {" ".join(rest)}</div>'
+
+
+def summary_table(record: Record, *, detailed: bool = False) -> str:
+    figures = tables.summary_table(record)
+    own = {name for row in record.rows.values() for name in row.scores.overall}
+    own -= {*_SUMMARY, *_DETAIL}
+    columns = _SUMMARY | (_DETAIL if detailed else {})
+    columns |= {name: (name, "Your own metric.", number) for name in figures if name in own}
+    columns = {name: column for name, column in columns.items() if figures[name].notna().any()}
+    if not figures["nonfinite"].gt(0).any():
+        columns.pop("nonfinite", None)
+    rows = []
+    for name, row in record.rows.items():
+        ran = text_cell(f"{row.effective} on {row.device}".removesuffix(" on "), "pwb-quiet")
+        cells = _figure_cells(figures.loc[name], columns)
+        if cells and row.ok and name != REFERENCE and not is_close(row):
+            cells[0].style = "pwb-bad"
+        status = ran if row.ok else text_cell(row.status, "pwb-bad")
+        rows.append([Cell(markup.variant_label(record, name), style="pwb-name"), status, *cells])
+    headings = {
+        "variant": "Back end and precision.",
+        "what ran": "The precision that it really had.",
+    }
+    return markup.table(headings | _headings(columns), rows)
+
+
+def notes_html(record: Record) -> str:
+    """Each note once, with the variants that it is about."""
+    about: dict[str, list[str]] = {}
+    for name, row in record.rows.items():
+        timing = [row.timings[0].note] if row.timings else []
+        for note in filter(None, [*row.scores.findings, *row.notes, *timing]):
+            about.setdefault(note, []).append(name)
+    notes = [f"<b>{escape(', '.join(names))}</b>: {prose(note)}" for note, names in about.items()]
+    return markup.bullet_list([*map(prose, record.notes), *notes])
+
+
+def latency_table(record: Record) -> str:
+    timings = tables.latency_table(record)
+    columns = dict(_LATENCY)
+    if timings["end_to_end_ms"].equals(timings["median_ms"]):
+        del columns["end_to_end_ms"]
+    rows = [
+        [
+            Cell(markup.variant_label(record, timing["variant"]), style="pwb-name"),
+            Cell(escape(timing["shape"]), timing["batch"]),
+            *_figure_cells(timing, columns),
+            text_cell(_timing_remark(timing), "pwb-quiet"),
+        ]
+        for _, timing in timings.iterrows()
+    ]
+    headings = {"variant": "", "input shape": ""} | _headings(columns) | {"remarks": ""}
+    return markup.table(headings, rows)
+
+
+def _timing_remark(timing: pd.Series) -> str:
+    equal = timing["same_speed_as"]
+    return f"{timing['note']} Within noise of {equal}." if equal else timing["note"]
+
+
+def worst_samples_table(record: Record, variant: str) -> str:
+    """Each row's key is the sample's position."""
+    worst = tables.worst_samples(record, variant, 8)
+    words = {"label": "label", "reference_top1": "reference says", "top1": "variant says"}
+    words = {column: title for column, title in words.items() if column in worst}
+    pictures = [input_picture(record, position, 56) for position in worst["position"]]
+    pictured = any(picture is not None for picture in pictures)
+    rows = []
+    for sample, picture in zip(worst.to_dict("records"), pictures, strict=True):
+        cells = [Cell(str(sample["sample"]), sample["sample"])]
+        if pictured:
+            cells.append(Cell("" if picture is None else thumbnail(picture)))
+        cells.append(Cell(number(sample["rel_error"]), sample["rel_error"]))
+        cells += [text_cell("" if pd.isna(sample[name]) else sample[name]) for name in words]
+        if sample.get("top1") != sample.get("reference_top1"):
+            cells[-1].style = "pwb-bad"
+        rows.append(cells)
+    headings = ["sample", *["input"] * pictured, "error", *words.values()]
+    return markup.table(dict.fromkeys(headings, ""), rows, list(map(str, worst["position"])))
+
+
+def thumbnail(pixels: Any) -> str:
+    return f'<img class="pwb-thumbnail" alt="input" src="{png_source(pixels)}">'
+
+
+def blame_table(record: Record, variant: str) -> str:
+    """Each row's key is the node."""
+    causes = record.blame[variant].head(_MOST_CAUSES)
+    if causes.empty:
+        return "<p>No layer has a measurable effect on the outputs.</p>"
+    rows = [
+        [
+            text_cell(name, "pwb-name"),
+            Cell(number(cause["effect"]), cause["effect"]),
+            Cell(prose(cause.get("explanation", cause["cause"]))),
+        ]
+        for name, cause in zip(layer_names(causes), causes.to_dict("records"), strict=True)
+    ]
+    headings = {"layer": "", "effect": "The error that it causes at the outputs.", "why": ""}
+    return markup.table(headings, rows, causes["node"].tolist())
+
+
+def _headings(columns: Columns) -> dict[str, str]:
+    return {title: meaning for title, meaning, _ in columns.values()}
+
+
+def _figure_cells(figures: pd.Series, columns: Columns) -> list[Cell]:
+    return [
+        Cell("" if math.isnan(figures[name]) else write(figures[name]), figures[name])
+        for name, (_, _, write) in columns.items()
+    ]

@@ -1,0 +1,221 @@
+"""Error against cost, with the Pareto front and the path of each search."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.errors import StudyError
+from workbench.plots.canvas import (
+    Canvas,
+    ErrorAxis,
+    Panel,
+    Spec,
+    linear_axis,
+    split,
+    without_labels,
+)
+from workbench.plots.figure import Figure
+from workbench.plots.picture import WIDTH
+from workbench.plots.style import CHARACTER_PX, INK, colour, number, plain, shorten, symbol
+from workbench.results.record import REFERENCE, Record, Row
+
+_HEIGHT = 250
+_LONGEST_NAME = 26
+_POSITIONS = {
+    "middle right": (1, 0),
+    "middle left": (-1, 0),
+    "top center": (0, 1),
+    "bottom center": (0, -1),
+    "top right": (1, 1),
+    "bottom right": (1, -1),
+    "top left": (-1, 1),
+    "bottom left": (-1, -1),
+}
+
+
+@dataclass
+class _Cost:
+    title: str
+    unit: str
+    by_variant: dict[str, float]
+
+
+def tradeoff(record: Record) -> Figure:
+    rows = [row for row in record.rows.values() if row.ok]
+    costs = _costs(rows)
+    if not costs:
+        raise StudyError("No variant has a latency or a size, so there is no trade-off to draw.")
+    searches = [name for name, search in record.searches.items() if search.steps]
+    tried = [step.error for name in searches for step in record.searches[name].steps]
+    budgets = [record.searches[name].budget for name in searches]
+    errors = ErrorAxis([_error(row) for row in rows] + _path_errors(record, tried + budgets))
+    subtitle = "Lower left is better. The dotted line joins the variants that none beats on both."
+    if any(row.backend == "sim" for row in rows):
+        subtitle += " Hollow points are simulated."
+    canvas = Canvas("Error against cost", subtitle, _HEIGHT, left=72)
+    shares = split(len(costs) + bool(searches), 0.04)
+    error_axis = errors.spec("relative error")
+    for at, cost in enumerate(costs):
+        x = linear_axis(cost.title, 0, 1.3 * max(cost.by_variant.values()) or 1, showline=True)
+        y = without_labels(error_axis) | {"matches": "y"} if at else error_axis
+        panel = canvas.panel(x, y, shares[at])
+        width = (WIDTH - 90) * (shares[at][1] - shares[at][0])
+        _draw_variants(panel, record, cost, errors, (x, y), width)
+    if searches:
+        _draw_searches(canvas, record, searches, errors, shares[-1])
+    return canvas.figure()
+
+
+def pareto_front(points: dict[str, tuple[float, float]]) -> list[str]:
+    """The names that no other beats on both cost and error, cheapest first."""
+    front, lowest = [], math.inf
+    for name in sorted(points, key=lambda name: points[name]):
+        if points[name][1] < lowest:
+            front.append(name)
+            lowest = points[name][1]
+    return front
+
+
+def _error(row: Row) -> float:
+    if row.name == REFERENCE:
+        return 0.0
+    return math.inf if math.isnan(row.scores.error) else row.scores.error
+
+
+def _costs(rows: list[Row]) -> list[_Cost]:
+    """Latency where variants were timed, and size where any was not."""
+    timed = [row for row in rows if row.timings]
+    sizes = {row.name: row.size_mb for row in rows if not math.isnan(row.size_mb)}
+    variants = {row.name for row in rows} - {REFERENCE}
+    times = {row.name: row.timings[0].median.middle for row in timed}
+    costs = []
+    if variants & times.keys():
+        costs.append(_Cost(f"latency at batch {timed[0].timings[0].batch} (ms)", "ms", times))
+    if (variants - times.keys()) & sizes.keys():
+        costs.append(_Cost("size (MB)", "MB", sizes))
+    return costs
+
+
+def _draw_variants(
+    panel: Panel,
+    record: Record,
+    cost: _Cost,
+    errors: ErrorAxis,
+    axes: tuple[Spec, Spec],
+    width: float,
+) -> None:
+    points = {name: (x, _error(record.rows[name])) for name, x in cost.by_variant.items()}
+    placed = {name: (x, float(errors.place(error))) for name, (x, error) in points.items()}
+    front = [placed[name] for name in pareto_front(points)]
+    panel.add(
+        "scatter",
+        name="Pareto front",
+        x=[x for x, _ in front],
+        y=[y for _, y in front],
+        mode="lines",
+        line={"color": INK, "width": 1.5, "dash": "dot", "shape": "hv"},
+        hoverinfo="skip",
+    )
+    (_, right), (bottom, top) = axes[0]["range"], axes[1]["range"]
+    pixels = {
+        name: (x / right * width, (math.log10(y) - bottom) / (top - bottom) * _HEIGHT)
+        for name, (x, y) in placed.items()
+    }
+    for name, position in _label_positions(pixels, width).items():
+        row, (x, y) = record.rows[name], placed[name]
+        shape = symbol(record, name) + ("-open" if row.backend == "sim" else "")
+        ink = colour(record, name)
+        panel.add(
+            "scatter",
+            name=plain(name),
+            x=[x],
+            y=[y],
+            mode="markers+text",
+            marker={
+                "color": ink,
+                "size": 11,
+                "symbol": shape,
+                "line": {"width": 2.5, "color": ink},
+            },
+            text=[plain(shorten(name, _LONGEST_NAME))],
+            textposition=position,
+            cliponaxis=False,
+            hoverinfo="text",
+            hovertext=f"<b>{plain(name)}</b><br>{plain(row.effective)} on {plain(row.device)}"
+            f"<br>error {number(points[name][1])}<br>{number(x)} {cost.unit}",
+        )
+
+
+def _label_positions(pixels: dict[str, tuple[float, float]], width: float) -> dict[str, str]:
+    """Put each label on the side of its point where it covers the least."""
+    taken = [(x - 7, y - 7, x + 7, y + 7) for x, y in pixels.values()]
+    taken += [(-1e4, -1e4, 0, 1e4), (width, -1e4, 1e4, 1e4)]
+    taken += [(0, -1e4, width, 0), (0, _HEIGHT + 8, width, 1e4)]
+    positions = {}
+    for name, (x, y) in pixels.items():
+        half = CHARACTER_PX * min(len(name), _LONGEST_NAME) / 2
+        middles = {
+            position: (x + right * (half + 9), y + up * 15)
+            for position, (right, up) in _POSITIONS.items()
+        }
+        boxes = {side: (a - half, b - 7, a + half, b + 7) for side, (a, b) in middles.items()}
+        covered = {side: _overlap(box, taken) for side, box in boxes.items()}
+        positions[name] = min(covered, key=covered.__getitem__)
+        taken.append(boxes[positions[name]])
+    return positions
+
+
+def _overlap(box: tuple[float, ...], others: list[tuple[float, float, float, float]]) -> float:
+    edges = np.array(others)
+    sides = np.minimum(edges[:, 2:], box[2:]) - np.maximum(edges[:, :2], box[:2])
+    return float(sides.clip(0).prod(1).sum())
+
+
+def _shares_error_axis(record: Record) -> bool:
+    return all(search.measure == "rel_error" for search in record.searches.values())
+
+
+def _path_errors(record: Record, errors: list[float]) -> list[float]:
+    return errors if _shares_error_axis(record) else []
+
+
+def _draw_searches(
+    canvas: Canvas,
+    record: Record,
+    names: list[str],
+    errors: ErrorAxis,
+    across: tuple[float, float],
+) -> None:
+    searches = [record.searches[name] for name in names]
+    y = without_labels(errors.spec("")) | {"matches": "y"}
+    if not _shares_error_axis(record):
+        tried = [step.error for search in searches for step in search.steps]
+        errors = ErrorAxis(max(value, 0) for value in tried + [s.budget for s in searches])
+        measures = dict.fromkeys(search.measure.replace("_", " ") for search in searches)
+        y, across = errors.spec(" or ".join(measures)), (across[0] + 0.07, 1)
+    x = linear_axis("work in low precision (%)", 104, -4, showline=True)
+    panel = canvas.panel(x, y, across)
+    panel.heading("plans that tuning tried")
+    for name, search in zip(names, searches, strict=True):
+        ink = colour(record, name if name in record.rows else search.start)
+        budget = float(errors.place(search.budget))
+        panel.add(
+            "scatter",
+            name=f"search for {plain(name)}",
+            x=[100 * step.low_share for step in search.steps],
+            y=errors.place([step.error for step in search.steps]).tolist(),
+            mode="lines+markers",
+            line={"color": ink, "width": 1},
+            marker={"color": ink, "size": 6},
+            hoverinfo="text",
+            hovertext=[
+                f"{at}. {plain(step.label)}<br>{number(step.error)}"
+                for at, step in enumerate(search.steps, 1)
+            ],
+        )
+        dashes = {"color": ink, "width": 1.5, "dash": "dash"}
+        panel.add(
+            "scatter", x=[104, -4], y=[budget] * 2, mode="lines", line=dashes, hoverinfo="skip"
+        )
+        panel.label("budget", -4, math.log10(budget), xanchor="right", yanchor="bottom")
