@@ -142,7 +142,7 @@ class _Lowering:
             if not output.name:
                 continue
             if self.plan.formats.get(node.name or "") == "int8" and held == "fp32":
-                result = self._bias_apart(node)
+                result = self._for_integer_kernel(node)
             if node.op_type not in EXACT:
                 result = self.writer.rounded(result, held)
             if pair := self.plan.placement.outputs.get(node.name or ""):
@@ -151,18 +151,31 @@ class _Lowering:
                 self.editor.hand_over_name(output, result, "unrounded")
             self.current[output] = result, held
 
-    def _bias_apart(self, node: ir.Node) -> ir.Value:
-        """ONNX Runtime's integer Gemm takes no float bias, so an Add follows it."""
-        bias = node.inputs[2] if node.op_type == "Gemm" and len(node.inputs) > 2 else None
-        if bias is None or node.attributes.get_float("beta", 1.0) != 1:
-            return node.outputs[0]
-        node.resize_inputs(2)
-        return self.editor.node("Add", [node.outputs[0], bias], f"{node.name}/bias")
+    def _for_integer_kernel(self, node: ir.Node) -> ir.Value:
+        """End a matrix product in the way that ONNX Runtime's integer kernels require."""
+        result = node.outputs[0]
+        if node.op_type not in ("Gemm", "MatMul"):
+            return result
+        bias = node.inputs[2] if len(node.inputs) > 2 else None
+        if bias is not None and node.attributes.get_float("beta", 1.0) == 1:
+            node.resize_inputs(2)  # they take no float bias
+            return self.editor.node("Add", [result, bias], f"{node.name}/bias")
+        # It would merge these readers into the product first, and then find no kernel for both.
+        merged = {"Clip", "Gemm", "MatMul", "Relu"}
+        if result.shape is None or len(result.shape) == 2:
+            merged.add("Add")
+        if any(reader.op_type in merged for reader in result.consumers()):
+            return self.editor.node("Sum", [result], f"{node.name}/end")
+        return result
 
     def _once(self, key: Hashable, make: Callable[[], ir.Value], local: bool = True) -> ir.Value:
         if key not in self.made:
             self.made.maps[0 if local else -1][key] = make()
         return self.made[key]
+
+    def _shared(self, key: Hashable, make: Callable[[], ir.Value], name: str) -> ir.Value:
+        # ONNX Runtime fuses a DequantizeLinear into an integer kernel only if it has one reader.
+        return make() if (name, self.plan.rest) == ("int8", "fp32") else self._once(key, make)
 
     def _as_it_stands(self, value: ir.Value) -> ir.Value:
         return self.current[value][0] if value in self.current else value
@@ -239,7 +252,7 @@ class _Lowering:
             layout = {"axis": layer.input_axis, "block_size": INT4_BLOCK}
         label = f"{layer.weight}/{name}"
         write = partial(self.writer.weight, label, make, name, rest, scales, **layout)
-        result = self._once((value, how), write)
+        result = self._shared((value, how), write, name)
         self.heirs.setdefault(value, result)
         return result
 
@@ -262,7 +275,7 @@ class _Lowering:
                 value = self.writer.rounded(product, rest)
             return self.writer.quantized(value, pair.format, self.plan.pair_scale(pair), rest)
 
-        return self._once((source, pair), make)
+        return self._shared((source, pair), make, pair.format)
 
     def _drop_unused_constants(self) -> None:
         """Remove the weights that only converted copies are read of. A copy inherits the name."""

@@ -118,8 +118,7 @@ class Plan:
     def scale(self, value: str) -> float | None:
         """The step at which an activation is quantized (after any smoothing), or None."""
         pairs = [read[value] for read in self.placement.inputs.values() if value in read]
-        written = self.placement.outputs.items()
-        pairs += [pair for node, pair in written if self.survey.nodes[node].outputs[0] == value]
+        pairs += [pair for pair in self.placement.outputs.values() if pair.site[0] == value]
         return float(self.pair_scale(pairs[0])) if pairs else None
 
     def pair_scale(self, pair: Pair) -> np.ndarray:
