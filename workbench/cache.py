@@ -97,7 +97,7 @@ def size_bytes() -> int:
     return sum(status.st_size for _, status in _entries())
 
 
-def clear() -> int:
+def clear_cache() -> int:
     """Delete every cache entry, and return the number of bytes freed."""
     return _shrink_to(0)
 

@@ -59,6 +59,8 @@ class Timing:
     turns: str = ""
     shapes: dict[str, list[int]] = field(default_factory=dict)
     batch: int = 1
+    #: Which of the study's timed shapes this is. A row may lack one that is outside its profile.
+    position: int = 0
     #: NumPy in to NumPy out, with transfers. Empty on a CPU, where it is the same thing.
     end_to_end_ms: np.ndarray = field(default_factory=lambda: np.empty(0))
     launch_bound: bool = False
@@ -120,24 +122,20 @@ def same_speed(first: Timing, second: Timing) -> bool:
 def time_in_turns(
     clocks: Mapping[str, Clock], schedule: Schedule, progress: Progress = ignore
 ) -> dict[str, Timing]:
-    """Time every clock. One that returns no times has broken, and is left out."""
     block_sizes = {name: _warm_up(clock, schedule.warmup) for name, clock in clocks.items()}
-    blocks: dict[str, list[list[float]]] = {name: [] for name in clocks if block_sizes[name]}
+    blocks: dict[str, list[list[float]]] = {name: [] for name in clocks}
     fixed_blocks = _split(schedule.runs) if schedule.runs else None
-    budget = schedule.time_budget * len(blocks)
-    shuffler, started, rounds = random.Random(0), time.perf_counter(), 0
-    while blocks:
-        for name in shuffler.sample(list(blocks), len(blocks)):
+    budget = schedule.time_budget * len(clocks)
+    shuffler, started, rounds, done = random.Random(0), time.perf_counter(), 0, 0.0
+    while clocks and done < 1:
+        progress("timing", done)
+        for name in shuffler.sample(list(clocks), len(clocks)):
             if fixed_blocks:
-                times = clocks[name](fixed_blocks[rounds])
+                blocks[name].append(clocks[name](fixed_blocks[rounds]))
             else:
                 # The first call after another variant's turn finds cold caches.
                 lead_in = int(block_sizes[name] > 1)
-                times = clocks[name](block_sizes[name] + lead_in)[lead_in:]
-            if times:
-                blocks[name].append(times)
-            else:
-                del blocks[name]
+                blocks[name].append(clocks[name](block_sizes[name] + lead_in)[lead_in:])
         rounds += 1
         if fixed_blocks:
             done = rounds / len(fixed_blocks)
@@ -145,9 +143,6 @@ def time_in_turns(
             done = 1.0
         else:
             done = min((time.perf_counter() - started) / budget, rounds / _FEWEST_ROUNDS)
-        if done >= 1:
-            break
-        progress("timing", done)
     turns = uuid.uuid4().hex
     return {
         name: Timing(np.concatenate(taken), _medians(taken), turns)
@@ -156,18 +151,18 @@ def time_in_turns(
 
 
 def _warm_up(clock: Clock, calls: int | None) -> int:
-    """Call until the times stop falling, and return the calls that fill a block (0 if broken)."""
-    if calls == 0:
-        return 1
-    times = clock(calls or 1)
+    """Call until the times stop falling, and return the number of calls that fill a block."""
+    if calls is not None:
+        return _block_size(clock(calls)) if calls else 1
+    times = clock(1)
     deadline = time.perf_counter() + _MOST_WARMUP_S
     steady = 0
-    for _ in range(0 if calls else _MOST_WARMUP_BLOCKS):
-        if not times or steady == 2 or time.perf_counter() > deadline:
-            break
+    for _ in range(_MOST_WARMUP_BLOCKS):
         before, times = np.median(times), clock(_block_size(times))
-        steady = steady + 1 if times and np.median(times) > 0.95 * before else 0
-    return _block_size(times) if times else 0
+        steady = steady + 1 if np.median(times) > 0.95 * before else 0
+        if steady == 2 or time.perf_counter() > deadline:
+            break
+    return _block_size(times)
 
 
 def _block_size(times: list[float]) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +10,7 @@ import numpy as np
 
 from workbench.data import Batch
 from workbench.errors import DataError
-
-Arrays = dict[str, np.ndarray]
+from workbench.models import Arrays, TensorSpec
 
 #: A user's `metric(output, reference) -> float`, called on each batch and averaged over the
 #: samples. It gets two arrays if the model has one output, else two dicts of arrays.
@@ -81,8 +80,13 @@ class Comparison:
     """Feed it every batch in order, then read `scores()`."""
 
     def __init__(
-        self, labels: np.ndarray | None = None, metrics: Mapping[str, Metric] | None = None
+        self,
+        labels: np.ndarray | None = None,
+        metrics: Mapping[str, Metric] | None = None,
+        outputs: Sequence[TensorSpec] = (),
     ) -> None:
+        """The model's `outputs` tell an axis of 12 classes from one of 12 padded tokens."""
+        self._declared = {spec.name: spec.shape for spec in outputs}
         self._labels = labels
         self._metrics = dict(metrics or {})
         self._metric_sums = dict.fromkeys(self._metrics, 0.0)
@@ -96,7 +100,10 @@ class Comparison:
         labels = None if self._labels is None else self._labels[self._seen : end]
         errors = np.zeros(batch.count)
         for name, expected in reference.items():
-            output = self._outputs.setdefault(name, _Output(name, output_kind(name, expected)))
+            if name not in self._outputs:
+                kind = output_kind(name, expected)
+                self._outputs[name] = _Output(name, kind, self._declared.get(name))
+            output = self._outputs[name]
             errors = np.maximum(errors, output.add(batch, outputs[name], expected, labels))
         self._sample_errors.append(errors)
         for name, metric in self._metrics.items():
@@ -128,8 +135,8 @@ def _as_passed(batch: Batch, arrays: Arrays) -> Any:
 class _Output:
     """The running sums for one output."""
 
-    def __init__(self, name: str, kind: str) -> None:
-        self.name, self.kind = name, kind
+    def __init__(self, name: str, kind: str, declared: Sequence[object] | None) -> None:
+        self.name, self.kind, self.declared = name, kind, declared
         self.sums: dict[str, float] = {}
         self.max_abs_error = 0.0
         self.lowest, self.highest = math.inf, -math.inf
@@ -144,7 +151,7 @@ class _Output:
             self.size_difference = self.size_difference or (got.shape, expected.shape)
             self._count(values=max(got.size, expected.size))
             return math.inf
-        mask = batch.valid(expected)
+        mask = batch.valid(expected, self.declared)
         valid = np.broadcast_to(True if mask is None else mask, expected.shape)
         got, expected, valid = batch.trim(got), batch.trim(expected), batch.trim(valid)
         per_sample = batch.rows is not None and expected.shape[:1] == (batch.count,)
@@ -269,15 +276,15 @@ class _Output:
         return found
 
     def findings(self) -> list[str]:
-        sums, found = self.sums, []
+        sums, total, found = self.sums, self.sums["values"], []
         if self.size_difference:
             got, expected = self.size_difference
             found.append(f"Output '{self.name}' has shape {got}; the reference's has {expected}.")
-        elif self.kind == "discrete" and (differing := sums["values"] - sums["agreeing"]):
+        elif self.kind == "discrete" and (differing := total - sums["agreeing"]):
             found.append(
                 f"Output '{self.name}' holds the same values as the reference, in another order."
                 if self.only_reordered
-                else f"Output '{self.name}' differs in {differing:,.0f} of {sums['values']:,.0f} values."
+                else f"Output '{self.name}' differs in {differing:,.0f} of {total:,.0f} values."
             )
         if sums.get("nonfinite"):
             found.append(

@@ -43,6 +43,7 @@ class ModelInfo:
 class DataInfo:
     """The measured samples."""
 
+    #: Of all of the user's data, without its labels.
     fingerprint: str
     synthetic: bool
     #: Each measured sample's position in the user's data.
@@ -53,8 +54,10 @@ class DataInfo:
     inputs: dict[str, KeptTensor] = field(default_factory=dict)
     #: For the same samples, True at each token that is not padding.
     mask: KeptTensor | None = None
+    #: Whether the model takes any number of tokens.
+    dynamic_tokens: bool = False
     calibration_fingerprint: str = ""
-    calibration_count: int = 0
+    calibration_indices: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
 
 @dataclass
@@ -73,10 +76,13 @@ class Row:
     rest: str = ""
     build_s: float = math.nan
     size_mb: float = math.nan
+    #: False for a simulation or a callable, which have no latency.
+    timed: bool = False
     scores: Scores = field(default_factory=Scores)
     outputs: dict[str, KeptTensor] = field(default_factory=dict)
     #: One for each timed shape, the first batch size first. Empty if it was not timed.
     timings: list[Timing] = field(default_factory=list)
+    timing_notes: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -84,8 +90,14 @@ class Row:
 
     @property
     def note(self) -> str:
-        timing_notes = [self.timings[0].note] if self.timings else []
-        return " ".join(filter(None, [*self.scores.findings, *self.notes, *timing_notes]))
+        first = self.timing.note if self.timing else ""
+        notes = [*self.scores.findings, *self.notes, *self.timing_notes, first]
+        return " ".join(filter(None, notes))
+
+    @property
+    def timing(self) -> Timing | None:
+        """The timing at the study's first shape, which is the one that rows are ranked by."""
+        return self.timings[0] if self.timings and self.timings[0].position == 0 else None
 
 
 @dataclass
@@ -99,6 +111,10 @@ class Record:
     machine: dict[str, str] = field(default_factory=dict)
     created: str = ""
     seed: int = 0
+    #: True if `reference=` replaced the source model in strict fp32.
+    custom_reference: bool = False
+    #: The samples in each batch that errors were measured on.
+    batch_size: int = 32
     #: As `Profile.to_dict()`.
     profiles: list[dict[str, Any]] = field(default_factory=list)
     #: The analyses made so far, by variant name.

@@ -21,6 +21,9 @@ _ERROR_COLUMNS = [
     "psnr_db",
     "accuracy",
 ]
+_FIRST_COLUMNS = ["status", "backend", "device", "effective", "rest", "data"]
+_LAST_COLUMNS = ["latency_ms", "speedup", "build_s", "size_mb", "note"]
+RESERVED_COLUMNS = frozenset(_FIRST_COLUMNS + _ERROR_COLUMNS + _LAST_COLUMNS)
 _LATENCY_COLUMNS = [
     *("variant", "batch", "shape", "median_ms", "ci_low_ms", "ci_high_ms", "mean_ms", "std_ms"),
     *("p90_ms", "p99_ms", "end_to_end_ms", "throughput", "throughput_mean", "throughput_std"),
@@ -32,17 +35,13 @@ def summary_table(record: Record) -> pd.DataFrame:
     """A row for each variant. A column that does not apply holds NaN."""
     rows = list(record.rows.values())
     own_metrics = [name for row in rows for name in row.scores.overall]
-    columns = [
-        *("status", "backend", "device", "effective", "rest", "data"),
-        *dict.fromkeys(_ERROR_COLUMNS + own_metrics),
-        *("latency_ms", "speedup", "build_s", "size_mb", "note"),
-    ]
+    columns = [*_FIRST_COLUMNS, *dict.fromkeys(_ERROR_COLUMNS + own_metrics), *_LAST_COLUMNS]
     index = pd.Index([row.name for row in rows], name="variant")
     return pd.DataFrame([_summary(record, row) for row in rows], index, columns)
 
 
 def _summary(record: Record, row: Row) -> dict[str, Any]:
-    first = row.timings[0] if row.timings else None
+    first = row.timing
     return {
         "status": row.status,
         "backend": row.backend,

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from workbench.data import Batch
-
-Arrays = dict[str, np.ndarray]
+from workbench.models import Arrays
 
 
 @dataclass
@@ -15,6 +14,8 @@ class KeptTensor:
     batches: list[np.ndarray] = field(default_factory=list)
     #: False where there is no sample axis: each batch's array then counts as one sample.
     batched: bool = True
+    #: False if later samples were left out for lack of room.
+    complete: bool = True
 
     def __len__(self) -> int:
         return sum(map(len, self.batches)) if self.batched else len(self.batches)
@@ -43,7 +44,6 @@ class Keeper:
 
     def __init__(self, limit_bytes: int) -> None:
         self.tensors: dict[str, KeptTensor] = {}
-        self.kept = 0
         self.full = False
         self._room = limit_bytes
 
@@ -54,14 +54,13 @@ class Keeper:
         size = sum(array.nbytes for array in arrays.values())
         count = batch.count
         if size > self._room:
-            count = max(batch.count * self._room // size, 0 if self.kept else 1)
+            count = max(batch.count * self._room // size, 0 if self.tensors else 1)
             self.full = True
-        if count == 0:
-            return
         for name, array in arrays.items():
             batched = batch.rows is not None and array.shape[:1] == (batch.count,)
             tensor = self.tensors.setdefault(name, KeptTensor())
             tensor.batched &= batched
-            tensor.batches.append(np.array(array[:count] if batched else array))
-        self.kept += count
+            tensor.complete = not self.full
+            if count:
+                tensor.batches.append(np.array(array[:count] if batched else array))
         self._room -= size

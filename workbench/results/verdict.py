@@ -2,7 +2,7 @@
 
 import math
 
-from workbench.measure.latency import Interval, differs
+from workbench.measure.latency import RESOLUTION, Interval, differs
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.tables import equally_fast
 
@@ -41,7 +41,7 @@ def _changed(row: Row) -> float:
 
 
 def _recommendation(record: Record, close: list[Row]) -> str:
-    timed = [row for row in close if row.timings]
+    timed = [row for row in close if row.timing]
     sized = [row for row in close if not math.isnan(row.size_mb)]
     if not timed:
         if len(close) == 1 or not sized:
@@ -62,6 +62,8 @@ def _recommendation(record: Record, close: list[Row]) -> str:
         claim = f"is as fast as {', '.join(others)}, within noise, and at least as accurate"
     else:
         claim = "is the fastest variant that stays close to the reference"
+    if best.timings[0].speedup and Interval(*best.timings[0].speedup).high < 1 / (1 + RESOLUTION):
+        claim = "stays close to the reference, but gains no speed here"
     return f"{best.name} {claim}: {_speed(record, best)}, {_quality(record, best)}."
 
 

@@ -5,14 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from workbench.data import Batch, Profile, Samples
 from workbench.files import Scratch, atomic_write
 from workbench.measure.metrics import Metric
-from workbench.models import Model
-
-Arrays = dict[str, np.ndarray]
+from workbench.models import Arrays, Model
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,99 @@
+"""`compare` and `start`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from workbench import data as D, engines, models as M
+from workbench.data import derive_profile, to_samples
+from workbench.measure.metrics import Metric
+from workbench.progress import Progress
+from workbench.study import setup as checks
+from workbench.study.job import Job
+from workbench.study.loading import Profiles, checked_profiles, load, preview_data
+from workbench.study.setup import Reference, Setup, Variants
+from workbench.study.study import Study
+
+
+def compare(
+    model: Any,
+    variants: Variants | None = None,
+    *,
+    progress: bool | Progress = True,
+    **options: Any,
+) -> Study:
+    """Run a model at several precisions, and measure each one's error and latency.
+
+    `model` is whatever `load` takes. `variants` are like "trt:fp16" or `Variant(...)`; without
+    them, those that make sense on this machine are picked. The options, all by keyword:
+
+    - `example`: an input to export a PyTorch source with. By default, the start of `data`.
+    - `data`, `labels`: the samples to measure on. By default the model's own, or synthetic ones.
+    - `calibration`: the samples that set int8 and fp8 scales. By default, a part of `data`.
+    - `batch_sizes`, `shapes`: what to time, such as `[1, 8]` or `[{"x": (1, 3, 64, 64)}]`.
+    - `profiles`: the ranges of shapes to build for. By default, derived from the data.
+    - `reference`: a variant or callable to compare with. By default, the source in strict fp32.
+    - `latency=False` skips the timing. `warmup` and `runs` fix the numbers of calls; without
+      them, timing stops when it is precise or after `time_budget` seconds a variant and shape.
+    - `metrics`: more columns, as `{name: function(output, reference)}`.
+    - `seed`: for synthetic data and for the choice of calibration samples.
+    - `progress`: False hides the bar, and a `function(stage, fraction)` replaces it.
+    """
+    study, chosen = _prepare(model, variants, **options)
+    return study.add(chosen, progress=progress)
+
+
+def start(model: Any, variants: Variants | None = None, **options: Any) -> Job:
+    """`compare` without blocking. A bad model, data or variant still raises at once."""
+    study, chosen = _prepare(model, variants, **options)
+    return study.start(chosen)
+
+
+def _prepare(
+    model: Any,
+    variants: Variants | None,
+    *,
+    example: Any = None,
+    data: Any = None,
+    labels: Any = None,
+    calibration: Any = None,
+    batch_sizes: int | Iterable[int] | None = None,
+    shapes: Any = None,
+    profiles: Profiles = None,
+    reference: str | Reference | None = None,
+    latency: bool = True,
+    warmup: int | None = None,
+    runs: int | None = None,
+    time_budget: float = 1.0,
+    metrics: Mapping[str, Metric] | None = None,
+    seed: int = 0,
+) -> tuple[Study, list[engines.Variant]]:
+    schedule = checks.checked_schedule(warmup, runs, time_budget)
+    if example is None and data is not None and getattr(M,'needs_example',lambda m: False)(model):
+        example = D.example_from(data)
+    loaded = load(model, example)
+    if variants is None:
+        chosen = engines.default_variants(loaded)
+    else:
+        chosen = checks.checked_variants(loaded, variants)
+    ranges = checked_profiles(loaded, profiles)
+    every_range = [*ranges, *(one for variant in chosen for one in variant.profiles or ())]
+    samples = preview_data(loaded, data, labels, profiles=every_range, seed=seed)
+    timed_feeds = checks.feeds_to_time(samples, batch_sizes, shapes, every_range)
+    if samples.synthetic and shapes and (wanted := derive_profile(loaded, timed_feeds[:1])):
+        samples = preview_data(loaded, profiles=wanted, seed=seed)
+    setup = Setup(
+        loaded,
+        samples,
+        None if calibration is None else to_samples(loaded, calibration),
+        checks.checked_reference(loaded, reference),
+        custom_reference=reference is not None,
+        profiles=ranges,
+        timed_feeds=timed_feeds if latency else (),
+        schedule=schedule,
+        metrics=checks.checked_metrics(metrics),
+        seed=seed,
+    )
+    source, record = setup.begin(setup.sets_apart(chosen))
+    if variants is None:
+        record.notes.insert(0, "No variants were named, so the usual ones for this machine ran.")
+    return Study(record, setup, source), chosen

@@ -1,0 +1,105 @@
+"""A study that is being measured, and the means to watch or stop it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from workbench.errors import Cancelled
+from workbench.progress import Progress, ignore
+from workbench.study.progress_bar import watch
+from workbench.study.workers import Crew
+
+if TYPE_CHECKING:
+    from workbench.study.study import Study
+
+#: Does the measuring with a crew, given a way to get each variant's `Progress`.
+Work = Callable[[Crew, Callable[[str], Progress]], None]
+
+# The share of a row's work that is over once its errors are measured.
+_MEASURED = 0.7
+
+
+class Step(NamedTuple):
+    stage: str
+    fraction: float | None
+
+
+class Job:
+    """What `wb.start` returns. `study` holds the rows that have finished so far."""
+
+    def __init__(self, study: Study, names: Iterable[str], work: Work) -> None:
+        self.study = study
+        self._steps = {
+            name: Step("done", 1.0) if name in study.record.rows else Step("waiting", 0.0)
+            for name in names
+        }
+        self._work = work
+        self._crew = Crew()
+        self._finished = threading.Event()
+        self._error: BaseException | None = None
+
+    @property
+    def progress(self) -> dict[str, Step]:
+        """What each variant is doing now."""
+        return dict(self._steps)
+
+    def done(self) -> bool:
+        return self._finished.is_set()
+
+    def cancel(self) -> None:
+        """Stop now. Finished rows stay, and the others become failed rows that say so."""
+        self._crew.cancelled.set()
+
+    def result(self, timeout: float | None = None) -> Study:
+        """Wait for the study. Interrupting the wait cancels the job."""
+        try:
+            if not self._finished.wait(timeout):
+                raise TimeoutError(f"The study is still running after {timeout} s.")
+        except KeyboardInterrupt:
+            self.cancel()
+            self._finished.wait()
+            raise
+        if self._error:
+            raise self._error
+        return self.study
+
+    def __repr__(self) -> str:
+        steps = ", ".join(f"{name}: {step.stage}" for name, step in self.progress.items())
+        return f"<Job {steps}>"
+
+    def start(self) -> Job:
+        threading.Thread(target=self._run, args=(ignore,), daemon=True).start()
+        return self
+
+    def run(self, progress: bool | Progress) -> Study:
+        with watch(progress) as watcher:
+            self._run(watcher)
+        return self.result()
+
+    def _run(self, watcher: Progress) -> None:
+        def reporter(name: str) -> Progress:
+            def report(stage: str, fraction: float | None) -> None:
+                if self._crew.cancelled.is_set():
+                    raise Cancelled("Cancelled.")
+                self._steps[name] = Step(stage, fraction)
+                watcher(f"{name}: {stage}", self._fraction())
+
+            return report
+
+        try:
+            self._work(self._crew, reporter)
+        except BaseException as error:  # `result` raises it, in the caller's thread
+            self._error = error
+        finally:
+            self._steps = dict.fromkeys(self._steps, Step("done", 1.0))
+            self._finished.set()
+
+    def _fraction(self) -> float:
+        def share(stage: str, fraction: float | None) -> float:
+            if stage == "timing":
+                return _MEASURED + (1 - _MEASURED) * (fraction or 0)
+            return {"done": 1.0, "measured": _MEASURED, "warming up": _MEASURED}.get(stage, 0.0)
+
+        return sum(share(*step) for step in self._steps.values()) / len(self._steps)

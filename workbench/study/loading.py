@@ -1,0 +1,106 @@
+"""The calls that run in the user's own process: load a model, build one engine, ask what works."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from workbench import engines
+from workbench.data import Profile, Samples, synthetic_samples, to_samples
+from workbench.engines import Engine, Variant
+from workbench.errors import DataError
+from workbench.examples import load_example
+from workbench.models import Model, load_model
+from workbench.precision import FORMATS
+from workbench.progress import Progress, ignore
+
+Profiles = Profile | Mapping[str, Any] | Sequence[Profile | Mapping[str, Any]] | None
+
+
+def load(
+    source: Any,
+    example: Any = None,
+    *,
+    dynamic: Any = None,
+    name: str | None = None,
+    allow_pickle: bool = False,
+) -> Model:
+    """Take a snapshot of a model.
+
+    `source` is a path (.onnx, .pt2, TorchScript), a ModelProto or bytes, a bundled example such as
+    "example:fashion", or an nn.Module, ExportedProgram or plain function of tensors.
+    `example` is an input to export a PyTorch source with, and `dynamic` names its dynamic axes.
+    """
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, str) and source.strip().lower().startswith("example:"):
+        return load_example(source.strip())
+    return load_model(source, example, dynamic=dynamic, name=name, allow_pickle=allow_pickle)
+
+
+def build(
+    model: Any,
+    variant: str | Variant,
+    *,
+    example: Any = None,
+    calibration: Any = None,
+    profiles: Profiles = None,
+    progress: Progress = ignore,
+) -> Engine:
+    """Build one engine in this process. `engine.info.effective` is the precision that it got.
+
+    `progress(stage, fraction)` follows the build, and may raise to cancel it.
+    """
+    loaded = load(model, example)
+    chosen = engines.parse_variant(variant, loaded)
+    ranges = checked_profiles(loaded, chosen.profiles or profiles)
+    calibration = loaded.samples if calibration is None else calibration
+    samples = None if calibration is None else to_samples(loaded, calibration)
+    return engines.build_engine(
+        loaded, chosen, calibration=samples, profiles=ranges, progress=progress
+    )
+
+
+def checked_profiles(model: Model, profiles: Profiles) -> tuple[Profile, ...]:
+    if profiles is None:
+        return ()
+    listed = profiles if isinstance(profiles, Sequence) else [profiles]
+    found = tuple(one if isinstance(one, Profile) else Profile(one) for one in listed)
+    for profile in found:
+        profile.check(model)
+    return found
+
+
+def preview_data(
+    model: Any,
+    data: Any = None,
+    labels: Any = None,
+    *,
+    profiles: Profiles = None,
+    seed: int = 0,
+) -> Samples:
+    """The samples that `compare` would use: `data`, or the model's own, or synthetic ones."""
+    loaded = load(model)
+    if data is not None:
+        return to_samples(loaded, data, labels)
+    if loaded.samples:
+        return to_samples(loaded, loaded.samples, loaded.labels if labels is None else labels)
+    if labels is not None:
+        raise DataError("labels= came without data=. Pass the samples that they belong to.")
+    return synthetic_samples(loaded, seed=seed, profiles=checked_profiles(loaded, profiles) or None)
+
+
+def available(model: Any = None) -> pd.DataFrame:
+    """Every back end and precision, whether it runs here (for `model`, if given), or why not."""
+    loaded = None if model is None else load(model)
+    rows = []
+    for backend in engines.BACKENDS:
+        for precision in FORMATS:
+            reason = engines.why_unavailable(Variant(backend, precision), loaded)
+            rows.append((backend, precision, reason is None, reason or ""))
+    return pd.DataFrame(rows, columns=["backend", "precision", "available", "reason"])
+
+
+def default_variants(model: Any) -> list[Variant]:
+    """The variants that `compare` picks on this machine when it is given none."""
+    return engines.default_variants(load(model))

@@ -1,0 +1,104 @@
+"""Filling in a study's rows: from the cache, or from a worker."""
+
+from workbench import cache, engines
+from workbench.engines import Variant
+from workbench.errors import Cancelled, StudyError, UnavailableError, WorkbenchError
+from workbench.progress import Progress
+from workbench.results import storage
+from workbench.results.record import REFERENCE, Row
+from workbench.study import tasks
+from workbench.study.reference import measure_callable
+from workbench.study.setup import Reference, Setup
+from workbench.study.source import Source
+from workbench.study.workers import Crew, WorkerDied
+
+
+class RowMaker:
+    def __init__(self, setup: Setup, source: Source, crew: Crew) -> None:
+        self._reference: Reference = setup.reference
+        self._will_time = bool(setup.timed_feeds)
+        self._source, self._crew = source, crew
+
+    def reference_row(self, progress: Progress) -> Row:
+        return self._cached(self._reference, REFERENCE) or self._run_reference(progress)
+
+    def ensure_expected(self, progress: Progress) -> None:
+        """The reference's outputs are made only once something is to be compared with them."""
+        if not self._source.has_expected:
+            self._run_reference(progress)
+
+    def row(self, variant: Variant, progress: Progress) -> Row:
+        if reason := engines.why_unavailable(variant, self._source.model):
+            return unfinished_row(variant, "unavailable", reason)
+        if row := self._cached(variant, variant.name):
+            return row
+        self.ensure_expected(lambda stage, fraction: progress("running the reference", fraction))
+        try:
+            return self._measure(variant, variant.name, progress)
+        except Cancelled:
+            raise
+        except UnavailableError as error:
+            return unfinished_row(variant, "unavailable", str(error))
+        except WorkbenchError as error:
+            return unfinished_row(variant, "failed", str(error))
+
+    def _run_reference(self, progress: Progress) -> Row:
+        reference = self._reference
+        if not isinstance(reference, Variant):
+            row = measure_callable(self._source, reference, progress)
+            row.name = REFERENCE
+            return row
+        try:
+            try:
+                return self._measure(reference, REFERENCE, progress)
+            except WorkerDied:  # every row depends on this one, so it gets a second chance
+                return self._measure(reference, REFERENCE, progress)
+        except Cancelled:
+            raise
+        except WorkbenchError as error:
+            raise StudyError(
+                f"The reference ({reference.name}) failed, so there is nothing to compare with. "
+                f"{error}"
+            ) from error
+
+    def _measure(self, variant: Variant, name: str, progress: Progress) -> Row:
+        row = self._crew.call(
+            engines.worker_environment(variant),
+            tasks.measure,
+            *(self._source, variant, name == REFERENCE, self._will_time),
+            progress=progress,
+        )
+        row.name = name
+        if key := self._key(variant, name):
+            cache.write("rows", key, storage.to_bytes(row))
+        return row
+
+    def _cached(self, variant: Reference, name: str) -> Row | None:
+        key = self._key(variant, name)
+        content = cache.read("rows", key) if key else None
+        if content is None or not isinstance(variant, Variant):
+            return None
+        row: Row = storage.from_bytes(content)
+        row.name, row.variant = name, variant.to_dict()
+        return row
+
+    def _key(self, variant: Reference, name: str) -> str | None:
+        """None where the user's own code takes part, as its behaviour cannot be hashed."""
+        source, identities = self._source, []
+        for one in (variant, self._reference):
+            if not isinstance(one, Variant) or one.on_network or one.cache_file or source.metrics:
+                return None
+            calibration = source.calibration.fingerprint if one.recipe.calibrates else None
+            settings = one.to_dict() | {"name": name == REFERENCE}
+            identities.append((settings, engines.runtime_identity(one), calibration))
+        return cache.key(
+            source.model.fingerprint,
+            source.samples.fingerprint,
+            source.batch_size,
+            [profile.to_dict() for profile in source.profiles],
+            identities,
+        )
+
+
+def unfinished_row(variant: Variant, status: str, reason: str) -> Row:
+    return Row(variant.name, variant.to_dict(), status, [reason], backend=variant.backend)

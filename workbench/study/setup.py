@@ -1,0 +1,270 @@
+"""Everything that a study needs, checked before anything runs."""
+
+import datetime
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from workbench import engines
+from workbench.data import Profile, Samples, batch_inputs, derive_profile, split_calibration
+from workbench.engines import Variant
+from workbench.errors import DataError, StudyError, UnavailableError, VariantError
+from workbench.measure.latency import Schedule
+from workbench.measure.metrics import Metric
+from workbench.models import Arrays, Model, TensorSpec
+from workbench.precision import select_nodes
+from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record
+from workbench.results.tables import RESERVED_COLUMNS
+from workbench.results.tensors import Keeper
+from workbench.study.source import Source
+
+Variants = str | Variant | Iterable[str | Variant]
+Reference = Variant | Callable[..., Any]
+
+_LARGEST_BATCH = 32
+_BATCH_BYTES = 32 * 2**20
+_KEPT_INPUT_BYTES = 16 * 2**20
+_MOST_RUNS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: Model
+    #: All of the user's data, before any is set apart for calibration.
+    samples: Samples
+    calibration: Samples | None
+    reference: Reference
+    custom_reference: bool = False
+    #: As the user gave them; empty if they are to be derived.
+    profiles: tuple[Profile, ...] = ()
+    #: The inputs to time, the first batch size first. Empty if nothing is timed.
+    timed_feeds: Sequence[Arrays] = ()
+    schedule: Schedule = field(default_factory=Schedule)
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    seed: int = 0
+
+    def sets_apart(self, variants: Iterable[Variant]) -> bool:
+        """Whether these variants need calibration samples out of the user's data."""
+        everyone = [*variants, self.reference]
+        return self.calibration is None and any(
+            isinstance(variant, Variant)
+            and variant.recipe.calibrates
+            and not engines.why_unavailable(variant, self.model)
+            for variant in everyone
+        )
+
+    def begin(self, set_apart: bool) -> tuple[Source, Record]:
+        """The source, and a record with no rows yet."""
+        notes = [*self.model.notes, *self.samples.notes]
+        calibration, measured = self.calibration or self.samples, self.samples
+        if set_apart:
+            calibration, measured, note = split_calibration(self.samples, self.seed)
+            notes.append(note)
+        batch_size = self._batch_size()
+        profiles = self.profiles or self._derived_profiles(batch_size, measured)
+        if profiles and not self.profiles:
+            notes.append(f"No profile was given, so the data gave one: {profiles[0]!r}.")
+        source = Source(
+            self.model,
+            measured,
+            calibration,
+            profiles,
+            batch_size,
+            self.seed,
+            self.metrics,
+            self.custom_reference,
+        )
+        record = Record(
+            _describe_model(self.model),
+            _describe_data(source),
+            notes=list(dict.fromkeys(filter(None, notes))),
+            machine=engines.describe_machine(),
+            created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            seed=self.seed,
+            custom_reference=self.custom_reference,
+            batch_size=batch_size,
+            profiles=[profile.to_dict() for profile in profiles],
+        )
+        return source, record
+
+    def _batch_size(self) -> int:
+        """As many samples as keep a batch's inputs and outputs small, and fit the profiles."""
+        one = next(self.samples.batches(1))
+        sizes = {
+            axis: size
+            for spec in self.model.inputs
+            for axis, size in zip(spec.shape or (), one.feeds[spec.name].shape, strict=False)
+        }
+        longest = max(size for axis, size in [("", 1), *sizes.items()] if isinstance(axis, str))
+        output_values = sum(
+            math.prod(
+                axis if isinstance(axis, int) else sizes.get(axis, longest if position else 1)
+                for position, axis in enumerate(spec.shape or ())
+            )
+            for spec in self.model.outputs
+        )
+        sample_bytes = sum(array.nbytes for array in one.feeds.values()) + 4 * output_values
+        size = min(_LARGEST_BATCH, _BATCH_BYTES // max(sample_bytes, 1))
+        if limits := batch_limits(self.model, self.profiles):
+            size = min(size, limits[1])
+        return max(size, 1)
+
+    def _derived_profiles(self, batch_size: int, measured: Samples) -> tuple[Profile, ...]:
+        """One for each timed shape, since an engine is fastest at the shape it was tuned for."""
+        batches = (batch.feeds for batch in self.samples.batches(batch_size))
+        largest = (batch.feeds for batch in measured.batches(batch_size))
+        single = [next(measured.batches(1)).feeds]
+        seen = itertools.chain(largest, batches, single, self.timed_feeds)
+        whole = derive_profile(self.model, seen)
+        if whole is None:
+            return ()
+        tuned = []
+        for feeds in self.timed_feeds:
+            best = derive_profile(self.model, [feeds]).ranges  # type: ignore[union-attr]
+            ranges = {
+                name: (low, best[name][1], high) for name, (low, _, high) in whole.ranges.items()
+            }
+            tuned.append(Profile(ranges))
+        return tuple(tuned) or (whole,)
+
+
+def batch_limits(model: Model, profiles: Sequence[Profile]) -> tuple[int, int] | None:
+    """The smallest and largest batch of the widest profile, if the batch is dynamic."""
+    limits = [
+        (profile.ranges[name][0][0], profile.ranges[name][2][0])
+        for profile in profiles
+        for name in batch_inputs(model)[:1]
+        if name in profile.ranges
+    ]
+    return max(limits, key=lambda limit: limit[1], default=None)
+
+
+def checked_variants(model: Model, variants: Variants) -> list[Variant]:
+    """Parse the variants, and raise for whatever is wrong with them on any machine."""
+    listed = [variants] if isinstance(variants, str | Variant) else list(variants)
+    parsed = [engines.parse_variant(variant, model) for variant in listed]
+    if not parsed:
+        raise VariantError("The list of variants is empty. Leave it out to get the usual ones.")
+    for name, count in Counter(variant.name for variant in parsed).items():
+        if name == REFERENCE:
+            raise VariantError(f"The name {name!r} belongs to the reference row. Choose another.")
+        if count > 1:
+            raise VariantError(
+                f"Variant {name!r} is listed {count} times. To compare copies, name each: "
+                "wb.Variant(..., name='second')."
+            )
+    for variant in parsed:
+        for profile in variant.profiles or ():
+            profile.check(model)
+        if variant.keep and variant.backend != "torch":  # PyTorch matches its own modules
+            select_nodes(model.graph(), variant.keep)
+    return parsed
+
+
+def checked_reference(model: Model, reference: str | Reference | None) -> Reference:
+    if reference is None:
+        return engines.reference_variant(model)
+    if callable(reference):
+        return reference
+    (variant,) = checked_variants(model, [reference])
+    if reason := engines.why_unavailable(variant, model):
+        raise UnavailableError(f"The reference {variant.name!r} cannot run here. {reason}")
+    return variant
+
+
+def checked_metrics(metrics: Mapping[str, Metric] | None) -> dict[str, Metric]:
+    if metrics is None:
+        return {}
+    if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
+        raise StudyError("metrics= takes functions by name: {'mine': lambda output, reference: …}.")
+    if taken := RESERVED_COLUMNS.intersection(metrics):
+        raise StudyError(f"The table already has a column {min(taken)!r}. Rename that metric.")
+    return {str(name): metric for name, metric in metrics.items()}
+
+
+def checked_schedule(warmup: int | None, runs: int | None, time_budget: float) -> Schedule:
+    for name, count, least in (("warmup", warmup, 0), ("runs", runs, 1)):
+        if count is not None and not (_is_whole(count) and least <= count <= _MOST_RUNS):
+            raise StudyError(
+                f"{name} is {count!r}, but must be a whole number from {least} to {_MOST_RUNS:,}."
+            )
+    if not isinstance(time_budget, int | float) or not 0 < time_budget < math.inf:
+        raise StudyError(f"time_budget is {time_budget!r}, but must be seconds above zero.")
+    return Schedule(warmup, runs, time_budget)
+
+
+def feeds_to_time(
+    samples: Samples,
+    batch_sizes: int | Iterable[int] | None,
+    shapes: Any,
+    profiles: Sequence[Profile],
+) -> list[Arrays]:
+    """Each shape at each batch size. By default, each profile's `opt`, or else one sample."""
+    sizes = [] if batch_sizes is None else np.ravel(np.array(batch_sizes, object)).tolist()
+    if not all(_is_whole(size) and size > 0 for size in sizes):
+        raise DataError(f"batch_sizes is {batch_sizes!r}, but must be like [1, 8, 32].")
+    if isinstance(shapes, str | Mapping) or (shapes and _is_whole(shapes[0])):
+        shapes = [shapes]
+    wanted = list(shapes or ())
+    if not sizes and not wanted:
+        wanted = [{name: r[1] for name, r in profile.ranges.items()} for profile in profiles]
+    if not sizes and not wanted:
+        return [next(samples.batches(1)).feeds]
+    feeds = []
+    for one in [one for at, one in enumerate(wanted) if one not in wanted[:at]] or [None]:
+        shaped = samples.feeds_at(shapes=one)
+        for size in dict.fromkeys(sizes):
+            resized = {
+                name: (size, *shaped[name].shape[1:]) for name in samples.layout.batched if one
+            }
+            feeds.append(samples.feeds_at(size, resized or None))
+        if not sizes:
+            feeds.append(shaped)
+    return feeds
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def _describe_model(model: Model) -> ModelInfo:
+    def port(spec: TensorSpec) -> Port:
+        return Port(spec.name, spec.dtype.name, None if spec.shape is None else list(spec.shape))
+
+    return ModelInfo(
+        model.name,
+        model.fingerprint,
+        [port(spec) for spec in model.inputs],
+        [port(spec) for spec in model.outputs],
+        model.description,
+        model.parameters,
+        dict(model.operators),
+    )
+
+
+def _describe_data(source: Source) -> DataInfo:
+    inputs, masks = Keeper(_KEPT_INPUT_BYTES), Keeper(_KEPT_INPUT_BYTES)
+    for batch in source.batches():
+        inputs.add(batch, batch.feeds)
+        if batch.mask is not None:
+            masks.add(batch, {"mask": batch.mask})
+        elif inputs.full:
+            break
+    samples = source.samples
+    return DataInfo(
+        samples.store.fingerprint,
+        samples.synthetic,
+        np.asarray(samples.indices),
+        samples.labels,
+        list(samples.class_names or source.model.class_names or ()),
+        inputs.tensors,
+        masks.tensors.get("mask"),
+        batch.dynamic_tokens,
+        source.calibration.store.fingerprint,
+        source.calibration.indices,
+    )

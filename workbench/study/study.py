@@ -1,0 +1,323 @@
+"""A study: a record of results, and the model and data that further work needs."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from workbench import engines
+from workbench.engines import Variant
+from workbench.errors import Cancelled, StudyError, UnavailableError
+from workbench.files import PathLike, user_path
+from workbench.measure.metrics import Metric
+from workbench.progress import Progress
+from workbench.results import closeness, storage, tables
+from workbench.results.analyses import LayerSample, Search
+from workbench.results.record import REFERENCE, Record, Row
+from workbench.results.text import summary_text
+from workbench.results.verdict import verdict
+from workbench.study import analysis, tasks
+from workbench.study.job import Job
+from workbench.study.measuring import Measurement
+from workbench.study.progress_bar import watch
+from workbench.study.rows import RowMaker, unfinished_row
+from workbench.study.setup import Setup, Variants, checked_variants
+from workbench.study.source import Source
+from workbench.study.workers import Crew
+
+if TYPE_CHECKING:
+    from workbench.plots import StudyPlots
+
+_EXPORT_SUFFIXES = (".onnx", *tasks.ENGINE_SUFFIXES)
+
+
+class Study:
+    """What `compare` returns. Wherever a method takes a variant, its name will do."""
+
+    def __init__(self, record: Record, setup: Setup | None = None, source: Source | None = None):
+        self.record = record
+        self._setup, self._source = setup, source
+        self._variants: dict[str, Variant] = {}
+        self._working = threading.RLock()
+        self._crew: Crew | None = None
+
+    # Results
+
+    def table(self) -> pd.DataFrame:
+        """A row for each variant, the reference first."""
+        return tables.summary_table(self.record)
+
+    def latency(self) -> pd.DataFrame:
+        """A row for each timed variant and shape."""
+        return tables.latency_table(self.record)
+
+    def outputs(self, variant: str | Variant) -> dict[str, np.ndarray]:
+        """The measured samples' outputs in order, whole up to 64 MiB a variant."""
+        row = self.record.measured_row(str(variant))
+        return {name: tensor.whole() for name, tensor in row.outputs.items()}
+
+    def worst_samples(self, variant: str | Variant, count: int = 10) -> pd.DataFrame:
+        return tables.worst_samples(self.record, str(variant), count)
+
+    @property
+    def sample_indices(self) -> np.ndarray:
+        """The position of each measured sample in the data that was given."""
+        return self.record.data.indices.copy()
+
+    @property
+    def verdict(self) -> str:
+        return " ".join(verdict(self.record))
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.record.notes)
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [self._variant(name) for name in self.record.rows if name != REFERENCE]
+
+    @property
+    def live(self) -> bool:
+        """Whether it has its model and data, as new rows and analyses need."""
+        return self._source is not None
+
+    @property
+    def plot(self) -> StudyPlots:
+        from workbench.plots import StudyPlots
+
+        return StudyPlots(self.record, self.layers if self.live else None)
+
+    def assert_close(self, variant: str | Variant, rtol: float = 1e-3, atol: float = 1e-5) -> None:
+        """Raise AssertionError unless every value is within `atol + rtol * |reference|`."""
+        row = self.record.row(str(variant))
+        if not row.ok:
+            raise AssertionError(f"{row.name} did not run: it is {row.status}. {row.note}")
+        if closeness.holds_every_sample(self.record, row):
+            pairs = closeness.kept_pairs(self.record, row)
+            found = closeness.find_mismatch(pairs, self.record.model.outputs, rtol, atol)
+        else:
+            found = self._in_worker(tasks.mismatch, self._variant(row.name), rtol, atol)
+        if found:
+            raise AssertionError(f"{row.name} is not close to the reference. {found}")
+
+    # More rows
+
+    def add(self, variants: Variants, *, progress: bool | Progress = True) -> Study:
+        """Measure more variants. Finished rows are not run again, but all are timed anew."""
+        return self._job(variants).run(progress)
+
+    def start(self, variants: Variants) -> Job:
+        """`add` without blocking."""
+        return self._job(variants).start()
+
+    def cancel(self) -> None:
+        """From another thread, stop whatever this study is running."""
+        if crew := self._crew:
+            crew.cancelled.set()
+
+    # Analyses
+
+    def layers(
+        self, variant: str | Variant, by: str | None = None, *, progress: bool | Progress = True
+    ) -> pd.DataFrame:
+        """Each node's error and range, in graph order. `by="module"` groups the rows."""
+        if by not in (None, "node", "module"):
+            raise StudyError(f"by is {by!r}, but must be 'node' or 'module'.")
+        name = self.record.measured_row(str(variant)).name
+        if name not in self.record.layers:
+            found = self._in_worker(analysis.analyse_layers, self._variant(name), progress=progress)
+            self.record.layers = self.record.layers | {name: found}
+        found = self.record.layers[name]
+        table = analysis.group_by_module(found.table) if by == "module" else found.table.copy()
+        table.attrs["notes"] = list(found.notes)
+        return table
+
+    def blame(self, variant: str | Variant, *, progress: bool | Progress = True) -> pd.DataFrame:
+        """The causes of a variant's error, ranked by their measured effect on the outputs."""
+        name = self.record.measured_row(str(variant)).name
+        if name not in self.record.blame:
+            found = self._in_worker(analysis.find_blame, self._variant(name), progress=progress)
+            self.record.blame = self.record.blame | {name: found}
+        return self.record.blame[name].copy()
+
+    def inspect(
+        self, variant: str | Variant, node: str, *, progress: bool | Progress = True
+    ) -> LayerSample:
+        """One node's output beside its exact values, with a histogram."""
+        name = self.record.measured_row(str(variant)).name
+        known = self.record.layer_samples.get(name, {})
+        if node not in known:
+            chosen = self._variant(name)
+            found = self._in_worker(analysis.inspect_layer, chosen, node, progress=progress)
+            self.record.layer_samples = self.record.layer_samples | {name: known | {node: found}}
+        return self.record.layer_samples[name][node]
+
+    def tune(
+        self,
+        variant: str | Variant,
+        max_error: float | None = None,
+        *,
+        max_accuracy_drop: float | None = None,
+        metric: Metric | None = None,
+        time_limit: float = 180.0,
+        name: str | None = None,
+        progress: bool | Progress = True,
+    ) -> Variant:
+        """Find the plan that meets a budget with the most work in low precision, and add its row.
+
+        The budget is `max_error` (on `rel_error`, or on `metric(output, reference)` if given), or
+        `max_accuracy_drop`. An interrupt or `cancel()` returns the best plan so far, unmeasured.
+        """
+        start = self._variant(self.record.measured_row(str(variant)).name)
+        budget = analysis.Budget(max_error, max_accuracy_drop, metric)
+        if name in self.record.rows:
+            raise StudyError(f"This study already has a row {name!r}. Choose another name.")
+        updates: list[Search] = []
+        task = partial(analysis.search_plan, budget=budget, time_limit=time_limit)
+        try:
+            search = self._in_worker(task, start, progress=progress, on_update=updates.append)
+        except (Cancelled, KeyboardInterrupt):
+            if not updates:
+                raise
+            tuned = self._keep_search(updates[-1], start, name)
+            note = "The search was stopped. This is its best plan; study.add(variant) measures it."
+            self._publish(unfinished_row(tuned, "failed", note))
+            return tuned
+        tuned = self._keep_search(search, start, name)
+        self.add(tuned, progress=progress)
+        row = self.record.rows[tuned.name]
+        self._publish(dataclasses.replace(row, notes=[*search.notes, *row.notes]))
+        return tuned
+
+    # Files
+
+    def export(
+        self, variant: str | Variant, path: PathLike, *, progress: bool | Progress = True
+    ) -> Path:
+        """Write the typed graph (.onnx), the engine (.engine) or the bare TensorRT plan (.plan)."""
+        file = user_path(path).absolute()
+        if file.suffix.lower() not in _EXPORT_SUFFIXES:
+            raise StudyError(f"End the name '{file.name}' in {', '.join(_EXPORT_SUFFIXES)}.")
+        chosen = variant if isinstance(variant, Variant) else self._variant(variant)
+        with self._work() as crew, watch(progress) as report:
+            environment = engines.worker_environment(chosen)
+            crew.call(environment, tasks.export, self._live()[1], chosen, file, progress=report)
+        return file
+
+    def save(self, path: PathLike) -> Path:
+        """Write one file that `load_study` opens on any machine."""
+        return storage.save_record(self.record, path)
+
+    def report(self, path: PathLike) -> Path:
+        """Write one HTML file that works offline."""
+        from workbench.plots import write_report
+
+        write_report(self.record, path)
+        return user_path(path)
+
+    def __repr__(self) -> str:
+        return summary_text(self.record)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        from workbench.plots import summary_bundle
+
+        return summary_bundle(self.record)
+
+    def _variant(self, name: str) -> Variant:
+        settings = self.record.row(name).variant
+        if settings is None:
+            raise StudyError("The reference is a Python callable, so it has no graph to work on.")
+        return self._variants.get(name) or Variant.from_dict(settings)
+
+    def _live(self) -> tuple[Setup, Source]:
+        if self._setup is None or self._source is None:
+            raise StudyError(
+                "This needs the model and the data, which a saved study does not hold. "
+                "Open it with wb.load_study(path, model=..., data=...)."
+            )
+        return self._setup, self._source
+
+    @contextmanager
+    def _work(self, crew: Crew | None = None) -> Iterator[Crew]:
+        """One piece of work at a time; a second caller waits its turn."""
+        with self._working, crew or Crew() as self._crew:
+            try:
+                yield self._crew
+            finally:
+                self._crew.call_each(tasks.close_engines)
+
+    def _in_worker(
+        self,
+        task: Callable[..., Any],
+        variant: Variant,
+        *args: Any,
+        progress: bool | Progress = True,
+        **callbacks: Callable[..., None],
+    ) -> Any:
+        with self._work() as crew, watch(progress) as report:
+            setup, source = self._live()
+            if reason := engines.why_unavailable(variant, source.model):
+                raise UnavailableError(f"{variant.name} cannot run here. {reason}")
+            RowMaker(setup, source, crew).ensure_expected(report)
+            environment = engines.worker_environment(variant)
+            return crew.call(
+                environment, task, source, variant, *args, progress=report, **callbacks
+            )
+
+    def _publish(self, row: Row) -> None:
+        # A new dict each time, as another thread may be reading the old one.
+        self.record.rows = self.record.rows | {row.name: row}
+
+    def _keep_search(self, search: Search, start: Variant, name: str | None) -> Variant:
+        found = Variant.from_dict(search.variant)
+        name = name or _unused(f"{start.name} tuned", self.record.rows)
+        tuned = found.replace(name=name, on_network=start.on_network)
+        search.variant = tuned.to_dict()
+        self._variants[name] = tuned
+        self.record.searches = self.record.searches | {name: search}
+        return tuned
+
+    def _job(self, variants: Variants) -> Job:
+        new = checked_variants(self._live()[0].model, variants)
+        for variant in new:
+            known = self.record.rows.get(variant.name)
+            if known and known.ok and known.variant != variant.to_dict():
+                raise StudyError(
+                    f"This study already has another variant named {variant.name!r}. "
+                    "Give the new one a name= of its own."
+                )
+        names = [REFERENCE, *self.record.rows, *(variant.name for variant in new)]
+        return Job(self, names, partial(self._measure, new))
+
+    def _measure(
+        self, new: Sequence[Variant], crew: Crew, reporter: Callable[[str], Progress]
+    ) -> None:
+        with self._work(crew):
+            setup, source = self._live()
+            self._variants |= {variant.name: variant for variant in new}
+            everyone = {variant.name: variant for variant in [*self.variants, *new]}
+            wanted = new
+            if source.calibration is source.samples and setup.sets_apart(new):
+                divided, record = setup.begin(set_apart=True)
+                if len(divided.samples) < len(source.samples):
+                    # Every row must be measured on the same samples, so all start again.
+                    record.searches = self.record.searches
+                    self.record, source, wanted = record, divided, list(everyone.values())
+                    self._source = divided
+                else:
+                    self.record.notes = list(dict.fromkeys(self.record.notes + record.notes))
+            measurement = Measurement(setup, source, crew, reporter, self._publish)
+            measurement.run(self.record, wanted, everyone)
+
+
+def _unused(name: str, taken: dict[str, Row]) -> str:
+    numbered = (f"{name} {number}" for number in range(2, len(taken) + 2))
+    return next(one for one in (name, *numbered) if one not in taken)

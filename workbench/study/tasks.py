@@ -1,0 +1,165 @@
+"""What a study asks of a worker: measure a variant, time it, export it."""
+
+import gc
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from workbench import engines
+from workbench.data import Batch
+from workbench.engines import Engine, Timer, Variant
+from workbench.measure.metrics import Comparison
+from workbench.models import Arrays, save_onnx
+from workbench.precision import FORMATS, lower_typed
+from workbench.progress import Progress
+from workbench.results.closeness import find_mismatch
+from workbench.results.record import Row
+from workbench.results.tensors import Keeper
+from workbench.study.setup import batch_limits
+from workbench.study.source import Source
+
+KEPT_OUTPUT_BYTES = 64 * 2**20
+ENGINE_SUFFIXES = (".engine", ".plan")
+
+# Engines wait here between measuring and timing. Any of them can be built again.
+_open: dict[str, Engine] = {}
+_timers: dict[str, Timer] = {}
+
+
+def measure(
+    source: Source, variant: Variant, is_reference: bool, will_time: bool, progress: Progress
+) -> Row:
+    engine = _build(source, variant, progress)
+    try:
+        outputs = _run_all(source, engine, progress)
+        if is_reference:
+            source.store_expected(outputs)
+            row = score_reference(source)
+        else:
+            row = _score(source, outputs)
+    except BaseException:
+        engine.close()
+        raise
+    info = engine.info
+    row.variant, row.notes = variant.to_dict(), list(info.notes)
+    row.backend, row.device, row.effective = info.backend, info.device, info.effective
+    row.build_s, row.size_mb, row.timed = info.build_s, info.size_bytes / 1e6, info.timed
+    row.rest = variant.recipe.rest if FORMATS[variant.precision].quantized else ""
+    if will_time and info.timed and _has_room(source):
+        _open[_key(variant, is_reference)] = engine
+    else:
+        engine.close()
+        del engine
+        gc.collect()  # graphs are full of cycles, and hold the weights
+    return row
+
+
+def score_reference(source: Source) -> Row:
+    return _score(source, (expected for _, expected in source.expected()))
+
+
+def mismatch(
+    source: Source, variant: Variant, rtol: float, atol: float, progress: Progress
+) -> str | None:
+    with _build(source, variant, progress) as engine:
+        pairs = zip(source.expected(), _run_all(source, engine, progress), strict=True)
+        triples = ((batch, got, expected) for (batch, expected), got in pairs)
+        return find_mismatch(triples, source.model.outputs, rtol, atol)
+
+
+def export(source: Source, variant: Variant, path: Path, progress: Progress) -> None:
+    suffix = path.suffix.lower()
+    if suffix in ENGINE_SUFFIXES:
+        with _build(source, variant, progress) as engine:
+            (engine.save if suffix == ".engine" else engine.save_plan)(path)
+    else:
+        plan = engines.plan_for(source.model, variant, source.calibration, progress)
+        save_onnx(lower_typed(source.model, plan), path)
+
+
+def open_engine(source: Source, variant: Variant, is_reference: bool, progress: Progress) -> bool:
+    """Have the engine ready for timing, and say whether there is room for another."""
+    key = _key(variant, is_reference)
+    if key not in _open:
+        _open[key] = _build(source, variant, progress)
+    return _has_room(source)
+
+
+def set_timer(key: str, feeds: Arrays) -> None:
+    _timers.pop(key, None)
+    _timers[key] = _open[key].timer(feeds)
+
+
+def device_times(key: str, count: int) -> tuple[list[float], bool]:
+    return _timers[key].device(count), _timers[key].launch_bound
+
+
+def end_to_end_times(key: str, count: int) -> list[float]:
+    return _timers[key].end_to_end(count)
+
+
+def close_engines(keys: Iterable[str] | None = None) -> None:
+    for key in list(_open if keys is None else keys):
+        _timers.pop(key, None)
+        if key in _open:
+            _open.pop(key).close()
+
+
+def _key(variant: Variant, is_reference: bool) -> str:
+    return "reference" if is_reference else variant.name
+
+
+def _build(source: Source, variant: Variant, progress: Progress) -> Engine:
+    progress("building", None)
+    return engines.build_engine(
+        source.model,
+        variant,
+        calibration=source.calibration,
+        profiles=source.profiles,
+        progress=progress,
+    )
+
+
+def _run_all(source: Source, engine: Engine, progress: Progress) -> Iterator[Arrays]:
+    fewest_rows, _ = batch_limits(source.model, engine.profiles) or (0, 0)
+    done = 0
+    for batch in source.batches():
+        progress("running", done / len(source.samples))
+        yield _run_filled(engine, batch, fewest_rows)
+        done += batch.count
+
+
+def _run_filled(engine: Engine, batch: Batch, fewest_rows: int) -> Arrays:
+    """The last batch may be smaller than the profile allows, so its rows are repeated."""
+    rows = batch.rows
+    if not rows or rows >= fewest_rows:
+        return engine.run(batch.feeds)
+
+    def resized(arrays: Arrays, old: int, new: int) -> Arrays:
+        return {
+            name: np.resize(array, (new, *array.shape[1:])) if array.shape[:1] == (old,) else array
+            for name, array in arrays.items()
+        }
+
+    return resized(engine.run(resized(batch.feeds, rows, fewest_rows)), fewest_rows, rows)
+
+
+def _score(source: Source, outputs: Iterable[Arrays]) -> Row:
+    comparison = Comparison(source.samples.labels, source.metrics, source.model.outputs)
+    keeper = Keeper(KEPT_OUTPUT_BYTES)
+    for (batch, expected), got in zip(source.expected(), outputs, strict=True):
+        comparison.add(batch, got, expected)
+        keeper.add(batch, got)
+    return Row("", None, scores=comparison.scores(), outputs=keeper.tensors)
+
+
+def _has_room(source: Source) -> bool:
+    needed = 4 * source.model.size_bytes + 2**30
+    free = [psutil.virtual_memory().available]
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        free.append(torch.cuda.mem_get_info()[0])
+    return min(free) > needed

@@ -1,0 +1,84 @@
+"""The program that a worker runs: it takes calls on stdin and answers on stdout."""
+
+import os
+import pickle
+import queue
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from typing import IO, Any
+
+import cloudpickle
+
+from workbench.errors import EngineError, WorkbenchError
+
+_PROGRESS_INTERVAL_S = 0.1
+
+
+def serve() -> None:
+    # Whatever a library or the user's model prints must not land among the answers.
+    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    lock = threading.Lock()
+
+    def send(kind: str, content: Any) -> None:
+        message = cloudpickle.dumps((kind, content))
+        with lock:
+            pickle.dump(message, answers)
+            answers.flush()
+
+    warnings.showwarning = _forward_warnings(send)
+    waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(calls, waiting), daemon=True).start()
+    while True:
+        _answer(waiting.get(), send)
+
+
+def _listen(calls: IO[bytes], waiting: queue.SimpleQueue[bytes]) -> None:
+    """The pipe closes when the kernel ends, however it ends; then so does the worker."""
+    try:
+        while True:
+            waiting.put(pickle.load(calls))
+    finally:
+        os._exit(0)
+
+
+def _answer(call: bytes, send: Callable[[str, Any], None]) -> None:
+    try:
+        function, args, callbacks = pickle.loads(call)
+        send("result", function(*args, **{name: _relay(name, send) for name in callbacks}))
+    except WorkbenchError as error:
+        send("error", (error, ""))
+    except MemoryError:
+        send("error", (EngineError("The worker ran out of memory. Try smaller inputs."), ""))
+    except (Exception, SystemExit) as error:
+        summary = f"{type(error).__name__}: {str(error).strip()}"
+        send("error", (EngineError(summary), traceback.format_exc()))
+
+
+def _relay(name: str, send: Callable[[str, Any], None]) -> Callable[..., None]:
+    last_sent, last_stage = 0.0, None
+
+    def relay(*args: Any) -> None:
+        nonlocal last_sent, last_stage
+        if name == "progress":
+            if args[0] == last_stage and time.monotonic() - last_sent < _PROGRESS_INTERVAL_S:
+                return
+            last_sent, last_stage = time.monotonic(), args[0]
+        send("callback", (name, args))
+
+    return relay
+
+
+def _forward_warnings(send: Callable[[str, Any], None]) -> Callable[..., None]:
+    package = os.path.dirname(sys.modules["workbench"].__file__ or "")  # noqa: PTH120
+
+    def show(message: Warning, category: type, filename: str, *rest: Any) -> None:
+        if category is UserWarning and filename.startswith(package):
+            send("warning", str(message))
+
+    return show
