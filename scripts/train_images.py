@@ -25,7 +25,18 @@ CREDIT = (
     "Images and labels: Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf. "
     "Copyright 2017 Zalando SE, MIT licence."
 )
-CLASSES = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
+CLASSES = [
+    "T-shirt/top",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Ankle boot",
+]
 BATCH = 64
 NOISE = 0.2
 

@@ -1,6 +1,7 @@
 """What users hold, as `Samples`; synthetic inputs; shapes and profiles."""
 
 from workbench.data.batch import Batch
+from workbench.data.first_batch import example_from
 from workbench.data.images import ImageFolder
 from workbench.data.layout import batch_inputs, shape_inputs
 from workbench.data.profiles import Profile, derive_profile, shapes_of
@@ -16,6 +17,7 @@ __all__ = [
     "Samples",
     "batch_inputs",
     "derive_profile",
+    "example_from",
     "parse_shape",
     "shape_inputs",
     "shapes_of",

@@ -49,7 +49,7 @@ def items(model: Model, data: Any) -> Iterator[Item]:
         )
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
     """An array, a tensor, a number, or nested lists of numbers."""
     while isinstance(value, list | tuple) and value:
         value = value[0]
@@ -61,22 +61,22 @@ def _is_array(value: Any) -> bool:
 def _is_batch(model: Model, data: Any) -> bool:
     """Is this one batch, rather than a collection of them?"""
     if not isinstance(data, list | tuple):
-        return isinstance(data, Mapping) or _is_array(data)
+        return isinstance(data, Mapping) or is_array(data)
     if len(model.inputs) > 1:
         # A tuple of arguments begins with a tensor; a list of batches, with a tuple or a dict.
-        return bool(data) and _is_array(data[0]) and not isinstance(data[0], tuple)
-    if _is_array(data):
-        return len({np.shape(row) for row in data}) == 1 or _is_labelled(data)
-    return _is_labelled(data)
+        return bool(data) and is_array(data[0]) and not isinstance(data[0], tuple)
+    if is_array(data):
+        return len({np.shape(row) for row in data}) == 1 or is_labelled(data)
+    return is_labelled(data)
 
 
-def _is_labelled(pair: Any) -> bool:
+def is_labelled(pair: Any) -> bool:
     """Is this (inputs, labels), rather than two batches?"""
-    if len(pair) != 2 or not _is_array(pair[1]):
+    if len(pair) != 2 or not is_array(pair[1]):
         return False
     if isinstance(pair[0], Mapping):
         return True
-    if not _is_array(pair[0]):
+    if not is_array(pair[0]):
         return False
     inputs, labels = to_array(pair[0], "The data"), to_array(pair[1], "`labels`")
     return labels.ndim <= 1 and inputs.ndim > labels.ndim and labels.shape in ((), inputs.shape[:1])
@@ -93,7 +93,7 @@ def _item(model: Model, batch: Any) -> Item:
         inputs = {name: value for name, value in batch.items() if name != key}
         return model.signature.bind([inputs], {}), batch[key] if key else None
     if not isinstance(batch, list | tuple) or (
-        len(names) == 1 and _is_array(batch) and not _is_labelled(batch)
+        len(names) == 1 and is_array(batch) and not is_labelled(batch)
     ):
         if len(names) != 1:
             raise DataError(f"The model's inputs are {names}: pass a dict of arrays by name.")
@@ -101,7 +101,7 @@ def _item(model: Model, batch: Any) -> Item:
     if len(batch) == 2 and isinstance(batch[0], Mapping) and set(batch[0]) >= set(names):
         return _item(model, batch[0])[0], batch[1]
     arguments = len(model.signature.parameters)
-    if len(batch) in (len(names), len(names) + 1) and all(map(_is_array, batch[: len(names)])):
+    if len(batch) in (len(names), len(names) + 1) and all(map(is_array, batch[: len(names)])):
         return dict(zip(names, batch, strict=False)), batch[-1] if len(batch) > len(names) else None
     if len(batch) == arguments + 1:
         return model.signature.bind(batch[:-1], {}), batch[-1]

@@ -59,6 +59,14 @@ class ImageFolder:
     #: Read at most this many pictures, spread evenly over the folder.
     limit: int | None = None
 
+    def height_and_width(self, default: tuple[int, int]) -> tuple[int, int]:
+        if self.size is None:
+            return default
+        size = parse_shape([self.size] if isinstance(self.size, int | np.integer) else self.size)
+        if len(size) not in (1, 2) or 0 in size:
+            raise DataError(f"A picture's size is one length or (height, width), not {self.size}.")
+        return size[0], size[-1]
+
     def __repr__(self) -> str:
         options = [
             f", {field.name}={getattr(self, field.name)!r}"
@@ -133,20 +141,16 @@ class Pictures:
                 f"Input {self._spec!r} does not have the 1, 3 or 4 channels of a picture."
             )
         plane = slice(0, 2) if axis else slice(1, 3)
-        asked: Any = self._folder.size
-        if asked is not None:
-            size: Any = parse_shape([asked] if isinstance(asked, int | np.integer) else asked)
-        elif all(isinstance(length, int) for length in declared[plane]):
-            size = declared[plane]
-        elif model.example is not None:
-            size = model.example[self._spec.name].shape[-3:][plane]
-        else:
-            size = (224, 224)
-            self.notes.append("The model takes any size, so the pictures were scaled to 224×224.")
-        if len(size) not in (1, 2) or 0 in size:
-            raise DataError(f"The size of a picture is one length or (height, width), not {asked}.")
-        check_elements((int(channels), size[0], size[-1]))
-        return int(channels), axis, (size[0], size[-1])
+        usual: Any = declared[plane]
+        if not all(isinstance(length, int) for length in usual):
+            usual = (
+                model.example[self._spec.name].shape[-3:][plane] if model.example else (224, 224)
+            )
+            if self._folder.size is None:
+                self.notes.append(f"The model takes any size; pictures were scaled to {usual}.")
+        size = self._folder.height_and_width(usual)
+        check_elements((int(channels), *size))
+        return int(channels), axis, size
 
     def _per_channel(self, option: str) -> np.ndarray:
         values = np.asarray(getattr(self._folder, option), np.float32).reshape(-1)

@@ -1,6 +1,6 @@
 """What users hold, as a `Model`: ONNX in any form, and PyTorch."""
 
-from workbench.models.loading import load_model
+from workbench.models.loading import load_model, needs_example
 from workbench.models.model import Arrays, Model, TensorSpec
 from workbench.models.module_paths import module_path
 from workbench.models.signature import CallSignature
@@ -15,5 +15,6 @@ __all__ = [
     "TorchSource",
     "load_model",
     "module_path",
+    "needs_example",
     "save_onnx",
 ]

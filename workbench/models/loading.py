@@ -51,6 +51,16 @@ def load_model(
     return _pytorch().load(source, example, dynamic, name)
 
 
+def needs_example(source: Any) -> bool:
+    """Does `source` hold no input shapes of its own, as a module or TorchScript does not?"""
+    if isinstance(source, str | os.PathLike):
+        try:
+            return file_kinds.identify(user_path(source), allow_pickle=True) in ("script", "pickle")
+        except ModelError:  # loading it will say why
+            return False
+    return callable(source) and type(source).__name__ not in ("ExportedProgram", "ONNXProgram")
+
+
 def _onnx_in_memory(source: Any) -> Any:
     if isinstance(source, onnx.ModelProto):
         return source
@@ -80,7 +90,7 @@ def _from_onnx(
 
 
 def _onnx_example(model: Model, example: Any) -> dict[str, np.ndarray]:
-    """Here an example only guides synthetic data. Zeros stand for a shape, and suggest no values."""
+    """Here an example only guides synthetic data. Zeros stand for a bare shape."""
     several = isinstance(example, tuple | list) and not is_typed_shape(example)
     given = model.signature.bind(example if several else [example], {})
     arrays = {}

@@ -98,8 +98,11 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
         notes.append(huggingface.DECODER_NOTE)
     if isinstance(source, torch.nn.Module) and getattr(source, "training", False):
         notes.append("The module is in training mode; a copy in eval mode is studied.")
+    model = describe_snapshot(scratch, name or _name_of(source))
     return replace(
-        describe_snapshot(scratch, name or _name_of(source)),
+        model,
+        # Two sources can export alike, and still differ when PyTorch runs them.
+        fingerprint=cache.fingerprint(model.fingerprint, digest),
         signature=signature,
         notes=tuple(notes),
         example={input_name: _to_numpy(tensor) for input_name, tensor in inputs.items()},

@@ -4,7 +4,7 @@ import io
 import pickle
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -79,10 +79,8 @@ def restore(kind: Kind, folder: Path) -> Restored:
     for network in networks:
         network.training = False
     if isinstance(call, torch.nn.Module) and type(call).train is not torch.nn.Module.train:
-        try:
+        with suppress(NotImplementedError):  # the module of an ExportedProgram
             call.eval()
-        except NotImplementedError:  # the module of an ExportedProgram
-            pass
     return Restored(call, networks, tensors)
 
 
