@@ -22,7 +22,7 @@ from workbench.models import Model
 from workbench.precision import Plan, calibrate, make_plan
 from workbench.progress import Progress, ignore
 
-_PLAN_MAGIC = b"ftrt"
+_PLAN_MAGIC = b"trt"  # after one letter, which tells the kinds of plan apart
 
 
 def plan_for(
@@ -95,7 +95,7 @@ def load_engine(path: PathLike, *, device: str | None = None) -> Engine:
     device = "cuda:0" if device == "cuda" else device
     try:
         with file.open("rb") as opened:
-            magic = opened.read(len(_PLAN_MAGIC))
+            magic = opened.read(1 + len(_PLAN_MAGIC))
     except OSError as error:
         raise EngineError(f"Cannot read '{file}': {error.strerror}.") from error
     if magic.startswith(b"PK"):
@@ -110,7 +110,7 @@ def load_engine(path: PathLike, *, device: str | None = None) -> Engine:
             why_not_sliced=lambda: header.why_not_sliced,
         )
         return Engine(header.backend, runner, interface, time.perf_counter() - start)
-    if magic != _PLAN_MAGIC:
+    if magic[1:] != _PLAN_MAGIC:
         what = "is neither a saved engine nor a TensorRT plan" if magic else "is empty"
         raise EngineError(f"'{file}' {what}. To make an engine from a model, use wb.build.")
     backend, device = TensorRT(), device or "cuda:0"

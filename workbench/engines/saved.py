@@ -105,7 +105,7 @@ def _unpack(path: Path, folder: Path) -> dict[str, Any]:
             )
         if sum(member.file_size for member in members) > path.stat().st_size:
             raise ValueError("its parts are larger than the whole")
-        for member in members:
+        for member in (member for member in members if member.filename != _MANIFEST):
             target = folder / Path(member.filename).name
             with archive.open(member) as packed, target.open("wb") as unpacked:
                 shutil.copyfileobj(packed, unpacked)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from workbench import cache
 from workbench.data import Profile
 from workbench.engines.backend import BACKENDS, find_backend
 from workbench.errors import VariantError, did_you_mean
@@ -125,7 +126,8 @@ class Variant:
         for option, value in self._options().items():
             if option == "keep":
                 few = len(value) <= 2 and isinstance(value, list)
-                details.append(f"keep {' '.join(value)}" if few else f"keep {len(value)} patterns")
+                many = f"{len(value)} patterns #{cache.fingerprint(value)[:4]}"
+                details.append(f"keep {' '.join(value) if few else many}")
             elif option == "profiles":
                 details.append(" ".join(map(_profile_name, value)))
             elif option == "on_network":

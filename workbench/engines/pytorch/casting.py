@@ -53,30 +53,41 @@ def select_modules(root: torch.nn.Module, keep: Sequence[str] | Mapping[str, str
     return sorted(path for path in chosen if not _is_inside(path.rpartition(".")[0], chosen))
 
 
-def convert(root: torch.nn.Module, device: str, dtype: torch.dtype | None, kept: list[str]) -> None:
-    """Convert in place. With no `dtype`, every tensor keeps its type."""
-    done: dict[tuple[int, bool], tuple[torch.Tensor, torch.Tensor]] = {}  # tied weights stay tied
-    for path, module in root.named_modules():
-        lower = dtype is not None and not _is_inside(path, kept)
-        attributes = [(k, v) for k, v in vars(module).items() if isinstance(v, torch.Tensor)]
-        parameters = module.named_parameters(recurse=False, remove_duplicate=False)
-        buffers = module.named_buffers(recurse=False, remove_duplicate=False)
-        for name, old in [*parameters, *buffers, *attributes]:
-            if (id(old), lower) not in done:
-                new = old.detach().to(device, dtype if lower and old.is_floating_point() else None)
-                is_parameter = isinstance(old, torch.nn.Parameter)
-                done[id(old), lower] = old, torch.nn.Parameter(new, False) if is_parameter else new
-            setattr(module, name, done[id(old), lower][1])
+def convert(
+    whole: torch.nn.Module,
+    root: torch.nn.Module,
+    device: str,
+    dtype: torch.dtype | None,
+    kept: list[str],
+) -> None:
+    """Convert `whole` in place. `kept` holds paths from `root`, the user's module inside it."""
+    originals = [
+        (module, name, tensor.detach())
+        for path, module in root.named_modules()
+        if _is_inside(path, kept)
+        for name, tensor in _own_tensors(module)
+    ]
+    whole.to(device, dtype)
     if isinstance(root, torch.fx.GraphModule):
         _convert_graph(root, device, dtype, kept)
     elif dtype is not None:
         for path in kept:
             _cast_around(root.get_submodule(path), path, dtype)
+    # As new tensors, because one may be tied to a weight that is not kept.
+    for module, name, tensor in originals:
+        is_parameter = isinstance(getattr(module, name), torch.nn.Parameter)
+        moved = tensor.to(device)
+        setattr(module, name, torch.nn.Parameter(moved, False) if is_parameter else moved)
 
 
-def cast_floats(values: Any, dtype: torch.dtype) -> Any:
+def _own_tensors(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
+    plain = [(name, value) for name, value in vars(module).items() if torch.is_tensor(value)]
+    return [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False), *plain]
+
+
+def cast_floats(values: Any, dtype: torch.dtype | None) -> Any:
     return tree_map_only(
-        torch.Tensor, lambda t: t.to(dtype) if t.is_floating_point() else t, values
+        torch.Tensor, lambda t: t.to(dtype=dtype) if t.is_floating_point() else t, values
     )
 
 
@@ -106,6 +117,10 @@ def _convert_graph(
             return torch.device(device)
         return dtype if lower and value is torch.float32 else value
 
+    for part in module.modules():  # its constants are plain attributes, which `to` leaves behind
+        for name, value in list(vars(part).items()):
+            if torch.is_tensor(value):
+                setattr(part, name, cast_floats(value, dtype).to(device))
     for node in list(module.graph.nodes):
         if node.op != "call_function":
             continue

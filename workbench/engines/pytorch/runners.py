@@ -20,6 +20,7 @@ from workbench.engines.values import as_tensor, deliver, torch_dtype
 from workbench.engines.variant import Variant
 from workbench.errors import EngineError
 from workbench.models import Model, module_path
+from workbench.models.pytorch.flat import ROOT
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _PROFILED_CALLS = 5
@@ -35,17 +36,17 @@ class Module:
         self.device, self.mode = device, variant.mode or "eager"
         self._model = model
         self._flat = model.torch_source.module()
-        self._source = self._flat.source
+        self._source = getattr(self._flat, ROOT, self._flat)
         self._dtype = _DTYPES.get(variant.precision)
         kept = select_modules(self._source, variant.keep)
-        convert(self._source, device, self._dtype, kept)
+        convert(self._flat, self._source, device, self._dtype, kept)
         self._call = (
             torch.compile(self._flat, dynamic=False) if self.mode == "compile" else self._flat
         )
         self._output_types = [(spec.name, torch_dtype(spec.dtype)) for spec in model.outputs]
         tf32 = variant.precision == "tf32"
         self._arithmetic = "tf32" if tf32 else "ieee"
-        tensors = (*self._source.parameters(), *self._source.buffers())
+        tensors = (*self._flat.parameters(), *self._flat.buffers())
         self.size_bytes = sum(tensor.nbytes for tensor in tensors)
         self.effective, self.notes = variant.precision, ()
         if self._dtype and kept:

@@ -1,0 +1,78 @@
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from tests.engines.models import cnn, expected, images, rel_error, rows
+from tests.graphs import mlp, root_of_square
+from workbench.data import to_samples
+from workbench.engines import Variant, build_engine, build_from_graph, open_graph, plan_for, session
+from workbench.errors import BuildError, EngineError, VariantError
+from workbench.models import load_model
+from workbench.precision import lower_typed
+
+
+def test_the_simulation_overflows_and_onnx_runtime_says_why_it_does_not():
+    model, x = load_model(root_of_square()), np.full((1, 4), 300, "f")
+    assert np.isinf(build_engine(model, "sim:fp16")(x)).all()
+    engine = build_engine(model, "ort:fp16")
+    assert (engine(x) == 300).all()
+    assert engine.info.effective == "fp16, computed in fp32"
+    assert "sim:fp16" in engine.info.notes[-1]
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8", "int4"])
+@pytest.mark.parametrize(
+    ("proto", "x"), [(mlp(), rows(16)), (cnn(), images(2))], ids=["mlp", "cnn"]
+)
+def test_onnx_runtimes_optimisers_do_not_change_a_quantized_graph(precision, proto, x):
+    model, variant = load_model(proto), Variant("ort", precision)
+    samples = to_samples(model, x)
+    typed = ir.to_proto(lower_typed(model, plan_for(model, variant, samples)))
+    truth, source = expected(typed, x=x)[0], expected(proto, x=x)[0]
+    result = build_engine(model, variant, calibration=samples)(x)
+    assert rel_error(result, truth) < 0.6 * rel_error(source, truth)
+
+
+def test_int8_with_nothing_to_quantize_is_not_called_int8():
+    model = load_model(root_of_square())
+    engine = build_engine(model, "ort:int8", calibration=to_samples(model, rows(4, 4)))
+    assert engine.info.effective == "fp32, no layer quantized"
+
+
+def test_a_variant_that_calibrates_asks_for_samples():
+    with pytest.raises(VariantError, match="calibration="):
+        build_engine(load_model(mlp()), "sim:int8")
+
+
+def test_a_simulated_engine_has_the_size_of_the_file_that_would_be_exported():
+    model = load_model(cnn())
+    assert build_engine(model, "sim:fp16").info.size_bytes == pytest.approx(
+        model.size_bytes / 2, 0.02
+    )
+
+
+def test_a_typed_graph_can_expose_its_inner_tensors():
+    graph = load_model(mlp()).graph()
+    graph.graph.outputs.append(graph.graph.node("active").outputs[0])
+    outputs = build_from_graph(graph, Variant("ort", "fp32")).run({"x": rows(3)})
+    assert {name: value.shape for name, value in outputs.items()} == {
+        "logits": (3, 10),
+        "active": (3, 64),
+    }
+
+
+def test_a_large_graph_runs_from_external_weights_and_is_left_unchanged(monkeypatch):
+    monkeypatch.setattr(session, "_INLINE_LIMIT_BYTES", 0)
+    graph = ir.from_proto(mlp())
+    result = open_graph(graph)({"x": rows(2)})["logits"]
+    np.testing.assert_allclose(result, expected(ir.to_proto(graph), x=rows(2))[0], atol=1e-5)
+
+
+def test_onnx_runtimes_errors_become_ours(capfd):
+    with pytest.raises(EngineError, match="cannot run"):
+        open_graph(ir.from_proto(mlp()))({"x": rows(2, 3)})
+    graph = ir.from_proto(mlp())
+    graph.graph.node("active").op_type = "Unheard"
+    with pytest.raises(BuildError, match="Unheard"):
+        open_graph(graph)
+    assert capfd.readouterr() == ("", "")
