@@ -29,7 +29,8 @@ def with_fallback(backend, precision="fp32"):
 
 def test_scalar_boolean_uint8_and_int64_inputs_run(backend):
     model = from_text(
-        """g (float gain, bool[3] on, uint8[3] pixels, int64[3] offset) => (float[3] y, bool[3] off) {
+        """g (float gain, bool[3] on, uint8[3] pixels, int64[3] offset)
+            => (float[3] y, bool[3] off) {
             wide = Cast<to=1>(pixels)
             moved = Cast<to=1>(offset)
             scaled = Mul(wide, gain)

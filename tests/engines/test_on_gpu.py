@@ -129,7 +129,8 @@ import sys
 from tests.engines.models import cnn, expected, images, rel_error
 from workbench.engines import build_engine, load_engine
 from workbench.models import load_model
-engine = build_engine(load_model(cnn()), "trt:fp32") if sys.argv[1] == "build" else load_engine(sys.argv[2])
+building = sys.argv[1] == "build"
+engine = build_engine(load_model(cnn()), "trt:fp32") if building else load_engine(sys.argv[2])
 error = rel_error(engine(images(2)), expected(cnn(), x=images(2))[0])
 assert engine.info.effective == ("fp32" if error < 1e-5 else "tf32"), (engine.info.effective, error)
 engine.save(sys.argv[2])

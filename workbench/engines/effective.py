@@ -81,5 +81,5 @@ def _formats_in(graph: ir.Model) -> set[str]:
 def _is_fp32_product(node: ir.Node) -> bool:
     if node.op_type not in _PRODUCTS or node.outputs[0].dtype not in (ir.DataType.FLOAT, None):
         return False
-    producer = node.inputs[0] and node.inputs[0].producer()
+    producer = None if node.inputs[0] is None else node.inputs[0].producer()
     return producer is None or producer.op_type != "DequantizeLinear"

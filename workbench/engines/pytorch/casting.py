@@ -46,7 +46,7 @@ def select_modules(root: torch.nn.Module, keep: Sequence[str] | Mapping[str, str
         if not found:
             raise VariantError(
                 f"keep pattern {pattern!r} matches no module."
-                f"{did_you_mean(glob, [*classes, *classes.values()])} The torch back end keeps "
+                f"{did_you_mean(glob, [*classes.values(), *classes])} The torch back end keeps "
                 "whole modules, by path or by class, such as 'layer1.*' or 'BatchNorm2d'."
             )
         chosen |= found
@@ -71,8 +71,9 @@ def convert(
     if isinstance(root, torch.fx.GraphModule):
         _convert_graph(root, device, dtype, kept)
     elif dtype is not None:
-        for path in kept:
-            _cast_around(root.get_submodule(path), path, dtype)
+        for path, module in root.named_modules():
+            if path in kept:
+                _cast_around(module, path, dtype)
     # As new tensors, because one may be tied to a weight that is not kept.
     for module, name, tensor in originals:
         is_parameter = isinstance(getattr(module, name), torch.nn.Parameter)

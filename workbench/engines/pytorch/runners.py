@@ -20,7 +20,6 @@ from workbench.engines.values import as_tensor, deliver, torch_dtype
 from workbench.engines.variant import Variant
 from workbench.errors import EngineError
 from workbench.models import Model, module_path
-from workbench.models.pytorch.flat import ROOT
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _PROFILED_CALLS = 5
@@ -36,7 +35,7 @@ class Module:
         self.device, self.mode = device, variant.mode or "eager"
         self._model = model
         self._flat = model.torch_source.module()
-        self._source = getattr(self._flat, ROOT, self._flat)
+        self._source = self._flat.source
         self._dtype = _DTYPES.get(variant.precision)
         kept = select_modules(self._source, variant.keep)
         convert(self._flat, self._source, device, self._dtype, kept)
@@ -48,7 +47,8 @@ class Module:
         self._arithmetic = "tf32" if tf32 else "ieee"
         tensors = (*self._flat.parameters(), *self._flat.buffers())
         self.size_bytes = sum(tensor.nbytes for tensor in tensors)
-        self.effective, self.notes = variant.precision, ()
+        self.effective = variant.precision
+        self.notes: tuple[str, ...] = ()
         if self._dtype and kept:
             self.effective += f", {len(kept)} module{'s' * (len(kept) > 1)} in fp32"
         elif self._dtype is None and (own := _own_low_types(tensors)):

@@ -39,8 +39,8 @@ def parse(graph: ir.Model) -> Parsed:
     files = stored_graph(graph)
     rejected: dict[str, str] = {}
     if not parser.parse_from_file(str(files.path / GRAPH_FILE)):
-        for error in map(parser.get_error, range(parser.num_errors)):
-            rejected.setdefault(error.node_name(), " ".join(error.desc().split()))
+        for fault in map(parser.get_error, range(parser.num_errors)):
+            rejected.setdefault(fault.node_name(), " ".join(fault.desc().split()))
         rejected = rejected or {"": lib.take_errors()}
     return Parsed(builder, network, rejected, (parser, files))
 
@@ -58,7 +58,7 @@ def build_plan(
     config = _configure(parsed, variant, profiles)
     monitor = config.progress_monitor = _monitor(lib.trt, progress)
     timings = None if lib.compiles_at_run_time else KernelCache(variant.cache_file, "timings")
-    timing_cache = timings and timings.load(lambda content: _set_timing_cache(config, content))
+    timing_cache: Any = timings and timings.load(lambda content: _set_timing_cache(config, content))
     progress("building", None)
     lib.take_errors()
     plan = parsed.builder.build_serialized_network(parsed.network, config)
@@ -85,7 +85,9 @@ def _configure(parsed: Parsed, variant: Variant, profiles: Sequence[Profile]) ->
         config.builder_optimization_level = variant.optimization_level
     inputs = map(parsed.network.get_input, range(parsed.network.num_inputs))
     varying = [tensor for tensor in inputs if tensor.is_shape_tensor or -1 in tensor.shape]
-    for profile in profiles or ([None] if varying else []):
+    if varying and not profiles:
+        profiles = [Profile({})]  # so that the first input without a range is named
+    for profile in profiles:
         native = parsed.builder.create_optimization_profile()
         for tensor in varying:
             _set_range(native, tensor, profile)
@@ -94,9 +96,9 @@ def _configure(parsed: Parsed, variant: Variant, profiles: Sequence[Profile]) ->
     return config
 
 
-def _set_range(native: Any, tensor: Any, profile: Profile | None) -> None:
+def _set_range(native: Any, tensor: Any, profile: Profile) -> None:
     what = "values" if tensor.is_shape_tensor else "shapes"
-    if profile is None or tensor.name not in profile.ranges:
+    if tensor.name not in profile.ranges:
         raise BuildError(
             f"TensorRT needs the range of {what} that input {tensor.name!r} will take. "
             f"Pass profiles=[wb.Profile({{{tensor.name!r}: (min, opt, max)}})]."

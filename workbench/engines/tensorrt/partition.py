@@ -189,7 +189,7 @@ def _skeleton(graph: ir.Model) -> ir.Model:
     for name, value in list(skeleton.graph.initializers.items()):
         tensor = value.const_value
         assert tensor is not None
-        value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape)
+        value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
         if tensor.size > _LARGEST_SHAPE_CONSTANT:
             del skeleton.graph.initializers[name]
             value.const_value = None

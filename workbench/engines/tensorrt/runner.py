@@ -28,7 +28,7 @@ _PROFILED_CALLS = 9
 
 class PlanRunner(CudaRunner):
     # Recording costs far more than one call, so a shape must first show that it comes back.
-    record_at = 3
+    record_at: int | None = 3
 
     def __init__(
         self,
@@ -147,7 +147,7 @@ class PlanRunner(CudaRunner):
 
     def _configure(self, plan: bytes, cache_file: PathLike | None) -> None:
         lib = library.load()
-        self._config = self._engine.create_runtime_config()
+        self._config: Any = self._engine.create_runtime_config()
         self._config.set_execution_context_allocation_strategy(
             lib.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         )
