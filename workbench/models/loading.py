@@ -34,6 +34,8 @@ def load_model(
     fixes every axis. A pickled module is opened only with `allow_pickle`.
     """
     if isinstance(source, Model):
+        if dynamic is not None:
+            raise ModelError("A loaded model has fixed its axes. Load its source with `dynamic`.")
         return replace(source, name=name) if name else source
     if isinstance(source, str | os.PathLike):
         file = user_path(source)

@@ -1,5 +1,7 @@
 """ONNX files, protos and bytes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from workbench.errors import ModelError
+from workbench.errors import ModelError, WorkbenchError
 from workbench.files import Scratch
 from workbench.models import normalise, storage
 
@@ -50,14 +52,12 @@ def read_graph(proto: onnx.ModelProto, what: str, file: Path | None = None) -> i
         )
     if len(proto.graph.node) > MAX_NODES:
         raise ModelError(f"{what} has {len(proto.graph.node):,} nodes; the limit is {MAX_NODES:,}.")
-    try:
+    with _as_model_error(what):
         graph = ir.from_proto(proto)
         normalise.tidy(graph)
         weight_bytes = sum(
             tensor.nbytes for tensor in storage.tensors(graph) if tensor.dtype != ir.DataType.STRING
         )
-    except (RuntimeError, ValueError, TypeError, NotImplementedError) as error:
-        raise ModelError(f"{what} is not a valid ONNX graph: {_root_cause(error)}") from error
     if weight_bytes > MAX_WEIGHT_BYTES:
         raise ModelError(
             f"{what} has {weight_bytes / 2**30:,.0f} GiB of weights; the limit is "
@@ -70,11 +70,22 @@ def read_graph(proto: onnx.ModelProto, what: str, file: Path | None = None) -> i
 def snapshot(graph: ir.Model) -> Scratch:
     """Write a tidy graph to a folder of its own."""
     scratch = Scratch()
-    try:
+    with _as_model_error("The model"):
         storage.write_snapshot(graph, scratch.path, normalise.infer_shapes)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"The model is not a valid ONNX graph: {error}") from error
     return scratch
+
+
+@contextmanager
+def _as_model_error(what: str) -> Iterator[None]:
+    """A damaged graph can break ONNX's libraries in any way."""
+    try:
+        yield
+    except (WorkbenchError, MemoryError):
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"{what} is not a valid ONNX graph: {str(_root_cause(error)).rstrip('.')}. Export it again."
+        ) from error
 
 
 def _root_cause(error: BaseException) -> BaseException:

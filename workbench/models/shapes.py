@@ -3,7 +3,6 @@
 import math
 import operator
 import re
-import unicodedata
 from collections.abc import Iterable
 
 from workbench.errors import DataError
@@ -15,6 +14,8 @@ MAX_ELEMENTS = 2**30
 MAX_RANK = 16
 _MAX_TEXT = 400
 _BRACKETED = re.compile(r"(?:torch\.size)?\((.*)\)|\[(.*)\]|\{(.*)\}|\"(.*)\"|'(.*)'", re.DOTALL)
+#: What an East Asian keyboard types for the same keys.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _SEPARATOR = re.compile(r"[x×✕*,;]")
 
 
@@ -49,7 +50,7 @@ def parse_integers(text: ShapeLike) -> Shape:
 def _read(text: str) -> Shape:
     if len(text) > _MAX_TEXT:
         raise _unreadable(text, f"it is longer than {_MAX_TEXT} characters")
-    body = unicodedata.normalize("NFKC", text).strip().lower()
+    body = text.translate(_FULL_WIDTH).strip().lower()
     if not body:
         raise _unreadable(text, "it is empty")
     while inner := _BRACKETED.fullmatch(body):

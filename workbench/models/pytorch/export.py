@@ -57,8 +57,16 @@ def export_module(
     """The graph, and notes on what could not be had."""
     batch, sequence = ({}, {}) if dynamic is False else axis_rules.default_axes(inputs)
     requested = axis_rules.requested_axes(dynamic, inputs)
+    # The exporters believe some claims that the module itself would refute.
+    beyond_tokens = {name: axes for name, axes in requested.items() if name not in sequence}
+    if beyond_tokens and (refusal := _refusal(flat, inputs, beyond_tokens)):
+        raise ModelError(
+            f"The axes {beyond_tokens} cannot be dynamic: at twice their length the model fails "
+            f"({refusal}). Leave them out of `dynamic`."
+        )
+    usable = batch if batch and not _refusal(flat, inputs, batch) else {}
     choices: list[Axes] = []
-    for parts in ((batch, sequence, requested), (batch, requested), (requested,)):
+    for parts in ((usable, sequence, requested), (usable, requested), (requested,)):
         if (axes := axis_rules.merge(*parts)) not in choices:
             choices.append(axes)
     failure: Exception | None = None
@@ -75,11 +83,21 @@ def export_module(
             _check_requested(graph, requested)
             if export is _trace and failure and not scripted:
                 notes.append(f"torch.export failed ({_cause(failure)}). {TRACED_NOTE}")
-            first = graph.graph.inputs[list(inputs).index(next(iter(batch)))] if batch else None
-            if first is not None and first.shape is not None and first.shape.is_static():
-                notes.append(f"The model's code fixes the first axis at {first.shape[0]}.")
+            first = next((v.shape for v in graph.graph.inputs if v.name in batch), None)
+            if first is not None and isinstance(first[0], int):
+                notes.append(f"The model's code fixes the first axis at {first[0]}.")
             return graph, notes
     raise _export_error(failure) from failure
+
+
+def _refusal(flat: FlatModule, inputs: Tensors, axes: Axes) -> str | None:
+    """Why the module cannot take these axes at twice their length; None if it can."""
+    longer = axis_rules.stretched(inputs, axes, below=math.inf)
+    try:
+        ranks = [[len(shape) for shape in _shapes(flat, given)] for given in (inputs, longer)]
+    except Exception as error:
+        return _cause(error)
+    return None if ranks[0] == ranks[1] else "the rank of an output changes"
 
 
 def _capture(
@@ -87,10 +105,6 @@ def _capture(
 ) -> tuple[ir.Model, list[str]]:
     # The exporter takes an axis of length 1 for a constant.
     longer = axis_rules.stretched(inputs, axes, below=2)
-    if any(longer[name] is not inputs[name] for name in inputs):
-        ranks = [[len(shape) for shape in _shapes(flat, given)] for given in (inputs, longer)]
-        if ranks[0] != ranks[1]:
-            raise ValueError("the rank of an output depends on the length of an axis")
     auto = tuple(
         dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) or None for name in inputs
     )

@@ -66,7 +66,7 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
         inputs = dict(describer.tensors)
         _check_arguments(describer)
         flat = FlatModule(copy, signature, positional)
-        result = describer.describe(_run_example(flat, inputs), "output", top=True)
+        result = describer.describe(_run_example(flat, inputs, signature), "output", top=True)
         signature = replace(signature, result=result)
         outputs = list(tensor_names(result))
         if not outputs:
@@ -136,16 +136,21 @@ def _check_arguments(describer: trees.Describer) -> None:
         raise ModelError("`example` holds no tensor. Pass the tensors of one call, or a shape.")
 
 
-def _run_example(flat: FlatModule, inputs: axes.Tensors) -> Any:
+def _run_example(flat: FlatModule, inputs: axes.Tensors, signature: CallSignature) -> Any:
     try:
         return flat.call(*(tensor.clone() for tensor in inputs.values()))
     except WorkbenchError:
         raise
     except Exception as error:
         given = ", ".join(f"{n}: {t.dtype} {tuple(t.shape)}" for n, t in inputs.items())
-        cause = (str(error).strip().splitlines() or [""])[-1]
+        lines = str(error).strip().splitlines() or [""]
+        cause = lines[-1] if "TorchScript" in lines[0] else lines[0]
+        keyed = [n for n, tree in signature.parameters.items() if tree["kind"] == "dict"]
+        hint = (
+            f" The dict was passed as the argument {keyed[0]!r}, not as keywords." if keyed else ""
+        )
         raise ModelError(
-            f"The model fails on the example ({given}) with {type(error).__name__}: {cause}"
+            f"The model fails on the example ({given}) with {type(error).__name__}: {cause}{hint}"
         ) from error
 
 

@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from workbench import examples
+from workbench.data import to_samples
+from workbench.engines import open_graph
+from workbench.errors import ModelError
+from workbench.examples import list_examples, load_example
+from workbench.models import module_path
+
+
+@pytest.mark.parametrize("name", list_examples())
+def test_an_example_is_valid_and_brings_samples_that_fit(name):
+    model = load_example(name)
+    onnx.checker.check_model(model.path, full_check=True)
+    assert isinstance(model.inputs[0].shape[0], str)
+    assert all(module_path(node) for node in model.graph().graph if node.op_type == "Conv")
+    assert len(to_samples(model, model.samples, model.labels)) >= 128
+
+
+def test_the_fashion_model_is_accurate_and_has_depthwise_layers():
+    model = load_example("example:fashion")
+    logits = open_graph(model.graph())(model.samples)["logits"]
+    assert np.mean(logits.argmax(axis=1) == model.labels) >= 0.88
+    assert model.graph().graph.node("block1.depthwise.conv/Conv").attributes["group"].value > 1
+    assert len(model.class_names) == 10 and "Zalando" in model.description
+
+
+def test_the_denoiser_removes_most_of_the_noise():
+    # Both examples hold the first images of the same test set.
+    model, clean = load_example("denoise"), load_example("fashion").samples["image"][:128]
+    denoised = open_graph(model.graph())(model.samples)["clean"]
+    assert np.mean((denoised - clean) ** 2) < np.mean((model.samples["noisy"] - clean) ** 2) / 3
+
+
+def test_the_examples_fit_in_two_mebibytes():
+    files = [f for f in Path(examples.__file__).parent.glob("*/*") if f.suffix != ".pyc"]
+    assert sum(file.stat().st_size for file in files) < 2 * 2**20
+
+
+def test_a_misspelt_example_suggests_the_nearest():
+    with pytest.raises(ModelError, match="Did you mean 'fashion'"):
+        load_example("example:fasion")
