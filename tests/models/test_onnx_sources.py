@@ -93,7 +93,8 @@ def test_the_users_proto_is_unchanged():
 
 def test_an_old_untidy_graph_is_normalised():
     proto = model_from_text(
-        "g (float[-1,2] x, float[2] w) => (float[?,2] y) { y = Relu(b)\n b = Neg(a)\n a = Add(x, w) }",
+        "g (float[-1,2] x, float[2] w) => (float[?,2] y)"
+        "{ y = Relu(b)\n b = Neg(a)\n a = Add(x, w) }",
         opset=9,
         w=np.array([1, -5], "f"),
     )
@@ -289,5 +290,9 @@ def test_a_failed_save_of_a_large_graph_keeps_the_earlier_one(tmp_path, monkeypa
 
 
 def test_loading_onnx_never_imports_torch():
-    code = "import sys, workbench.data, workbench.examples as e; e.load_example('fashion'); assert 'torch' not in sys.modules"
+    code = """
+import sys, workbench.data, workbench.examples
+workbench.examples.load_example("fashion")
+assert "torch" not in sys.modules
+"""
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -62,6 +62,7 @@ def test_a_training_module_is_studied_in_eval_mode_and_left_alone():
     assert torch.equal(random_state, torch.get_rng_state())
     assert model.inputs[0].shape == ("batch", 3, 8, 8)
     assert list(map(module_path, model.graph().graph)) == ["block.conv", "block.act"]
+    assert "block.conv" in dict(model.torch_source.module().source.named_modules())
     expected = net.eval()(x).detach()
     nn.init.zeros_(net.block.conv.weight)
     assert_both_sides_give(model, expected, x)

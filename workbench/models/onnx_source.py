@@ -83,9 +83,8 @@ def _as_model_error(what: str) -> Iterator[None]:
     except (WorkbenchError, MemoryError):
         raise
     except Exception as error:
-        raise ModelError(
-            f"{what} is not a valid ONNX graph: {str(_root_cause(error)).rstrip('.')}. Export it again."
-        ) from error
+        cause = str(_root_cause(error)).rstrip(".")
+        raise ModelError(f"{what} is not a valid ONNX graph: {cause}. Export it again.") from error
 
 
 def _root_cause(error: BaseException) -> BaseException:

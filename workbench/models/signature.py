@@ -62,7 +62,8 @@ class CallSignature:
                 f"{', '.join(parameters)}."
             )
         if len(args) == 1 and isinstance(args[0], Mapping) and not self._is_first(args[0]):
-            args, kwargs = (), {**args[0], **kwargs}
+            kwargs = {**args[0], **kwargs}
+            args = ()
         given = dict(zip(parameters, args, strict=False))
         for name, value in kwargs.items():
             if name in given:

@@ -146,7 +146,7 @@ def _move_weights(graph: ir.Model, file: Path, location: str) -> None:
                 offset,
                 content.tell() - offset,
                 tensor.dtype,
-                shape=ir.Shape(tensor.shape),
+                shape=ir.Shape(tensor.shape.numpy()),
                 name=str(value.name),
                 base_dir=file.parent,
             )

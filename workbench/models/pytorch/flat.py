@@ -27,6 +27,11 @@ class FlatModule(torch.nn.Module):
         for name, network in _named_networks(source).items():
             self.add_module(f"{name}_" if hasattr(self, name) else name, network)
 
+    @property
+    def source(self) -> torch.nn.Module:
+        """The module whose `named_modules` are the model's module paths."""
+        return getattr(self, ROOT, self)
+
     def call(self, *inputs: torch.Tensor) -> Any:
         """What the source itself returns."""
         tensors = dict(zip(self._names, inputs, strict=True))
