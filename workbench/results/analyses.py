@@ -11,7 +11,8 @@ import pandas as pd
 @dataclass
 class LayerAnalysis:
     #: A row for each node, in graph order: node, op, module, precision, error, own_error, peak,
-    #: limit, nonfinite, overflow, underflow, clipped (shares of the values) and time_ms.
+    #: limit, nonfinite, overflow, underflow, input_peak, input_limit, clipped, time_ms and
+    #: engine_layer. docs/analysis.md defines them.
     table: pd.DataFrame
     notes: list[str] = field(default_factory=list)
 
@@ -26,6 +27,7 @@ class LayerSample:
     reference: np.ndarray
     values: np.ndarray
     #: A histogram of the exact values' magnitudes over all samples, on logarithmic bins.
+    #: Where there is a `scale`, these are the layer's input, since that is what is quantized.
     bin_edges: np.ndarray
     counts: np.ndarray
     #: The format's range at this node, and its scale where the tensor is quantized.
@@ -53,10 +55,12 @@ class Search:
     #: The best plan, as `Variant.to_dict()`.
     variant: dict[str, Any]
     budget: float
-    #: What the budget limits: "rel_error", "accuracy_drop" or "metric".
+    #: What the budget limits: "rel_error", "accuracy_drop", "metric" or a metric's name.
     measure: str = "rel_error"
     met: bool = False
     #: On samples that the search never saw; NaN until confirmed.
     confirmed: float = math.nan
+    #: The share of the work that the best plan keeps in low precision.
+    low_share: float = math.nan
     steps: list[SearchStep] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -1,0 +1,210 @@
+"""A plan's steps, and mixes of them with exact ones."""
+
+from bisect import bisect
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from workbench.measure.program import Change, Program, Step
+from workbench.precision import FORMATS, Plan, lower_simulated
+
+#: A search treats a tensor as overflowing from this share of the limit, as new data may go higher.
+HEADROOM = 0.5
+
+
+@dataclass(frozen=True)
+class Quantizer:
+    """How a quantized layer reads its activation."""
+
+    format: str
+    #: None where only the weights are quantized.
+    scale: float | None
+    #: What smoothing multiplies the activation by, shaped to broadcast.
+    factors: np.ndarray | None
+
+    @property
+    def limit(self) -> float:
+        return FORMATS[self.format].max * (self.scale or np.nan)
+
+    @property
+    def smallest(self) -> float:
+        return FORMATS[self.format].smallest * (self.scale or np.nan)
+
+    def smooth(self, array: np.ndarray) -> np.ndarray:
+        return array if self.factors is None else array * self.factors
+
+    def read(self, array: np.ndarray) -> np.ndarray:
+        """The smoothed activation, on the format's grid."""
+        if self.scale is None:
+            return array
+        return FORMATS[self.format].round(self.smooth(array), self.scale)
+
+
+class Mixer:
+    """Positions are those of `program.steps`. Weights are converted when a step is first needed."""
+
+    def __init__(self, program: Program, exact: list[Step], plan: Plan) -> None:
+        self.program, self.exact, self.plan = program, exact, plan
+        #: Each step's format; "" where it handles no floats.
+        self.formats = [plan.all_formats.get(layer.name, "") for layer in program.layers]
+        #: The float format in which each step's results are held.
+        self.stored = [plan.carrier(name or "fp32") for name in self.formats]
+        #: The steps that round to a float format, and that `keep` can hold at fp32.
+        self.rounding = [at for at in range(len(exact)) if self.keepable(at, rounding=True)]
+        #: Each quantized layer, with the residual sum whose skip is quantized for its sake.
+        self.quantizing = self._quantized_groups()
+        #: The steps that overflow early, by `HEADROOM`.
+        self.tight: Collection[int] = ()
+        self._choices = frozenset(self.rounding)
+        self._followers = [
+            at for at, name in enumerate(self.stored) if name != "fp32" and at not in self._choices
+        ]
+        self._altered: dict[Hashable, Step] = {}
+
+    def keepable(self, at: int, rounding: bool = False) -> list[str]:
+        """The nodes of a step that the plan lowers; with `rounding`, to a float format."""
+        members = self.program.layers[at].members
+        formats = {name: self.plan.formats.get(name, "fp32") for name in members}
+        return [
+            name
+            for name, chosen in formats.items()
+            if (self.plan.rest if rounding and FORMATS[chosen].quantized else chosen) != "fp32"
+        ]
+
+    def held_in(self, value: str) -> str:
+        """The format of a value; for an input, the narrowest that a reader converts it to."""
+        producer = self.program.producer.get(value)
+        if producer is not None and self.stored[producer] != "fp32":
+            return self.stored[producer]
+        readers = (self.stored[at] for at in self.program.readers[value] if at in self._choices)
+        return min(readers, key=lambda name: FORMATS[name].max, default="fp32")
+
+    def quantizer(self, at: int) -> Quantizer | None:
+        if at not in self.quantizing:
+            return None
+        name = self.program.layers[at].name
+        layer, factors = self.plan.survey.layers[name], self.plan.smoothing(name)
+        if factors is not None:
+            trailing = 1 if layer.data_axis == 0 else len(layer.shape) - 2
+            factors = factors.reshape(-1, *(1,) * trailing)
+        pair = self.plan.placement.inputs.get(name, {}).get(layer.data)
+        scale = None if pair is None else float(self.plan.pair_scale(pair))
+        return Quantizer(self.formats[at], scale, factors)
+
+    @cached_property
+    def whole(self) -> list[Step]:
+        """The plan itself, step for step the simulation's graph."""
+        lowered = lower_simulated(self.plan.model, self.plan)
+        return list(self.program.cut(lowered, range(len(self.exact))).values())
+
+    @cached_property
+    def unquantized(self) -> list[Step]:
+        """The plan with its quantized layers in the format of the rest."""
+        names = [self.program.layers[at].name for at in self.quantizing]
+        if not names or not self.rounding:
+            return self.exact if names else self.whole
+        plan = self.plan.with_formats(dict.fromkeys(names, self.plan.rest))
+        positions = [at for group in self.quantizing.values() for at in group]
+        changed = self.program.cut(lower_simulated(plan.model, plan), positions)
+        return [changed.get(at, step) for at, step in enumerate(self.whole)]
+
+    def forget(self) -> None:
+        """Free the converted weights."""
+        self._altered.clear()
+        for name in ("whole", "unquantized"):
+            vars(self).pop(name, None)
+
+    def mix(self, rounded: Collection[int] = (), quantized: Collection[int] = ()) -> list[Step]:
+        """Exact steps, but for those `rounded` to their float format and the `quantized` layers."""
+        rounded = set(rounded)
+        eight_bit = {
+            member
+            for at in quantized
+            for member in self.quantizing[at]
+            if member == at or member in rounded or at not in rounded
+        }
+        steps, low = list(self.exact), self.low(rounded | eight_bit)
+        for at in low:
+            planned = self.whole if at in eight_bit or at not in rounded else self.unquantized
+            steps[at] = self._entered(at, planned[at], low)
+        return steps
+
+    def low(self, chosen: Collection[int]) -> set[int]:
+        """These steps, and those that only move their values and so take the same format."""
+        low = set(chosen)
+        for at in self._followers[bisect(self._followers, min(low, default=len(self.exact))) :]:
+            if not self._arriving_exact(self.exact[at], low):
+                low.add(at)
+        return low
+
+    def requantized(self, plan: Plan) -> "Mixer":
+        """The same formats, with the scales of another plan."""
+        mixer = Mixer(self.program, self.exact, plan)
+        mixer.tight = self.tight
+        return mixer
+
+    def _arriving_exact(self, step: Step, low: set[int]) -> dict[int, str]:
+        """The operands that the plan would have rounded by now, and their formats."""
+        found = {}
+        for index, operand in enumerate(step.operands):
+            at = self.program.producer.get(operand) if isinstance(operand, str) else None
+            if at is not None and at not in low and self.stored[at] != "fp32":
+                found[index] = self.stored[at]
+        return found
+
+    def _entered(self, at: int, step: Step, low: set[int]) -> Step:
+        """A lowered step with the casts that it needs where exact values enter it."""
+        casts, tight = self._arriving_exact(step, low), at in self.tight
+        if not casts and not tight:
+            return step
+        # One object for one computation lets a trial resume where it first differs.
+        key = step, tuple(casts), tight
+        if key not in self._altered:
+            before: dict[int, Change] = {i: FORMATS[name].round for i, name in casts.items()}
+            limit = HEADROOM * FORMATS[self.stored[at]].max
+            after = partial(_overflow_from, limit) if tight else None
+            self._altered[key] = step.altered(before, after)
+        return self._altered[key]
+
+    def alone(self, positions: Collection[int], quantized: bool = False) -> list[Step]:
+        """Only these steps in low precision."""
+        return self.mix((), positions) if quantized else self.mix(positions)
+
+    def fed_exactly(self, at: int) -> Step:
+        """The plan's step, ready for exact inputs: it rounds them itself, if it rounds at all."""
+        return (
+            self.whole[at]
+            if self.stored[at] == "fp32"
+            else self._entered(at, self.whole[at], set())
+        )
+
+    def _quantized_groups(self) -> dict[int, tuple[int, ...]]:
+        groups = {
+            at: (at,) for at, name in enumerate(self.formats) if name and FORMATS[name].quantized
+        }
+        for at, layer in enumerate(self.program.layers):
+            skips = self.plan.placement.inputs.get(layer.name)
+            if skips and at not in groups:
+                branch = next((n for n in self.exact[at].inputs if n not in skips), None)
+                owner = self.program.producer.get(branch or "")
+                while owner is not None and owner not in groups:  # past a batch norm
+                    owner = self.program.producer.get(self.exact[owner].inputs[0])
+                if owner is not None:
+                    groups[owner] += (at,)
+        return groups
+
+
+def _overflow_from(limit: float, array: np.ndarray) -> np.ndarray:
+    beyond = np.abs(array) > limit
+    return np.where(beyond, np.copysign(np.inf, array), array) if beyond.any() else array
+
+
+def round_digits(name: str, array: np.ndarray) -> np.ndarray:
+    """Round to a format's number of digits, as if its range had no ends."""
+    digits = (FORMATS[name].mantissa_bits or 0) + 1
+    fraction, exponent = np.frexp(array)
+    with np.errstate(over="ignore"):
+        rounded = np.ldexp(np.rint(fraction * 2**digits), exponent - digits)
+    return np.where(np.isinf(rounded), array, rounded).astype(array.dtype, copy=False)

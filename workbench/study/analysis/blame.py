@@ -1,0 +1,165 @@
+"""The causes of a variant's error, ranked by their measured effect on the outputs."""
+
+import math
+from dataclasses import replace
+
+import pandas as pd
+
+from workbench.data import derive_profile
+from workbench.engines import Variant
+from workbench.measure.statistics import output_error
+from workbench.measure.workload import in_parallel
+from workbench.progress import Progress, ignore
+from workbench.study.analysis.causes import HARMLESS, Examiner, Finding, figure
+from workbench.study.analysis.layers import measure_layers
+from workbench.study.analysis.scan import Scan, find_regions, scan_samples, telling_samples
+from workbench.study.analysis.subject import CUSTOM_REFERENCE, Subject
+from workbench.study.analysis.suspects import Bench, Suspect
+from workbench.study.source import Source
+
+_COLUMNS = ["node", "module", "op", "cause", "effect", "if_fixed", "explanation", "nodes"]
+_MOST_CAUSES = 20
+_MOST_REPAIRS_TRIED = 8
+#: A group of nodes is not split if its effect is below this share of the whole error.
+_NEGLIGIBLE = 0.05
+#: Two errors disagree from this ratio, if the larger is above float32's own noise.
+_DISAGREE, _FLOAT32_NOISE = 3.0, 1e-5
+
+
+def find_blame(source: Source, variant: Variant, progress: Progress = ignore) -> pd.DataFrame:
+    subject = Subject(source, variant, progress)
+    mixer = subject.mixer
+    scan = scan_samples(subject, source.samples)
+    regions = find_regions(subject, scan)
+    bench = Bench(subject, source.samples.take(telling_samples(subject, scan, regions)))
+    total = bench.effect(mixer.whole)
+    suspects = bench.rank_quantized(mixer)
+    suspects += bench.rank_rounding(mixer, regions, _NEGLIGIBLE * min(total, 1))
+    findings, left_out = _explain(bench, scan, sorted(suspects))
+    notes = [
+        f"An effect is the error at the outputs when only that cause is in low precision, "
+        f"simulated on {len(bench.samples):,} of the {len(source.samples):,} samples, the worst "
+        f"among them. All causes together give {figure(total)}.",
+        *left_out,
+        *_infinities_of_the_model(subject, scan),
+        *[CUSTOM_REFERENCE] * source.custom_reference,
+    ]
+    repairs = _try_repairs(bench, findings, total)
+    explained = math.hypot(*(suspect.effect for suspect in suspects))
+    if _disagree(total, explained):
+        findings.append(_interaction(subject, total, explained))
+    if not subject.simulated:
+        notes += _check_on_engine(bench, findings, total)
+    findings.sort(key=lambda finding: (finding.cause == HARMLESS, -finding.effect))
+    rows = [_row(subject, one, repairs.get(one.positions, math.nan)) for one in findings]
+    table = pd.DataFrame(rows, columns=_COLUMNS).astype({"effect": float, "if_fixed": float})
+    table.attrs["notes"] = notes
+    return table
+
+
+def _disagree(larger: float, smaller: float) -> bool:
+    return larger > max(_DISAGREE * smaller, _FLOAT32_NOISE)
+
+
+def _explain(bench: Bench, scan: Scan, suspects: list[Suspect]) -> tuple[list[Finding], list[str]]:
+    """Examine the largest suspects and every overflow, and say what is left."""
+    examiner = Examiner(bench, scan, suspects)
+    chosen = [
+        suspect
+        for rank, suspect in enumerate(suspects)
+        if (rank < _MOST_CAUSES and suspect.effect) or examiner.overflowing(suspect.region)
+    ]
+    findings: list[Finding] = []
+    for done, found in enumerate(in_parallel(examiner.examine, chosen), 1):
+        bench.subject.progress("explaining the causes", done / len(chosen))
+        findings += found
+    rest = [one.effect for one in suspects if one.effect and one not in chosen]
+    note = f"{len(rest):,} smaller causes are left out. The largest has {figure(max(rest or [0]))}."
+    return findings, [note] * bool(rest)
+
+
+def _try_repairs(bench: Bench, findings: list[Finding], total: float) -> dict[tuple, float]:
+    """The error with each of the first causes held in fp32, and all else as it is."""
+    mixer = bench.subject.mixer
+    harmful = sorted((one for one in findings if one.cause != HARMLESS), key=lambda f: -f.effect)
+    kept = list(dict.fromkeys(one.positions for one in harmful))[:_MOST_REPAIRS_TRIED]
+    mixes = (mixer.mix(set(mixer.rounding) - set(at), mixer.quantizing.keys() - at) for at in kept)
+    repairs = dict(zip(kept, in_parallel(bench.effect, mixes), strict=True))
+    for finding in harmful:
+        if math.isinf(finding.effect) and not math.isinf(total):
+            finding.explanation += " Another fault hides this one now; alone it breaks the output."
+        elif math.isinf(repairs.get(finding.positions, 0)) and not math.isinf(total):
+            finding.explanation += " Repairing only this uncovers a fault that breaks the output."
+    return repairs
+
+
+def _worst_step(subject: Subject, table: pd.DataFrame, scores: pd.Series) -> int:
+    by_node = dict(zip(table["node"], scores.fillna(-1), strict=True))
+    layers = subject.program.layers
+    return max(range(len(layers)), key=lambda at: by_node[layers[at].name])
+
+
+def _interaction(subject: Subject, total: float, explained: float) -> Finding:
+    table = measure_layers(subject, simulate=True).table
+    error = table["error"].clip(upper=1e30)
+    at = _worst_step(subject, table, error - error.cummax().ffill().shift(fill_value=0))
+    text = (
+        f"Errors that are small alone ({figure(explained)} in all) add up to tip "
+        f"{subject.label(at)} over: the error grows most there."
+    )
+    return Finding(at, (at,), "accumulation", total, text)
+
+
+def _check_on_engine(bench: Bench, findings: list[Finding], simulated: float) -> list[str]:
+    """Effects are simulated, so hold their total against the real engine's error."""
+    subject, batches = bench.subject, bench.trials.batches
+    model, name = subject.source.model, subject.variant.name
+    with subject.build(subject.variant) as engine:
+        # The study's engine may refuse a batch of another size.
+        fits = not engine.profiles or all(subject.fits(engine, batch) for batch in batches)
+        outputs = [engine.run(batch.feeds) for batch in batches] if fits else []
+    if not fits:
+        profile = derive_profile(model, (batch.feeds for batch in batches))
+        with subject.build(subject.variant.replace(profiles=profile)) as engine:
+            outputs = [engine.run(batch.feeds) for batch in batches]
+    real = output_error(zip(batches, outputs, bench.exact, strict=True), subject.program.shapes)
+    note = f"On the same samples, {name} itself has an error of {figure(real)}."
+    if _disagree(simulated, real):
+        note += (
+            " It computes parts of the plan in a wider format than was asked, so it escapes some "
+            "of these causes. Another back end may not."
+        )
+        for index, finding in enumerate(findings):
+            if finding.cause != HARMLESS and _disagree(finding.effect, real):
+                text = f"In simulation only ({name} has {figure(real)}): {finding.explanation}"
+                findings[index] = replace(finding, explanation=text)
+    elif _disagree(real, simulated):
+        table = measure_layers(subject).table
+        at = _worst_step(subject, table, table["own_error"])
+        text = (
+            f"{name} has an error of {figure(real)}, and its formats explain {figure(simulated)}. "
+            f"The rest comes from its own kernels, which err most in {subject.label(at)}."
+        )
+        findings.append(Finding(at, (at,), "back end", real, text))
+    return [note]
+
+
+def _infinities_of_the_model(subject: Subject, scan: Scan) -> list[str]:
+    """Where an infinity first appears in fp32 too, as from Log(0)."""
+    infinite = {name for name, spread in scan.spreads.items() if spread.nonfinite}
+    labels = [
+        subject.label(at)
+        for at, step in enumerate(subject.exact)
+        if not infinite.isdisjoint(step.outputs) and infinite.isdisjoint(step.inputs)
+    ]
+    if not labels:
+        return []
+    listed = ", ".join(labels[:3]) + (f" and {len(labels) - 3} more" if len(labels) > 3 else "")
+    return [f"The infinities in {listed} are harmless: the model makes them in fp32 too."]
+
+
+def _row(subject: Subject, finding: Finding, if_fixed: float) -> list[object]:
+    layer = subject.program.layers[finding.at]
+    nodes = [name for at in finding.positions for name in subject.mixer.keepable(at)]
+    where = [layer.name, layer.module, layer.op]
+    return [*where, finding.cause, finding.effect, if_fixed, finding.explanation, nodes]

@@ -1,0 +1,262 @@
+"""The search in simulation: the cheapest set of suspects to keep out of low precision."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.errors import EngineError
+from workbench.measure.mixing import HEADROOM, Mixer
+from workbench.measure.program import Step
+from workbench.measure.statistics import output_error
+from workbench.measure.trials import Trials
+from workbench.measure.workload import in_parallel
+from workbench.precision import CALIBRATORS, make_plan
+from workbench.precision.recipe import DEFAULT_CALIBRATOR
+from workbench.study.analysis.budget import Budget
+from workbench.study.analysis.holdout import Holdout
+from workbench.study.analysis.scan import find_regions, scan_samples, telling_samples
+from workbench.study.analysis.subject import Subject
+from workbench.study.analysis.suspects import Bench, Suspect
+
+_SMOOTHING = (None, 0.35, 0.5, 0.65, 0.8)
+#: An option is taken if it brings the error down to this share.
+_WORTHWHILE = 0.97
+#: Casts surround a kept node. Keeping every node would add this share of the model's work.
+_CASTS = 0.25
+_NEGLIGIBLE = 0.1
+_MOST_RELEASES, _MOST_SWAPS = 24, 3
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A plan that was tried."""
+
+    mixer: Mixer
+    kept: frozenset[Suspect]
+    #: What the budget limits, and `rel_error`, on the samples of the search.
+    score: float
+    error: float
+    cost: float
+
+    @property
+    def rounded(self) -> set[int]:
+        return _still_low(self.mixer, self.kept)[0]
+
+    @property
+    def quantized(self) -> set[int]:
+        return _still_low(self.mixer, self.kept)[1]
+
+
+class Planner:
+    def __init__(
+        self,
+        subject: Subject,
+        budget: Budget,
+        holdout: Holdout,
+        work: np.ndarray,
+        time_used: Callable[[], float],
+        on_trial: Callable[[Candidate], None],
+    ) -> None:
+        """`work` is each step's share of the model's; `time_used` is a share of the time limit."""
+        self._subject, self._budget, self._work = subject, budget, work
+        self._time_used, self._on_trial = time_used, on_trial
+        self._labels = holdout.labels(holdout.searched)
+        size = subject.workload.batch_size(len(holdout.searched))
+        picked = [
+            (part.batch, part.pick(expected))
+            for _, expected, parts in holdout.parts(holdout.searched, size)
+            for part in parts
+        ]
+        batches, self._expected = [batch for batch, _ in picked], [arrays for _, arrays in picked]
+        self._trials = Trials(subject.program, subject.workload, batches, subject.exact)
+        self._samples = subject.source.samples.take(holdout.searched)
+        #: A limit on `rel_error` beside the budget, which a failed confirmation lowers.
+        self.ceiling = math.inf
+        self._bench: Bench | None = None
+        self._rounding: list[Suspect] = []
+        self._mixer = subject.mixer
+        self._ranked: list[Suspect] = []
+
+    def passes(self, candidate: Candidate) -> bool:
+        return self._budget.allows(candidate.score) and candidate.error <= self.ceiling
+
+    def reproduces(self, missed: Candidate) -> bool:
+        """Whether a plan that passed an earlier search fails on this one's samples."""
+        mixer, self._mixer = self._mixer, missed.mixer
+        again, self._mixer = self._try(missed.kept), mixer
+        return not self.passes(again)
+
+    def search(self) -> Candidate:
+        """The cheapest plan that passes; failing that, the one with the least error."""
+        if self._bench is not None:
+            return self._choose()
+        unchanged = self._try(())
+        if self.passes(unchanged):
+            return unchanged
+        self._rank()
+        best = self._choose()
+        if self._mixer.plan.placement.inputs and any(one.quantized for one in best.kept):
+            best = self._with_better_options(best)
+        return best
+
+    # Ranking
+
+    def _rank(self) -> None:
+        subject, mixer = self._subject, self._mixer
+        scan = scan_samples(subject, self._samples)
+        regions = find_regions(subject, scan, HEADROOM)
+        makers = (subject.program.producer.get(name) for name in scan.peaks_at)
+        mixer.tight = {at for at in makers if at is not None}
+        samples = self._samples.take(telling_samples(subject, scan, regions))
+        self._bench = bench = Bench(subject, samples, lambda: self._time_used() < 0.6)
+        quantized = bench.rank_quantized(mixer)
+        effects = [suspect.effect for suspect in quantized if math.isfinite(suspect.effect)]
+        scale = self._budget.limit if self._budget.measure == "rel_error" else min(effects or [0])
+        self._rounding = bench.rank_rounding(mixer, regions, _NEGLIGIBLE * scale)
+        self._order(quantized)
+
+    def _order(self, quantized: list[Suspect]) -> None:
+        """Independent errors add as squares, so this is the most error removed for the work."""
+        suspects = quantized + self._rounding
+        self._ranked = sorted(
+            suspects, key=lambda one: -one.effect * one.effect / self._cost([one])
+        )
+
+    def _cost(self, kept: Iterable[Suspect]) -> float:
+        return sum(
+            self._work[list(one.positions)].sum() + _CASTS * len(one.positions) / len(self._work)
+            for one in kept
+        )
+
+    # Choosing
+
+    def _try(self, kept: Iterable[Suspect]) -> Candidate:
+        kept = frozenset(kept)
+        self._subject.progress("trying plans", None)
+        try:
+            outputs = self._trials.outputs(_steps(self._mixer, kept))
+        except EngineError:
+            score = error = math.inf
+        else:
+            compared = list(zip(self._trials.batches, outputs, self._expected, strict=True))
+            score = self._budget.score(self._subject.source, compared, self._labels)
+            error = output_error(compared, self._subject.program.shapes)
+        candidate = Candidate(self._mixer, kept, score, error, self._cost(kept))
+        self._on_trial(candidate)
+        return candidate
+
+    def _choose(self) -> Candidate:
+        """Bisect for the shortest head of the ranking that passes, then make it cheaper."""
+        failing, passing, best = -1, len(self._ranked), None
+        while passing - failing > 1 and (best is None or self._time_used() < 1):
+            # The answer is usually near the head. Past the time limit, any answer will do.
+            count = failing + max((passing - failing) // (3 if best is None else 2), 1)
+            if best is None and self._time_used() >= 1:
+                count = max(count, passing - 1 - (passing - failing) // 3)
+            candidate = self._try(self._ranked[:count])
+            if self.passes(candidate):
+                passing, best = count, candidate
+            else:
+                failing = count
+        best = best or self._try(self._ranked)
+        if not self.passes(best):
+            return best
+        best = self._release(best)
+        for dearest in self._dearest(best)[:_MOST_SWAPS]:
+            if dearest in best.kept and self._time_used() < 1:
+                best = self._swap(best, dearest)
+        return best
+
+    def _dearest(self, candidate: Candidate) -> list[Suspect]:
+        kept = (one for one in reversed(self._ranked) if one in candidate.kept)
+        return sorted(
+            (one for one in kept if one.effect < math.inf), key=lambda one: -self._cost([one])
+        )
+
+    def _within_reach(self, squared_error: float) -> bool:
+        """Whether a plan is worth a trial, by the effects that were measured one at a time."""
+        limit = self._budget.limit if self._budget.measure == "rel_error" else math.inf
+        return math.sqrt(max(squared_error, 0)) <= 1.05 * min(limit, self.ceiling)
+
+    def _release(self, best: Candidate) -> Candidate:
+        """Give kept suspects back to low precision, the dearest first, while the plan passes."""
+        left = _MOST_RELEASES
+        for suspect in self._dearest(best):
+            worth = self._within_reach(best.error**2 + suspect.effect**2)
+            if worth and left and self._time_used() < 1:
+                left -= 1
+                candidate = self._try(best.kept - {suspect})
+                best = candidate if self.passes(candidate) else best
+        return best
+
+    def _swap(self, best: Candidate, suspect: Suspect) -> Candidate:
+        """Give one suspect back, and keep others that together cost less."""
+        room, instead = 0.9 * self._cost([suspect]), []
+        for other in self._ranked:
+            if other not in best.kept and other.effect and self._cost([other]) <= room:
+                room -= self._cost([other])
+                instead.append(other)
+        removed = sum(other.effect**2 for other in instead)
+        if not instead or not self._within_reach(best.error**2 + suspect.effect**2 - removed):
+            return best
+        candidate = self._try((best.kept - {suspect}) | set(instead))
+        return self._release(candidate) if self.passes(candidate) else best
+
+    # Calibration and smoothing
+
+    def _with_better_options(self, best: Candidate) -> Candidate:
+        """Try the calibrators and smoothing on the layers that `best` gives up."""
+        assert self._bench is not None
+        start, ranked = self._mixer, self._ranked
+        layers = [one for one in ranked if one.quantized and one in best.kept]
+        # An option may rescue the worst layers, or those near the line, which the worst drown out.
+        plans = {best.kept - set(layers), best.kept - set(layers[len(layers) // 2 :])}
+        effect = self._bench.effect
+
+        def error_with(mixer: Mixer) -> float:
+            errors = list(in_parallel(effect, [_steps(mixer, kept) for kept in plans]))
+            return math.prod(errors) ** (1 / len(errors))
+
+        chosen, least = start, error_with(start)
+        for option, values in (("smooth", _SMOOTHING), ("calibrator", CALIBRATORS)):
+            recipe = chosen.plan.recipe
+            current = getattr(recipe, option) or (
+                DEFAULT_CALIBRATOR if option == "calibrator" else None
+            )
+            for value in values:
+                if value == current or self._time_used() > 0.5:
+                    continue
+                self._subject.progress(f"trying {option}={value}", None)
+                changed = dataclasses.replace(recipe, **{option: value})
+                mixer = start.requantized(
+                    make_plan(start.plan.model, changed, start.plan.calibration)
+                )
+                if (error := error_with(mixer)) < _WORTHWHILE * least:
+                    chosen, least = mixer, error
+                mixer.forget()
+        if chosen is start:
+            return best
+        start.forget()
+        self._mixer = chosen
+        self._order(self._bench.rank_quantized(chosen))
+        rival = self._choose()
+        if (not self.passes(rival), rival.cost) < (not self.passes(best), best.cost):
+            return rival
+        chosen.forget()
+        self._mixer, self._ranked = start, ranked
+        return best
+
+
+def _still_low(mixer: Mixer, kept: Iterable[Suspect]) -> tuple[set[int], set[int]]:
+    """The steps that still round, and the layers that are still quantized."""
+    kept = list(kept)
+    in_fp32 = {at for one in kept if not one.quantized for at in one.positions}
+    unquantized = {at for one in kept for at in one.positions}
+    return set(mixer.rounding) - in_fp32, mixer.quantizing.keys() - unquantized
+
+
+def _steps(mixer: Mixer, kept: Iterable[Suspect]) -> list[Step]:
+    return mixer.mix(*_still_low(mixer, kept))

@@ -1,0 +1,273 @@
+"""Search in simulation, confirm on unseen samples and the real engine, and tighten on a miss."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator
+from numbers import Real
+
+import numpy as np
+
+from workbench import engines
+from workbench.engines import Variant
+from workbench.errors import StudyError
+from workbench.measure.statistics import sample_errors
+from workbench.precision import make_plan
+from workbench.progress import Progress, ignore
+from workbench.results.analyses import Search, SearchStep
+from workbench.study.analysis.budget import Budget, Compared
+from workbench.study.analysis.causes import figure
+from workbench.study.analysis.holdout import Holdout
+from workbench.study.analysis.patterns import keep_patterns
+from workbench.study.analysis.planner import Candidate, Planner
+from workbench.study.analysis.subject import Subject
+from workbench.study.source import Source
+
+#: The search aims this far under the budget, since other samples will differ a little.
+_MARGIN = 0.98
+#: The share of the time limit that is left for confirming.
+_RESERVE = 0.15
+#: An unseen sample with this many times the search's error shows a fault that the search missed.
+_SURPRISE = 5.0
+_MOST_ROUNDS = 8
+
+
+def search_plan(
+    source: Source,
+    variant: Variant,
+    budget: Budget,
+    *,
+    time_limit: float | None = 180.0,
+    on_update: Callable[[Search], None] = lambda search: None,
+    progress: Progress = ignore,
+) -> Search:
+    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
+        raise StudyError(f"time_limit is {time_limit!r}, but must be a number of seconds, or None.")
+    budget.check(source)
+    start, allowed = time.monotonic(), (1 - _RESERVE) * (time_limit or math.inf)
+    subject = Subject(source, variant, progress)
+    return _Tuning(subject, budget, lambda: (time.monotonic() - start) / allowed, on_update).run()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Check:
+    """A plan's figures on its real engine."""
+
+    unseen: float
+    overall: float
+    #: The unseen sample with the largest relative error, and that error.
+    worst_position: int
+    worst_error: float
+
+    @property
+    def score(self) -> float:
+        return self.overall if math.isnan(self.unseen) else max(self.unseen, self.overall)
+
+
+class _Tuning:
+    def __init__(
+        self,
+        subject: Subject,
+        budget: Budget,
+        time_used: Callable[[], float],
+        on_update: Callable[[Search], None],
+    ) -> None:
+        self._subject, self._budget, self._time_used = subject, budget, time_used
+        self._on_update = on_update
+        variant = subject.variant
+        self._search = Search(variant.name, variant.to_dict(), budget.limit, budget.measure)
+        self._holdout = Holdout(subject)
+        self._graph = subject.source.model.graph()
+        self._work, self._work_is = self._weigh_steps()
+        self._best: Candidate | None = None
+        self._planner = self._new_planner(math.inf)
+
+    def run(self) -> Search:
+        subject, budget = self._subject, self._budget
+        mixer = subject.mixer
+        unchanged = Candidate(mixer, frozenset(), math.nan, math.nan, 0.0)
+        self._on_update(self._search)
+        checked: list[tuple[Candidate, _Check]] = []
+        # A real engine may do better than its simulation.
+        if not subject.simulated:
+            checked.append((unchanged, check := self._confirm(unchanged)))
+            if budget.allows(check.score):
+                return self._report(checked)
+        if budget.measure == "rel_error":
+            self._planner.ceiling = _MARGIN * budget.limit
+        for _ in range(_MOST_ROUNDS):
+            candidate = self._planner.search()
+            known = (check for one, check in checked if self._same(one, candidate))
+            check = next(known, None) or self._confirm(candidate)
+            checked.append((candidate, check))
+            exhausted = not candidate.rounded and not candidate.quantized
+            if budget.allows(check.score) or exhausted or self._time_used() >= 1:
+                break
+            self._tighten(candidate, check)
+        return self._report(checked)
+
+    def _weigh_steps(self) -> tuple[np.ndarray, str]:
+        subject = self._subject
+        work, name = (
+            subject.workload.operations * np.array(subject.mixer.formats, bool),
+            "arithmetic",
+        )
+        if engines.BACKENDS[subject.variant.backend].device(subject.variant) != "cpu":
+            with subject.build(subject.variant) as engine:
+                times = np.nan_to_num(subject.layer_times(engine)[0])
+            if times.any():
+                work, name = times, "layer time"
+        return work / (work.sum() or 1), name
+
+    def _new_planner(self, ceiling: float) -> Planner:
+        planner = Planner(
+            self._subject,
+            self._budget,
+            self._holdout,
+            self._work,
+            self._time_used,
+            self._note_trial,
+        )
+        planner.ceiling = ceiling
+        return planner
+
+    def _note_trial(self, candidate: Candidate) -> None:
+        """Record the step, and pass the plan on if it is the best so far."""
+        search, passes = self._search, self._planner.passes
+        search.steps.append(
+            SearchStep(self._label(candidate), candidate.score, self._low_share(candidate))
+        )
+
+        def standing(one: Candidate) -> tuple[float, ...]:
+            return (0, one.cost) if passes(one) else (1, one.score, one.error)
+
+        if self._best is None or standing(candidate) < standing(self._best):
+            self._best = candidate
+            search.variant = self._variant(candidate).to_dict()
+            search.low_share = self._low_share(candidate)
+            self._on_update(dataclasses.replace(search, steps=list(search.steps)))
+
+    def _confirm(self, candidate: Candidate) -> _Check:
+        subject, source, unseen = self._subject, self._subject.source, self._holdout.unseen
+        candidate.mixer.forget()
+        errors: list[float] = []
+        with subject.build(self._variant(candidate)) as engine:
+
+            def compared(only_unseen: bool) -> Iterator[Compared]:
+                done = 0
+                for batch, expected, parts in self._holdout.parts(unseen, source.batch_size):
+                    subject.progress("confirming the plan", done / len(source.samples))
+                    done += batch.count
+                    if not only_unseen:
+                        yield batch, engine.run(batch.feeds), expected
+                    elif parts:
+                        outputs = engine.run(batch.feeds)
+                        for part in parts:
+                            one = part.batch, part.pick(outputs), part.pick(expected)
+                            errors.extend(sample_errors(*one, subject.program.shapes))
+                            yield one
+
+            overall = self._budget.score(source, compared(False), source.samples.labels)
+            if not unseen:
+                return _Check(math.nan, overall, 0, 0.0)
+            score = self._budget.score(source, compared(True), self._holdout.labels(unseen))
+        return _Check(score, overall, unseen[int(np.argmax(errors))], max(errors))
+
+    def _tighten(self, candidate: Candidate, check: _Check) -> None:
+        surprise = check.worst_error > _SURPRISE * max(candidate.error, 1e-6)
+        if surprise and self._holdout.reveal(check.worst_position):
+            self._best = None
+            self._planner = self._new_planner(self._planner.ceiling)
+            if not self._planner.reproduces(candidate):
+                self._planner.ceiling = 0.5 * min(candidate.error, self._planner.ceiling)
+            return
+        share = 0.6
+        if self._budget.measure == "rel_error":
+            share = float(np.clip(_MARGIN * self._budget.limit / check.score, 0.25, _MARGIN))
+        self._planner.ceiling = share * min(candidate.error, self._planner.ceiling)
+
+    # A candidate, as users see it
+
+    def _same(self, one: Candidate, other: Candidate) -> bool:
+        return self._variant(one).to_dict() == self._variant(other).to_dict()
+
+    def _formats(self, candidate: Candidate) -> dict[str, str]:
+        """The nodes that it takes out of low precision, and their new formats."""
+        mixer, formats = candidate.mixer, {}
+        for at in mixer.quantizing.keys() - candidate.quantized:
+            formats[mixer.program.layers[at].name] = mixer.plan.rest
+        for at in set(mixer.rounding) - candidate.rounded:
+            formats |= dict.fromkeys(mixer.keepable(at), "fp32")
+        return formats
+
+    def _variant(self, candidate: Candidate) -> Variant:
+        start, plan = self._subject.variant, candidate.mixer.plan
+        formats = self._formats(candidate)
+        if not formats and plan is self._subject.mixer.plan:
+            return start
+        added = keep_patterns(self._graph, formats, plan.formats)
+        keep = {old: name for old, name in plan.recipe.kept.items() if old not in added} | added
+        return start.replace(
+            keep=list(keep) if set(keep.values()) <= {"fp32"} else keep,
+            calibrator=plan.recipe.calibrator,
+            smooth=plan.recipe.smooth,
+        )
+
+    def _low_share(self, candidate: Candidate) -> float:
+        mixer = candidate.mixer
+        if mixer.quantizing:
+            return float(self._work[list(candidate.quantized)].sum())
+        return float(self._work[list(mixer.low(candidate.rounded))].sum())
+
+    def _label(self, candidate: Candidate) -> str:
+        recipe, count = candidate.mixer.plan.recipe, len(self._formats(candidate))
+        options = {"smooth": recipe.smooth, "calibrator": recipe.calibrator}
+        shown = (f"{option} {value}" for option, value in options.items() if value)
+        return ", ".join([f"{count:,} kept", *shown])
+
+    def _report(self, checked: list[tuple[Candidate, _Check]]) -> Search:
+        search, subject, budget = self._search, self._subject, self._budget
+        search.met = budget.allows(checked[-1][1].score)
+        candidate, check = checked[-1] if search.met else min(checked, key=lambda c: c[1].score)
+        variant, plan = self._variant(candidate), candidate.mixer.plan
+        search.variant, search.confirmed = variant.to_dict(), check.unseen
+        search.low_share = self._low_share(candidate)
+        search.steps.append(
+            SearchStep("the result, on all samples", check.overall, search.low_share)
+        )
+        goal = f"{budget.measure.replace('accuracy_', 'accuracy ')} ≤ {budget.limit:g}"
+        precision = subject.variant.precision
+        summary = make_plan(plan.model, variant.recipe, plan.calibration).summary
+        share = f"{search.low_share:.0%} of the {self._work_is} stays in {precision}"
+        if not search.met:
+            why = (
+                "within the time limit" if self._time_used() >= 1 else "by any plan that was tried"
+            )
+            verdict = (
+                f"The budget ({goal}) cannot be met {why}. The nearest plan reaches "
+                f"{figure(check.score)}: {summary}."
+            )
+        elif variant is subject.variant:
+            verdict = f"{variant.name} already meets the budget ({goal}), and is unchanged."
+        elif not candidate.rounded and not candidate.quantized:
+            verdict = (
+                f"The budget ({goal}) cannot be met with any node in {precision}: all are kept."
+            )
+        else:
+            verdict = f"The budget ({goal}) is met: {summary}; {share}."
+        search.notes = [verdict, self._evidence(check, len(checked) - (not subject.simulated))]
+        if search.met and self._time_used() >= 1:
+            search.notes.append("The time limit ended the search, so a cheaper plan may exist.")
+        return search
+
+    def _evidence(self, check: _Check, rounds: int) -> str:
+        unseen, subject = len(self._holdout.unseen), self._subject
+        where = "in simulation" if subject.simulated else "on the real engine"
+        if not unseen:
+            return f"Checked {where}, but there were too few samples to keep any from the search."
+        text = f"On {unseen:,} samples that the search never saw, it gives {figure(check.unseen)} {where}."
+        if rounds > 1:
+            text += f" This was plan {rounds} to be checked on them, so the figure may flatter it."
+        if subject.source.samples.synthetic:
+            text += " The samples are synthetic: tune again on real ones before you rely on it."
+        return text
