@@ -12,7 +12,6 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
 import xxhash
 
 from workbench.errors import FileError
@@ -25,8 +24,8 @@ _CHUNK_BYTES = 2**22
 
 
 def folder() -> Path:
-    chosen = os.environ.get("WORKBENCH_CACHE")
-    return user_path(chosen) if chosen else platformdirs.user_cache_path("precision-workbench")
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "precision-workbench")
+    return user_path(os.environ.get("WORKBENCH_CACHE") or usual)
 
 
 def key(*parts: object) -> str:

@@ -18,7 +18,9 @@ def exact(x):
 @pytest.fixture(scope="module")
 def study(model, x):
     variants = ["ort:fp32", "sim:FP16", "ort:int8", "torch:fp16"]
-    return wb.compare(model, variants, data=x, labels=exact(x).argmax(1), batch_sizes=[2, 64], runs=24)
+    return wb.compare(
+        model, variants, data=x, labels=exact(x).argmax(1), batch_sizes=[2, 64], runs=24
+    )
 
 
 def test_rows_are_named_as_typed_and_one_that_cannot_run_says_why(study):

@@ -126,7 +126,9 @@ def test_no_worker_outlives_an_interrupted_or_killed_script(blow, tmp_path):
     assert ("The workers have stopped" in said) == (blow == signal.SIGINT)
 
 
-def test_a_cache_folder_that_cannot_be_written_costs_only_a_warning(model, x, tmp_path, monkeypatch):
+def test_a_cache_folder_that_cannot_be_written_costs_only_a_warning(
+    model, x, tmp_path, monkeypatch
+):
     (tmp_path / "file").touch()
     monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "file" / "cache"))
     with pytest.warns(UserWarning, match="cannot be written.*WORKBENCH_CACHE"):

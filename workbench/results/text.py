@@ -56,6 +56,11 @@ def json_text(record: Record) -> str:
         "verdict": " ".join(verdict(record)),
         "table": rows(summary_table(record).reset_index()),
         "latency": rows(latency_table(record)),
+        "outputs": [
+            {"variant": row.name, "output": output} | {k: plain(v) for k, v in figures.items()}
+            for row in record.rows.values()
+            for output, figures in row.scores.by_output.items()
+        ],
         "notes": record.notes,
         "machine": record.machine,
     }

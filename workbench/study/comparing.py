@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from workbench import data as D, engines, models as M
+from workbench import engines
 from workbench.data import derive_profile, to_samples
 from workbench.measure.metrics import Metric
 from workbench.progress import Progress
 from workbench.study import setup as checks
 from workbench.study.job import Job
-from workbench.study.loading import Profiles, checked_profiles, load, preview_data
+from workbench.study.loading import Profiles, checked_profiles, load_for, preview_data
 from workbench.study.setup import Reference, Setup, Variants
 from workbench.study.study import Study
 
@@ -68,9 +68,7 @@ def _prepare(
     seed: int = 0,
 ) -> tuple[Study, list[engines.Variant]]:
     schedule = checks.checked_schedule(warmup, runs, time_budget)
-    if example is None and data is not None and getattr(M,'needs_example',lambda m: False)(model):
-        example = D.example_from(data)
-    loaded = load(model, example)
+    loaded = load_for(model, example, data)
     if variants is None:
         chosen = engines.default_variants(loaded)
     else:

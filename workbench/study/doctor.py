@@ -35,16 +35,17 @@ def diagnosis() -> str:
         if offer["available"]:
             cells[name], reason = _judge({kind: rows[name] for kind, rows in trials.items()})
         if reason:
-            reasons[reason.replace(offer["precision"], "…")].append((name, reason))
+            reasons[reason.replace(offer["precision"], "PRECISION")].append((name, reason))
     grid = offers.assign(cell=pd.Series(cells)).pivot(
         index="backend", columns="precision", values="cell"
     )
     grid = grid.loc[offers["backend"].unique(), offers["precision"].unique()]
     lines = [f"{name}: {value}" for name, value in engines.describe_machine().items()]
     lines += ["", grid.rename_axis(index=None, columns=None).to_string(), ""]
-    lines.append("ok: ran here. ready: installed, but it needs a PyTorch model to try.")
-    for alike in reasons.values():
-        text = f"- {', '.join(name for name, _ in alike)}: {alike[-1][1]}"
+    lines.append("ok: ran here. ok*: ran, but see below. ready: needs a PyTorch model to try.")
+    for general, alike in reasons.items():
+        reason = general if len(alike) > 1 else alike[0][1]
+        text = f"- {', '.join(name for name, _ in alike)}: {reason}"
         lines.append(textwrap.fill(text, 100, subsequent_indent="  "))
     return "\n".join(lines)
 

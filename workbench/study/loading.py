@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from workbench import engines
-from workbench.data import Profile, Samples, synthetic_samples, to_samples
+from workbench.data import Profile, Samples, example_from, synthetic_samples, to_samples
 from workbench.engines import Engine, Variant
 from workbench.errors import DataError
 from workbench.examples import load_example
-from workbench.models import Model, load_model
+from workbench.models import Model, load_model, needs_example
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
 
@@ -38,6 +38,17 @@ def load(
     return load_model(source, example, dynamic=dynamic, name=name, allow_pickle=allow_pickle)
 
 
+def load_for(source: Any, example: Any, data: Any) -> Model:
+    """`load`, where the start of the data will do as the example."""
+    if example is None and _is_given(data) and needs_example(source):
+        example = example_from(data)
+    return load(source, example)
+
+
+def _is_given(data: Any) -> bool:
+    return data is not None and not (isinstance(data, str) and data == "synthetic")
+
+
 def build(
     model: Any,
     variant: str | Variant,
@@ -51,7 +62,7 @@ def build(
 
     `progress(stage, fraction)` follows the build, and may raise to cancel it.
     """
-    loaded = load(model, example)
+    loaded = load_for(model, example, calibration)
     chosen = engines.parse_variant(variant, loaded)
     ranges = checked_profiles(loaded, chosen.profiles or profiles)
     calibration = loaded.samples if calibration is None else calibration
@@ -79,11 +90,14 @@ def preview_data(
     profiles: Profiles = None,
     seed: int = 0,
 ) -> Samples:
-    """The samples that `compare` would use: `data`, or the model's own, or synthetic ones."""
+    """The samples that `compare` would use: `data`, or the model's own, or synthetic ones.
+
+    `data="synthetic"` asks for those even where the model brings its own.
+    """
     loaded = load(model)
-    if data is not None:
+    if _is_given(data):
         return to_samples(loaded, data, labels)
-    if loaded.samples:
+    if data is None and loaded.samples:
         return to_samples(loaded, loaded.samples, loaded.labels if labels is None else labels)
     if labels is not None:
         raise DataError("labels= came without data=. Pass the samples that they belong to.")

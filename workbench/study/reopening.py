@@ -10,7 +10,7 @@ from workbench.files import PathLike
 from workbench.models import Model
 from workbench.results.record import REFERENCE, Record
 from workbench.results.storage import load_record
-from workbench.study.loading import load, preview_data
+from workbench.study.loading import load_for, preview_data
 from workbench.study.setup import Reference, Setup, checked_reference
 from workbench.study.source import Source
 from workbench.study.study import Study
@@ -35,7 +35,7 @@ def load_study(
         if data is not None:
             raise StudyError("data= is of use only together with model=.")
         return Study(record)
-    loaded = load(model, example)
+    loaded = load_for(model, example, data)
     if loaded.fingerprint != record.model.fingerprint:
         raise StudyError(
             f"The model '{loaded.name}' is not the one that this study was made from "
@@ -66,8 +66,10 @@ def load_study(
 def _matching_data(
     record: Record, model: Model, data: Any, profiles: tuple[Profile, ...]
 ) -> Samples:
+    if record.data.synthetic:
+        data = "synthetic"
     # Synthetic samples follow the profiles only if the user gave those.
-    for ranges in (None, profiles) if data is None else (None,):
+    for ranges in (None, profiles) if record.data.synthetic else (None,):
         samples = preview_data(model, data, profiles=ranges, seed=record.seed)
         if samples.store.fingerprint == record.data.fingerprint:
             return samples

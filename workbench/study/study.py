@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -93,7 +94,9 @@ class Study:
     def plot(self) -> StudyPlots:
         from workbench.plots import StudyPlots
 
-        return StudyPlots(self.record, self.layers if self.live else None)
+        if not self.live:
+            return StudyPlots(self.record)
+        return StudyPlots(self.record, self.layers, blame=self.blame, inspect=self.inspect)
 
     def assert_close(self, variant: str | Variant, rtol: float = 1e-3, atol: float = 1e-5) -> None:
         """Raise AssertionError unless every value is within `atol + rtol * |reference|`."""
@@ -166,8 +169,8 @@ class Study:
         max_error: float | None = None,
         *,
         max_accuracy_drop: float | None = None,
-        metric: Metric | None = None,
-        time_limit: float = 180.0,
+        metric: Metric | str | None = None,
+        time_limit: float | None = 180.0,
         name: str | None = None,
         progress: bool | Progress = True,
     ) -> Variant:
@@ -195,6 +198,8 @@ class Study:
         self.add(tuned, progress=progress)
         row = self.record.rows[tuned.name]
         self._publish(dataclasses.replace(row, notes=[*search.notes, *row.notes]))
+        if not search.met:
+            warnings.warn(search.notes[0], stacklevel=2)
         return tuned
 
     # Files
@@ -208,8 +213,12 @@ class Study:
             raise StudyError(f"End the name '{file.name}' in {', '.join(_EXPORT_SUFFIXES)}.")
         chosen = variant if isinstance(variant, Variant) else self._variant(variant)
         with self._work() as crew, watch(progress) as report:
-            environment = engines.worker_environment(chosen)
-            crew.call(environment, tasks.export, self._live()[1], chosen, file, progress=report)
+            # A TensorRT plan loads only in the environment that built it, so take the user's.
+            effective = crew.call({}, tasks.export, self._live()[1], chosen, file, progress=report)
+        row = self.record.rows.get(chosen.name)
+        if effective and row and row.ok and effective != row.effective:
+            message = f"The study measured {row.effective}, but the saved engine is {effective}."
+            warnings.warn(message, stacklevel=2)
         return file
 
     def save(self, path: PathLike) -> Path:

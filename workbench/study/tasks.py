@@ -70,14 +70,16 @@ def mismatch(
         return find_mismatch(triples, source.model.outputs, rtol, atol)
 
 
-def export(source: Source, variant: Variant, path: Path, progress: Progress) -> None:
+def export(source: Source, variant: Variant, path: Path, progress: Progress) -> str | None:
+    """Return the effective precision, if what was written is an engine."""
     suffix = path.suffix.lower()
     if suffix in ENGINE_SUFFIXES:
         with _build(source, variant, progress) as engine:
             (engine.save if suffix == ".engine" else engine.save_plan)(path)
-    else:
-        plan = engines.plan_for(source.model, variant, source.calibration, progress)
-        save_onnx(lower_typed(source.model, plan), path)
+            return engine.info.effective
+    plan = engines.plan_for(source.model, variant, source.calibration, progress)
+    save_onnx(lower_typed(source.model, plan), path)
+    return None
 
 
 def open_engine(source: Source, variant: Variant, is_reference: bool, progress: Progress) -> bool:

@@ -1,0 +1,1 @@
+"""What people do with other tools today, done with the workbench."""
