@@ -30,10 +30,8 @@ def main() -> None:
     arrays = [rng.standard_normal((batch, 3, 224, 224), dtype="f") for batch in range(1, 9)]
     inputs = arrays + [torch.from_numpy(array).cuda() for array in arrays]
     profile = Profile({"x": (arrays[0].shape, arrays[3].shape, arrays[-1].shape)})
-    model = resnet50()
-    report("before the build")
-    with build_engine(model, "trt:fp16", profiles=[profile]) as engine:
-        for x in inputs * 4:
+    with build_engine(resnet50(), "trt:fp16", profiles=[profile]) as engine:
+        for x in inputs * 20:
             engine(x)
         report("after warm-up")
         for call in range(1, CALLS + 1):

@@ -3,7 +3,7 @@ import onnx_ir as ir
 import pytest
 
 from tests.engines.models import cnn, expected, images, rel_error, rows
-from tests.graphs import mlp, root_of_square
+from tests.graphs import mlp, model_from_text, root_of_square
 from workbench.data import to_samples
 from workbench.engines import Variant, build_engine, build_from_graph, open_graph, plan_for, session
 from workbench.errors import BuildError, EngineError, VariantError
@@ -37,6 +37,26 @@ def test_int8_with_nothing_to_quantize_is_not_called_int8():
     model = load_model(root_of_square())
     engine = build_engine(model, "ort:int8", calibration=to_samples(model, rows(4, 4)))
     assert engine.info.effective == "fp32, no layer quantized"
+
+
+def test_a_file_whose_layers_share_a_quantized_weight_runs_as_it_is():
+    proto = model_from_text(
+        """g (float[N,16] x) => (float[N,16] y) {
+            q = QuantizeLinear(x, scale, zero)
+            d = DequantizeLinear(q, scale, zero)
+            first = DequantizeLinear(w, scale, zero)
+            second = DequantizeLinear(w, scale, zero)
+            a = MatMul(d, first)
+            b = MatMul(d, second)
+            y = Add(a, b)
+        }""",
+        scale=np.float32(0.03),
+        zero=np.int8(0),
+        w=(rows(16) * 30).astype("i1"),
+    )
+    engine = build_engine(load_model(proto), "ort:fp32")
+    assert rel_error(engine(rows(4)), expected(proto, x=rows(4))[0]) < 1e-5
+    assert engine.info.effective.startswith("int8 as in the file")
 
 
 def test_a_variant_that_calibrates_asks_for_samples():

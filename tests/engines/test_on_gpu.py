@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -65,6 +66,21 @@ def test_calls_keep_their_order_on_whichever_stream_the_caller_uses(variant):
             calls.append((x, engine(x, x)["logits"] * 2))
     torch.cuda.synchronize()
     assert max(rel_error(result, 2 * truth(x)) for x, result in calls) < 3e-3
+
+
+def test_inputs_that_keep_their_address_are_read_afresh_and_not_kept():
+    engine = build_engine(module_and_model()[1], "trt:fp16")
+    x, other = torch.zeros(2, 4, 16, device="cuda")
+    calls = []
+    for call in range(60):
+        x.normal_()
+        given = x if call % 20 < 19 else other.copy_(x)
+        shift = given if call < 30 else given.cpu()
+        calls.append((x.clone(), engine(given, shift)["logits"]))
+    assert max(rel_error(result, truth(value)) for value, result in calls) < 3e-3
+    held = weakref.ref(x)
+    del x, given
+    assert held() is None
 
 
 def test_large_host_inputs_arrive_whole_even_when_the_caller_does_not_wait():
@@ -139,12 +155,30 @@ print(engine.info.effective)
 
     def run(action, **environment):
         command = [sys.executable, "-c", script, action, tmp_path / "fp32.engine"]
-        return subprocess.check_output(command, env=os.environ | environment, text=True).strip()
+        done = subprocess.run(command, env=os.environ | environment, text=True, capture_output=True)
+        return done.stdout + done.stderr
 
-    assert run("build", NVIDIA_TF32_OVERRIDE="0") == "fp32"
-    run("load")
-    run("build")
-    run("load", NVIDIA_TF32_OVERRIDE="0")
+    assert run("build", NVIDIA_TF32_OVERRIDE="0") == "fp32\n"
+    assert "built with NVIDIA_TF32_OVERRIDE=0 in the environment" in run("load")
+    assert run("build") == "tf32\n"
+
+
+def test_an_output_whose_size_is_not_known_in_advance_comes_through_the_allocator(monkeypatch):
+    # TensorRT-RTX has no operator of that kind, so the size of an ordinary output is withheld.
+    from workbench.engines.tensorrt.context import Context
+
+    infer = Context._infer_shapes
+
+    def withhold(context):
+        infer(context)
+        context._shapes["logits"] = (-1, 10)
+
+    monkeypatch.setattr(Context, "_infer_shapes", withhold)
+    engine = build_engine(dense(), "trt:fp16")
+    inputs = [rows(count, seed=seed) for seed in range(4) for count in (2, 7)]
+    results = [engine(torch.from_numpy(x).cuda()) for x in inputs]
+    for x, result in zip(inputs, results, strict=True):
+        assert rel_error(result, expected(mlp(), x=x)[0]) < 3e-3
 
 
 def test_a_bare_plan_loads_with_its_profiles_and_shape_tensors(tmp_path):
@@ -158,12 +192,10 @@ def test_a_bare_plan_loads_with_its_profiles_and_shape_tensors(tmp_path):
     assert result.tolist() == [[1] * 5] * 2
 
 
-def test_a_plan_from_another_version_names_both_sides(tmp_path):
+def test_a_plan_that_does_not_load_names_this_tensorrt_and_gpu(tmp_path):
     path = tmp_path / "old.plan"
     build_engine(dense(), "trt:fp16").save_plan(path)
-    plan = bytearray(path.read_bytes())
-    plan[24] ^= 1  # the major version
-    path.write_bytes(plan)
+    path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(EngineError, match=f"{library.load().name} on NVIDIA"):
         load_engine(path)
 

@@ -12,7 +12,7 @@ from workbench.data import Profile
 from workbench.engines import saved
 from workbench.engines.backend import Destination, Layer, Runner, Values, wall_times
 from workbench.engines.routing import Course, Router
-from workbench.engines.values import as_array, concatenate
+from workbench.engines.values import as_array, concatenate, is_tensor
 from workbench.errors import EngineError
 from workbench.files import PathLike, atomic_write
 from workbench.models import CallSignature, TensorSpec
@@ -74,6 +74,9 @@ class Engine:
         takes, gives = ([spec.name for spec in specs] for specs in (self.inputs, self.outputs))
         as_declared = gives == [spec.name for spec in interface.outputs]  # a hook may change them
         self._signature = (as_declared and interface.signature) or CallSignature.flat(takes, gives)
+        trees = self._signature.parameters.values()
+        flat = all(tree["kind"] == "tensor" for tree in trees)
+        self._by_position = [tree["name"] for tree in trees] if flat else []
         self._shape_inputs = runner.shape_inputs | interface.shape_inputs
         self._example = interface.example
         self._why_not_sliced = cache(interface.why_not_sliced)
@@ -85,7 +88,12 @@ class Engine:
         self._sliced_ms: float | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._signature.pack(self.run(self._signature.bind(args, kwargs)))
+        # The usual call, a tensor for each input, needs none of the signature's searching.
+        if not kwargs and len(args) == len(self._by_position) and all(map(is_tensor, args)):
+            feeds = dict(zip(self._by_position, args, strict=True))
+        else:
+            feeds = self._signature.bind(args, kwargs)
+        return self._signature.pack(self.run(feeds))
 
     def run(
         self,

@@ -63,6 +63,8 @@ class OnnxRuntime(Backend):
         return OptimisedRunner(files, arithmetic, device)
 
     def _open(self, graph: ir.Model, variant: Variant, arithmetic: effective.Arithmetic) -> Runner:
+        graph = graph.clone()
+        _unshare_int8_constants(graph)
         return OptimisedRunner(stored_graph(graph), arithmetic, self.device(variant))
 
 
@@ -141,6 +143,20 @@ class OptimisedRunner(SessionRunner):
             # Its optimisers take fp8 for an integer type, and drop the Relu before a quantizer.
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         return options
+
+
+def _unshare_int8_constants(graph: ir.Model) -> None:
+    """ONNX Runtime's guard against int8 saturation cannot convert a constant twice."""
+    for part in graph.graphs():
+        for value in list(part.initializers.values()):
+            uses = [use for use in value.uses() if use.node.op_type == "DequantizeLinear"]
+            if value.dtype != ir.DataType.INT8 or value.const_value is None:
+                continue
+            for number, (node, slot) in enumerate(uses[1:]):
+                name = f"{value.name}/copy_{number}"
+                copy = ir.val(name, const_value=ir.tensor(value.const_value.numpy(), name=name))
+                part.register_initializer(copy)
+                node.replace_input_with(slot, copy)
 
 
 def _what_really_runs(arithmetic: effective.Arithmetic, device: str) -> tuple[str, tuple[str, ...]]:

@@ -4,7 +4,7 @@ import ctypes
 import time
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 
@@ -22,7 +22,12 @@ Work = Callable[[], Values]
 # Each graph keeps its own inputs and outputs, so only so many shapes get one.
 _MOST_GRAPHS = 16
 _MOST_GRAPH_BYTES = 2**28
-_MOST_COUNTED_SHAPES = 4096
+# A loop's inputs tend to come back at the same GPU addresses. A graph that reads them there
+# saves a copy, and is worth making after this many calls, for this many sets of addresses.
+_IN_PLACE_AT = 16
+_MOST_IN_PLACE = 4
+_MOST_COUNTED = 4096
+ALIGNMENT = 256
 # Launching is the bottleneck when it takes this share of the time that the GPU reports.
 _LAUNCH_BOUND_SHARE = 0.8
 _RELAXED_CAPTURE = 2
@@ -46,6 +51,8 @@ class Replay:
 class CudaRunner(Runner):
     #: The call with a given shape at which its graph is recorded; None never records.
     record_at: int | None = None
+    #: True if `recordable`'s work neither changes its inputs nor holds on to them.
+    reads_in_place = False
     #: Inputs that the library reads from host memory.
     host_inputs: frozenset[str] = frozenset()
 
@@ -59,7 +66,8 @@ class CudaRunner(Runner):
         self._end = torch.cuda.Event(enable_timing=True)
         self._called = False
         self._replays: dict[Route, Replay] = {}
-        self._calls: Counter[Route] = Counter()
+        self._in_place: dict[tuple[object, ...], Replay] = {}
+        self._calls: Counter[object] = Counter()
         self._pool = torch.cuda.graph_pool_handle()
 
     @abstractmethod
@@ -78,6 +86,8 @@ class CudaRunner(Runner):
         replay = self._replays.get(route)
         if replay is None:
             return self._run_unrecorded(feeds, route, destination)
+        if destination == "cuda" and self.reads_in_place:
+            replay = self._replay_in_place(feeds, route) or replay
         self._fill(replay, feeds)
         self._start.record(stream)
         replay.graph.replay()
@@ -100,7 +110,7 @@ class CudaRunner(Runner):
     def launcher(self, feeds: Values, route: Route) -> Launch:
         stream = self._callers_stream()
         if self.record_at is not None and route not in self._replays:
-            self._record(feeds, route)
+            self._keep_recording(feeds, route)
         if route in self._replays:
             self._fill(self._replays[route], feeds)
             stream.synchronize()
@@ -134,9 +144,7 @@ class CudaRunner(Runner):
         return times, bool(times) and min(host_ms) > _LAUNCH_BOUND_SHARE * min(times)
 
     def close(self) -> None:
-        self._stream.synchronize()
-        self._replays.clear()
-        self.release()
+        self._free()
         torch.cuda.empty_cache()
 
     @abstractmethod
@@ -144,11 +152,8 @@ class CudaRunner(Runner):
         """Drop whatever holds GPU memory."""
 
     def __del__(self) -> None:
-        # Kernels that are still queued must finish before their memory goes.
-        with suppress(Exception):
-            self._stream.synchronize()
-            self._replays.clear()
-            self.release()
+        with suppress(Exception):  # it may be half made, or Python may be shutting down
+            self._free()
 
     def place(self, feeds: Values) -> Values:
         return {
@@ -178,12 +183,43 @@ class CudaRunner(Runner):
         finally:
             current.wait_stream(self._side_stream)
 
+    def _free(self) -> None:
+        self._stream.synchronize()  # kernels that are still queued need their memory
+        self._replays.clear()
+        self._in_place.clear()
+        self.release()
+
     def _callers_stream(self) -> torch.cuda.Stream:
-        stream = torch.cuda.current_stream(self._index)
-        if stream.stream_id != self._stream.stream_id:
+        # The public way to ask takes 5 µs, which is 1% of a small model's call.
+        if torch._C._cuda_getCurrentRawStream(self._index) != self._stream.cuda_stream:
+            stream = torch.cuda.current_stream(self._index)
             stream.wait_stream(self._stream)  # the last call may still be using our buffers
             self._stream = stream
-        return stream
+        return self._stream
+
+    def _count(self, kind_of_call: object) -> int:
+        if len(self._calls) >= _MOST_COUNTED:
+            self._calls.clear()
+        self._calls[kind_of_call] += 1
+        return self._calls[kind_of_call]
+
+    def _replay_in_place(self, feeds: Values, route: Route) -> Replay | None:
+        addresses = [
+            value.data_ptr() if getattr(value, "is_cuda", False) and value.is_contiguous() else 0
+            for value in feeds.values()
+        ]
+        key = (route, *addresses)
+        replay = self._in_place.get(key)
+        if replay or len(self._in_place) >= _MOST_IN_PLACE or self._count(key) != _IN_PLACE_AT:
+            return replay
+        usable = {
+            name
+            for (name, value), address in zip(feeds.items(), addresses, strict=True)
+            if address and address % ALIGNMENT == 0 and value.device == self._gpu
+        }
+        if usable and (replay := self._record(feeds, route, usable)):
+            self._in_place[key] = replay
+        return replay
 
     def _fill(self, replay: Replay, feeds: Values) -> None:
         for name, buffer in replay.inputs:
@@ -195,39 +231,41 @@ class CudaRunner(Runner):
                 buffer.upload(value)
 
     def _run_unrecorded(self, feeds: Values, route: Route, destination: Destination) -> Values:
-        if len(self._calls) >= _MOST_COUNTED_SHAPES:
-            self._calls.clear()
-        self._calls[route] += 1
+        calls = self._count(route)
         with self.on_gpu():
             placed = self.place(feeds)
             self._start.record(self._stream)
             outputs = self.enqueue(placed, route)
             self._end.record(self._stream)
         self._called = True
-        if self._calls[route] == self.record_at and len(self._replays) < _MOST_GRAPHS:
+        if calls == self.record_at and len(self._replays) < _MOST_GRAPHS:
             size = sum(value.nbytes for value in (*placed.values(), *outputs.values()))
             if size <= _MOST_GRAPH_BYTES:
-                self._record(placed, route)
+                self._keep_recording(placed, route)
         return {name: deliver(value, destination) for name, value in outputs.items()}
 
-    def _record(self, feeds: Values, route: Route) -> None:
+    def _keep_recording(self, feeds: Values, route: Route) -> None:
+        if replay := self._record(feeds, route, ()):
+            self._replays[route] = replay
+
+    def _record(self, feeds: Values, route: Route, in_place: Container[str]) -> Replay | None:
         # Tensors made in inference mode could not be written to outside it.
         with self.on_gpu(), torch.inference_mode(False):
             buffers = {
                 name: tensor.clone(memory_format=torch.contiguous_format)
                 for name, tensor in self.place(feeds).items()
-                if name not in self.host_inputs
+                if name not in self.host_inputs and name not in in_place
             }
             work = self.recordable(feeds | buffers, route)
             if work is None:
-                return
+                return None
             with self.on_side_stream():
                 work()  # libraries set themselves up in the first call on a stream
                 self._side_stream.synchronize()
                 if _can_capture(work, self._side_stream):
-                    self._replays[route] = Replay(work, buffers, self._pool)
-                else:
-                    self.not_recorded()
+                    return Replay(work, buffers, self._pool)
+        self.not_recorded()
+        return None
 
 
 def _can_capture(work: Work, stream: torch.cuda.Stream) -> bool:

@@ -8,10 +8,10 @@ import torch
 
 from workbench.engines.values import as_array, as_tensor
 
-# Below this, waking PyTorch's threads costs more than they save on a copy.
+# Below this, the driver's own staging beats waking PyTorch's threads to fill pinned memory.
 THREADED_BYTES = 2**20
 # A large input goes in pieces, so that one crosses the bus while the next is being pinned.
-PIECE_BYTES = 2**22
+PIECE_BYTES = 2**23
 
 
 class Buffer:
@@ -24,11 +24,12 @@ class Buffer:
     def upload(self, value: Any) -> None:
         """Start copying from the host. The previous upload must have finished."""
         if not self._large:
-            np.copyto(self._pinned_array, as_array(value))
-            self.tensor.copy_(self._pinned, non_blocking=True)
+            source = as_tensor(value)
+            # The driver takes its own copy of ordinary memory before it returns, not of pinned.
+            self.tensor.copy_(source, non_blocking=not source.is_pinned())
             return
-        source = as_tensor(value).reshape(-1).split(self._piece_length)
-        for piece, (pinned, target) in zip(source, self._pieces, strict=True):
+        pieces = as_tensor(value).reshape(-1).split(self._piece_length)
+        for piece, (pinned, target) in zip(pieces, self._pieces, strict=True):
             pinned.copy_(piece)
             target.copy_(pinned, non_blocking=True)
 

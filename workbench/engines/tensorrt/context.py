@@ -6,11 +6,10 @@ import numpy as np
 import torch
 
 from workbench.engines.backend import Route, Values
+from workbench.engines.cuda.runner import ALIGNMENT
 from workbench.engines.tensorrt import library
 from workbench.engines.values import torch_dtype
 from workbench.errors import EngineError
-
-_ALIGNMENT = 256
 
 
 class Port(NamedTuple):
@@ -94,9 +93,13 @@ class Context:
     def execute(self, stream: int) -> None:
         self._check(self.native.execute_async_v3(stream), "run the engine")
 
+    def let_go(self) -> None:
+        """Stop holding the GPU inputs, which may be the caller's own."""
+        self._bound = {n: v for n, v in self._bound.items() if isinstance(v, np.ndarray)}
+
     def collect(self, known: Values) -> Values:
-        """All outputs of the last execution. The context lets go of the call's memory."""
-        self._bound = {}
+        """All outputs of the last execution."""
+        self.let_go()
         return {
             port.name: known[port.name] if port.name in known else self._allocator.take(port)
             for port in self._outputs
@@ -132,7 +135,7 @@ def _conform(value: Any, port: Port) -> Any:
     if port.on_host:
         return np.array(value, port.dtype, order="C")
     tensor = value.to(torch_dtype(port.dtype)).contiguous()
-    return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor
+    return tensor.clone() if tensor.data_ptr() % ALIGNMENT else tensor
 
 
 def _allocator(device: torch.device) -> Any:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from collections import deque
 from functools import cache
 from typing import Any
@@ -56,6 +57,12 @@ class Library:
         """The first errors that were logged since the last call."""
         logged = list(dict.fromkeys(self._errors))[:_MOST_ERRORS]
         self._errors.clear()
+        if built := re.search(rf"{TF32_SWITCH} env var at build (-?\d+)", " ".join(logged)):
+            setting = f"no {TF32_SWITCH}" if built[1] == "-1" else f"{TF32_SWITCH}={built[1]}"
+            return (
+                f"The plan was built with {setting} in the environment, and runs only with the "
+                "same. Start Python that way, or build the engine again."
+            )
         text = " ".join(" ".join(message.split())[:_LONGEST_ERROR] for message in logged)
         return text or "It gave no reason."
 

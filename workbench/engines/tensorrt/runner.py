@@ -29,6 +29,7 @@ _PROFILED_CALLS = 9
 class PlanRunner(CudaRunner):
     # Recording costs far more than one call, so a shape must first show that it comes back.
     record_at: int | None = 3
+    reads_in_place = True
 
     def __init__(
         self,
@@ -92,6 +93,7 @@ class PlanRunner(CudaRunner):
             return None
         # A graph is valid only while its context is left alone, so it takes this one for good.
         self._spare = None
+        context.let_go()
         ordered = {spec.name: outputs[spec.name] for spec in self.outputs}
 
         def work() -> Values:
