@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.plots.figure import Figure
 from workbench.plots.picture_axes import log_ticks
-from workbench.plots.style import CHARACTER_PX, INK, number, plain, shorten
+from workbench.plots.style import CHARACTER_PX, number, plain, shorten
 
 Spec = dict[str, Any]
 TITLE_PX = 58
@@ -67,20 +67,21 @@ class Canvas:
         top: float = TITLE_PX,
         bottom: float = 46,
     ) -> None:
+        corner = {"x": 0, "xref": "paper", "xanchor": "left", "xshift": 3 - round(left)}
+        corner |= {"y": 1, "yref": "paper", "yanchor": "top", "yshift": round(top) - 26}
         self.traces: list[Spec] = []
         self.layout: Spec = {
             "title": {
                 "text": title,
-                "subtitle": {"text": subtitle, "font": {"size": 12, "color": INK}},
                 "font": {"size": 15, "weight": 600},
-                **{"x": 0, "xref": "container", "xanchor": "left", "pad": {"l": 4, "t": 22}},
+                **{"x": 0, "xref": "container", "xanchor": "left", "pad": {"l": 4, "t": 9}},
                 **{"y": 1, "yref": "container", "yanchor": "top"},
             },
             "height": round(height + top + bottom),
             "margin": {"l": round(left), "r": round(right), "t": round(top), "b": round(bottom)},
             "legend": {"x": 1.01, "y": 1, "xanchor": "left", "yanchor": "top"},
             "showlegend": True,
-            "annotations": [],
+            "annotations": [{"name": "subtitle", "text": subtitle, "showarrow": False, **corner}],
             "shapes": [],
         }
         self._panels = 0

@@ -13,7 +13,7 @@ from workbench.plots.style import BROKEN, number
 
 #: The right margin that the colour bar and its legend need.
 BAR_PX = 112
-_MOST_DECADES = 6
+_MOST_DECADES = 4
 
 
 class HeatScale:

@@ -42,16 +42,19 @@ class Tensors:
         return 1 if self.are_vectors else len(planes.channel_planes(self.reference[0]))
 
 
+def worst_output(record: Record, variants: Sequence[str]) -> str:
+    def error(output: str) -> float:
+        figures = (record.rows[name].scores.by_output.get(output, {}) for name in variants)
+        return max(found.get("rel_error", 0) for found in figures)
+
+    return max(record.rows[REFERENCE].outputs, key=error)
+
+
 def output_tensors(record: Record, variants: Sequence[str], output: str | None) -> Tensors:
     reference = record.measured_row(REFERENCE)
     rows = [record.measured_row(name) for name in variants]
     if output is None:
-        output = max(
-            reference.outputs,
-            key=lambda name: max(
-                r.scores.by_output.get(name, {}).get("rel_error", 0) for r in rows
-            ),
-        )
+        output = worst_output(record, variants)
     if output not in reference.outputs:
         raise StudyError(
             f"The model has no output {output!r}.{did_you_mean(output, reference.outputs)} "
@@ -165,7 +168,7 @@ def _by_position(
     mask = tensors.masks[sample] if is_sequence and sample < len(tensors.masks) else np.empty(0)
     padding = ~mask if mask.shape == reference.shape[1:2] else np.zeros(reference.shape[1], bool)
     tiles = _input_tiles(record, sample)
-    picture = planes.as_picture(exact, _PICTURE_SIDE) if channel is None else None
+    picture = planes.as_picture(exact, _PICTURE_SIDE) if len(reference) == 3 else None
     if picture is None:
         shown = np.fmax.reduce(reference)
         shown[padding] = np.nan

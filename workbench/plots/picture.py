@@ -67,7 +67,6 @@ class _Picture:
         title = self.layout.get("title", {})
         parts = [
             text(4, 16, title.get("text", ""), size=15, weight=600),
-            text(4, 36, title.get("subtitle", {}).get("text", "")),
             *map(self._shape, self.layout.get("shapes", ())),
             *(self._panel(pair, x, y) for pair, (x, y) in self.panels.items()),
             *map(self._annotation, self.layout.get("annotations", ())),

@@ -74,9 +74,9 @@ def pool_extreme(plane: np.ndarray, steps: tuple[int, int]) -> np.ndarray:
 def as_picture(sample: np.ndarray, side: int) -> np.ndarray | None:
     """Grey or RGB pixels, if the sample looks like an image."""
     planes = channel_planes(sample)
-    if sample.ndim != 3 or len(planes) not in (1, 3, 4) or min(planes.shape[1:]) < 2:
+    if sample.ndim != 3 or len(planes) not in (1, 3) or min(planes.shape[1:]) < 2:
         return None
     stride = math.ceil(max(planes.shape[1:]) / side)
-    pixels = np.nan_to_num(as_float(planes[:3, ::stride, ::stride]), posinf=0, neginf=0)
+    pixels = np.nan_to_num(as_float(planes[:, ::stride, ::stride]), posinf=0, neginf=0)
     pixels = 255 * ((pixels - pixels.min()) / (np.ptp(pixels) or 1))
     return np.moveaxis(np.broadcast_to(pixels, (3, *pixels.shape[1:])), 0, 2).astype(np.uint8)

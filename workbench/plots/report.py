@@ -107,8 +107,8 @@ def _provenance(record: Record) -> str:
     model = record.model
     facts = {
         "Model": f"{model.name}, {model.parameters:,} parameters. {model.description}",
-        "Inputs": ", ".join(map(_port, model.inputs)),
-        "Outputs": ", ".join(map(_port, model.outputs)),
+        "Inputs": ", ".join(map(port_text, model.inputs)),
+        "Outputs": ", ".join(map(port_text, model.outputs)),
         "Model hash": model.fingerprint,
         "Data hash": record.data.fingerprint,
         "Calibration samples": record.data.calibration_count,
@@ -119,6 +119,6 @@ def _provenance(record: Record) -> str:
     return markup.facts({name: escape(str(value)) for name, value in facts.items()})
 
 
-def _port(port: Port) -> str:
+def port_text(port: Port) -> str:
     shape = "any shape" if port.shape is None else ", ".join(map(str, port.shape))
     return f"{port.name}: {port.dtype} ({shape})"

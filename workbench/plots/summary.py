@@ -1,7 +1,7 @@
 """A study's verdict and tables as HTML, and what a study shows in a cell."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from html import escape
 from typing import Any
@@ -49,7 +49,6 @@ _LATENCY: Columns = {
     "throughput": ("samples/s", "From the median.", number),
     "speedup": _SUMMARY["speedup"],
 }
-_MOST_CAUSES = 6
 
 
 def summary_bundle(record: Record) -> dict[str, str]:
@@ -69,9 +68,13 @@ def summary_bundle(record: Record) -> dict[str, str]:
 def heading(record: Record) -> str:
     data = record.data
     kind = "synthetic" if data.synthetic else "real" if data.labels is None else "labelled"
+    return titled(record.model.name, f"measured on {counted(len(data.indices), f'{kind} sample')}")
+
+
+def titled(name: str, details: str) -> str:
     return (
-        f'<div class="pwb-heading"><b>{escape(record.model.name)}</b> <span class="pwb-quiet">'
-        f"measured on {counted(len(data.indices), f'{kind} sample')}</span></div>"
+        f'<div class="pwb-heading"><b>{escape(name)}</b> &nbsp;'
+        f'<span class="pwb-quiet">{escape(details)}</span></div>'
     )
 
 
@@ -80,7 +83,7 @@ def verdict_html(sentences: list[str]) -> str:
     return f'<div class="pwb-verdict"><b>{first}</b> {" ".join(rest)}</div>'
 
 
-def summary_table(record: Record, *, detailed: bool = False) -> str:
+def summary_table(record: Record, *, detailed: bool = False, only: Sequence[str] = ()) -> str:
     figures = tables.summary_table(record)
     own = {name for row in record.rows.values() for name in row.scores.overall}
     own -= {*_SUMMARY, *_DETAIL}
@@ -90,7 +93,8 @@ def summary_table(record: Record, *, detailed: bool = False) -> str:
     if not figures["nonfinite"].gt(0).any():
         columns.pop("nonfinite", None)
     rows = []
-    for name, row in record.rows.items():
+    for name in [name for name in record.rows if name in only or not only]:
+        row = record.rows[name]
         ran = text_cell(f"{row.effective} on {row.device}".removesuffix(" on "), "pwb-quiet")
         cells = _figure_cells(figures.loc[name], columns)
         if cells and row.ok and name != REFERENCE and not is_close(row):
@@ -163,9 +167,9 @@ def thumbnail(pixels: Any) -> str:
     return f'<img class="pwb-thumbnail" alt="input" src="{png_source(pixels)}">'
 
 
-def blame_table(record: Record, variant: str) -> str:
+def blame_table(record: Record, variant: str, count: int = 8) -> str:
     """Each row's key is the node."""
-    causes = record.blame[variant].head(_MOST_CAUSES)
+    causes = record.blame[variant].head(count)
     if causes.empty:
         return "<p>No layer has a measurable effect on the outputs.</p>"
     rows = [

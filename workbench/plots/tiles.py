@@ -27,7 +27,7 @@ from workbench.plots.style import CHARACTER_PX, plain, shorten
 #: The cells of one figure. More would freeze the page and bloat the notebook.
 MOST_CELLS = 66_000
 MOST_SIDE = 256
-_MOST_COLUMNS = 5
+_MOST_COLUMNS = 6
 _MOST_NAMES = 16
 _HEADING_PX = 26
 
@@ -76,10 +76,12 @@ def tile_figure(
     columns = math.ceil(len(tiles) / rows)
     x, y = _axis(across, shape[1], downward=False), _axis(down, shape[0], downward=True)
     left = label_room(down.names) + 24 if len(y["tickvals"]) == len(down.names) else 56
-    bottom = label_room(x["ticktext"]) + 4 if "tickangle" in x else 46
+    bottom = label_room(x["ticktext"]) + 4 if x.get("tickangle") else 46
     width = (WIDTH - left - BAR_PX) / columns
-    tall = min(width * shape[0] / shape[1], 300) if square else 250 if rows == 1 else 150
-    height = rows * (max(tall, 130) + _HEADING_PX) - _HEADING_PX
+    tall = (
+        min(width * shape[0] / shape[1], 280 / rows**0.7) if square else 250 if rows == 1 else 150
+    )
+    height = rows * (max(tall, 110) + _HEADING_PX) - _HEADING_PX
     canvas = Canvas(
         title, subtitle, height, left=left, right=BAR_PX, top=TITLE_PX + 16, bottom=bottom
     )
@@ -94,7 +96,8 @@ def tile_figure(
         ours = [x if at + columns >= len(tiles) else without_labels(x)]
         ours.append(without_labels(y) if column else y)
         if tile.role == "picture" and tile.plane is not None:
-            ours = _picture_axes(tile.plane)
+            if list(tile.plane.shape[:2]) != shape:
+                ours = _picture_axes(tile.plane)
         elif first and not square:
             ours = [ours[0] | {"matches": first.x}, ours[1] | {"matches": first.y}]
         if square or tile.role == "picture":
@@ -133,7 +136,9 @@ def _axis(dimension: Dimension, size: int, *, downward: bool) -> Spec:
         if not downward and max(map(len, names)) > 2:
             return axis | {"tickangle": -90, "tickfont": {"size": 11}}
         return axis | {"title": {"text": dimension.title}}
-    ticks = sorted({int(tick) for tick in linear_ticks(0, max(size - 1, 0.5) * 0.93, 4)})
+    ticks = sorted(
+        {int(tick) for tick in linear_ticks(0, max(size - 1, 0.5) * 0.9, 6 if downward else 3)}
+    )
     numbered = len(names) == size and all(name.isdigit() for name in names)
     return {
         "title": {"text": dimension.title},
@@ -141,6 +146,7 @@ def _axis(dimension: Dimension, size: int, *, downward: bool) -> Spec:
         "tickvals": ticks,
         "ticktext": [names[tick] if numbered else str(tick) for tick in ticks],
         "showgrid": False,
+        "tickangle": 0,
     }
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -122,7 +123,8 @@ def _draw_variants(
         name: (x / right * width, (math.log10(y) - bottom) / (top - bottom) * _HEIGHT)
         for name, (x, y) in placed.items()
     }
-    for name, position in _label_positions(pixels, width).items():
+    corners = [pixels[name] for name in pareto_front(points)]
+    for name, position in _label_positions(pixels, corners, width).items():
         row, (x, y) = record.rows[name], placed[name]
         shape = symbol(record, name) + ("-open" if row.backend == "sim" else "")
         ink = colour(record, name)
@@ -147,11 +149,15 @@ def _draw_variants(
         )
 
 
-def _label_positions(pixels: dict[str, tuple[float, float]], width: float) -> dict[str, str]:
+def _label_positions(
+    pixels: dict[str, tuple[float, float]], front: list[tuple[float, float]], width: float
+) -> dict[str, str]:
     """Put each label on the side of its point where it covers the least."""
     taken = [(x - 7, y - 7, x + 7, y + 7) for x, y in pixels.values()]
     taken += [(-1e4, -1e4, 0, 1e4), (width, -1e4, 1e4, 1e4)]
     taken += [(0, -1e4, width, 0), (0, _HEIGHT + 8, width, 1e4)]
+    for (x, y), (next_x, next_y) in pairwise(front):
+        taken += [(x, y - 1, next_x, y + 1), (next_x - 1, next_y, next_x + 1, y)]
     positions = {}
     for name, (x, y) in pixels.items():
         half = CHARACTER_PX * min(len(name), _LONGEST_NAME) / 2
@@ -194,9 +200,8 @@ def _draw_searches(
         errors = ErrorAxis(max(value, 0) for value in tried + [s.budget for s in searches])
         measures = dict.fromkeys(search.measure.replace("_", " ") for search in searches)
         y, across = errors.spec(" or ".join(measures)), (across[0] + 0.07, 1)
-    x = linear_axis("work in low precision (%)", 104, -4, showline=True)
+    x = linear_axis("tuning: work in low precision (%)", 104, -4, showline=True)
     panel = canvas.panel(x, y, across)
-    panel.heading("plans that tuning tried")
     for name, search in zip(names, searches, strict=True):
         ink = colour(record, name if name in record.rows else search.start)
         budget = float(errors.place(search.budget))

@@ -1,0 +1,112 @@
+"""Work in the background, one piece at a time, with its progress and its errors on show."""
+
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from html import escape
+from typing import Any
+
+from workbench.errors import Cancelled, WorkbenchError
+from workbench.widgets.controls import Words, message
+
+#: The page falls behind if it is sent more than about ten updates a second.
+UPDATE_S = 0.15
+
+
+class Activity:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self.progress, self.message = Words("", "pwb-status"), Words("", "pwb-status")
+        self.cancelled = threading.Event()
+        #: Stops the work that is running. None while it cannot be stopped.
+        self.stop: Callable[[], None] | None = None
+        self._on_change = self.guard(on_change)
+        self._waiting: dict[str, Callable[[], None]] = {}
+        self._lock = threading.Lock()
+        self._idle = threading.Event()
+        self._idle.set()
+        self._label, self._shown_at = "", 0.0
+
+    @property
+    def busy(self) -> bool:
+        return not self._idle.is_set()
+
+    def wait(self, timeout: float | None) -> bool:
+        return self._idle.wait(timeout)
+
+    def submit(self, label: str, work: Callable[[], None]) -> None:
+        """Queue work. It replaces any that is still waiting under the same label."""
+        with self._lock:
+            self._waiting[label] = work
+            if self.busy:
+                return
+            self._idle.clear()
+        self.message.show("")
+        threading.Thread(target=self._work_through, daemon=True).start()
+
+    def stoppable(self, stop: Callable[[], None]) -> None:
+        self.stop = stop
+        self._on_change()
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._waiting.clear()
+        self.cancelled.set()
+        if stop := self.stop:
+            stop()
+
+    def report(self, stage: str, fraction: float | None) -> None:
+        """The `progress=` of a blocking call."""
+        if self.cancelled.is_set():
+            raise Cancelled("Cancelled.")
+        if time.monotonic() - self._shown_at > UPDATE_S:
+            self.show_steps({self._label: (stage, fraction)})
+
+    def show_steps(self, steps: Mapping[str, tuple[str, float | None]]) -> None:
+        self._shown_at = time.monotonic()
+        bars = "".join(
+            f'<div><b>{escape(name)}</b> <span class="pwb-quiet">{escape(stage)}</span>'
+            f"<progress{'' if fraction is None else f' value={fraction:.2f}'}></progress></div>"
+            for name, (stage, fraction) in steps.items()
+        )
+        self.progress.show(bars and f'<div class="pwb-steps">{bars}</div>')
+
+    def say(self, text: str, *, problem: bool = False) -> None:
+        self.message.show(text and message(text, problem=problem))
+
+    def guard(self, action: Callable[..., Any]) -> Callable[..., None]:
+        """Jupyter shows a callback's exception nowhere, so this shows it as a sentence."""
+
+        def guarded(*arguments: Any) -> None:
+            try:
+                action(*arguments)
+            except Cancelled:
+                self.say("Cancelled. Whatever had finished is kept.")
+            except WorkbenchError as error:
+                self.say(str(error), problem=True)
+            except Exception as error:
+                self.message.show(
+                    message(f"Something unexpected went wrong: {error!r}", problem=True)
+                    + f"<details><summary>Details</summary><pre>{escape(traceback.format_exc())}"
+                    "</pre></details>"
+                )
+
+        return guarded
+
+    def _work_through(self) -> None:
+        while work := self._next():
+            self.show_steps({self._label: ("", None)})
+            self._on_change()
+            self.guard(work)()
+            self.stop = None
+            self.show_steps({})
+        self._on_change()
+
+    def _next(self) -> Callable[[], None] | None:
+        with self._lock:
+            if not self._waiting:
+                self._idle.set()
+                return None
+            self.cancelled.clear()
+            self._label = next(iter(self._waiting))
+            return self._waiting.pop(self._label)

@@ -1,0 +1,204 @@
+"""Which layers are to blame, one layer up close, and keeping it in higher precision."""
+
+from collections.abc import Mapping
+from functools import partial
+from html import escape
+
+import ipywidgets as ui
+
+import workbench as wb
+from workbench.plots import StudyPlots, heatmaps, markup, summary
+from workbench.plots.layers import layer_names
+from workbench.plots.style import number
+from workbench.widgets import code
+from workbench.widgets.controls import Words, choice, field, hint, offer, reveal, row
+from workbench.widgets.page import NEEDS_MODEL, Desk, Page
+from workbench.widgets.result_pages import TensorPickers
+from workbench.widgets.views import Markup, Plot
+
+_HEATMAP, _CAUSES, _GROWTH, _TIME = "Heatmap", "Causes", "Through the network", "Time"
+_FIGURES = {"own_error": "error that it adds", "error": "error so far", "peak": "largest value"}
+_SHARES = {"overflow": "overflow", "underflow": "underflow", "clipped": "clipped"}
+
+
+class LayersPage(Page):
+    title = "Layers"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        guard = desk.activity.guard
+        #: The variant and node that are shown up close.
+        self._picked: tuple[str, str] | None = None
+        #: By the name of a variant that ran, the one that keeps more of its layers and has not.
+        self._unrun: dict[str, wb.Variant] = {}
+        self._view = choice([_HEATMAP, _CAUSES, _GROWTH])
+        self._variant = field(ui.Dropdown, "Explain")
+        self._match = field(ui.Text, "Find", 190, placeholder="part of a name")
+        self._analyse_button = self.button("Analyse layers", self.opened, button_style="primary")
+        self._causes = Markup(guard(lambda node: self._pick(self._variant.value, node)))
+        self._plot, self._notes = Plot(guard(self._pick)), Words()
+        pickers = row(self._view, self._variant, self._match, self._analyse_button)
+        self._overview = ui.VBox([pickers, self._causes, self._plot, self._notes])
+        self._about, self._pickers = Words(), TensorPickers()
+        self._errors, self._histogram = Plot(), Plot()
+        self._keep_button = self.button(
+            "Keep this layer in higher precision", self._keep, button_style="primary"
+        )
+        back = self.button("All layers", self._back, icon="arrow-left")
+        self._close_up = ui.VBox(
+            [
+                row(back, self._keep_button),
+                self._about,
+                self._histogram,
+                row(*self._pickers.all),
+                self._errors,
+            ]
+        )
+        self.watch(self._view, self._match, *self._pickers.all)
+        self.watch(self._variant, then=self.opened)
+        self.children = [self._overview, self._close_up]
+
+    def opened(self) -> None:
+        self._back()
+        if self._missing():
+            work = partial(self._analyse, self.study, self._variant.value)
+            self.desk.activity.submit("Analysing layers", work)
+
+    def draw(self) -> None:
+        record = self.study.record
+        self.offer_variants(self._variant, with_layers=True)
+        if self._picked and self._picked[0] not in record.layers:
+            self._picked = None
+        reveal(self._overview, not self._picked)
+        reveal(self._close_up, bool(self._picked))
+        if self._picked:
+            self._draw_close_up(*self._picked)
+        else:
+            self._draw_overview()
+
+    def _draw_overview(self) -> None:
+        record, name = self.study.record, self._variant.value
+        analysis, plot = record.layers.get(name), StudyPlots(record)
+        timed = analysis is not None and analysis.table["time_ms"].gt(0).any()
+        offer(self._view, [_HEATMAP, _CAUSES, _GROWTH, *[_TIME] * bool(timed)])
+        view = self._view.value
+        reveal(self._match, view == _HEATMAP)
+        reveal(self._analyse_button, self._missing() and not self.desk.activity.busy)
+        count = {_HEATMAP: 1, _CAUSES: 8}.get(view)
+        self._causes.show(
+            summary.blame_table(record, name, count) if count and name in record.blame else ""
+        )
+        if not record.layers or (view == _CAUSES and name not in record.blame):
+            self._plot.clear()
+            waiting = (
+                "This measures what each layer adds to the error."
+                if self.study.live
+                else NEEDS_MODEL
+            )
+            self._notes.show(hint(waiting if name else "No variant with layers has run."))
+            return
+        draw = {
+            _HEATMAP: partial(plot.layers, None, self._match.value.strip()),
+            _CAUSES: partial(plot.blame, name),
+            _GROWTH: plot.propagation,
+            _TIME: partial(plot.layer_times, name),
+        }
+        self._plot.draw(draw[view])
+        clickable = {
+            _HEATMAP: "Click a cell to see that layer.",
+            _CAUSES: "Click a row of the table to see that layer.",
+        }
+        notes = markup.bullet_list(map(markup.prose, analysis.notes if analysis else ()))
+        self._notes.show(hint(clickable.get(view, "")) + notes)
+
+    def _draw_close_up(self, name: str, node: str) -> None:
+        record = self.study.record
+        table = record.layers[name].table
+        layer = table[table["node"] == node]
+        if layer.empty:
+            raise wb.WorkbenchError(f"`{node}` does no arithmetic in {name}, so it has no error.")
+        found = layer.iloc[0]
+        figures = [f"{words} <b>{number(found[column])}</b>" for column, words in _FIGURES.items()]
+        figures += [
+            f"{words} <b>{number(100 * found[key])}%</b>"
+            for key, words in _SHARES.items()
+            if found.get(key, 0) > 0
+        ]
+        sample = record.layer_samples.get(name, {}).get(node)
+        self._about.show(
+            f'<p class="pwb-heading"><b>{escape(layer_names(layer)[0])}</b> '
+            f"in {markup.variant_label(record, name)}, as {escape(str(found['precision']))}"
+            f"</p><p>{' · '.join(figures)}</p>"
+            + ("" if sample or self.study.live else hint(NEEDS_MODEL))
+        )
+        self._keep_button.disabled = not self.study.live or found["precision"] == "fp32"
+        if sample is None:
+            self._errors.clear()
+            self._histogram.clear()
+            return
+        self._pickers.fit(self, heatmaps.layer_tensors(record, name, sample))
+        self._histogram.draw(self.study.plot.histogram, name, node)
+        self._errors.draw(self.study.plot.layer_errors, name, node, *self._pickers.arguments)
+
+    def _missing(self) -> bool:
+        record, name = self.study.record, self._variant.value
+        lacking = name not in record.blame or set(self._variant.options) - set(record.layers)
+        return bool(self.study.live and name and lacking)
+
+    def _analyse(self, study: wb.Study, name: str) -> None:
+        """The chosen variant first, so that there is something to read while the others follow."""
+        activity = self.desk.activity
+        activity.stoppable(study.cancel)
+        others = [("layers", other) for other in self._variant.options if other != name]
+        for method, variant in [("layers", name), ("blame", name), *others]:
+            getattr(study, method)(variant, progress=partial(self._report, variant))
+            self.desk.changed()
+        self.desk.note_down("study.plot.layers().show()")
+        self.desk.note_down(f"causes = study.blame({name!r})")
+
+    def _report(self, variant: str, stage: str, fraction: float | None) -> None:
+        self.desk.activity.report(f"{variant}: {stage}", fraction)
+
+    def _pick(self, name: str, node: str) -> None:
+        study, activity = self.study, self.desk.activity
+
+        def inspect() -> None:
+            activity.stoppable(study.cancel)
+            study.inspect(name, node, progress=activity.report)
+            self.desk.note_down(
+                code.call("study.plot.histogram", repr(name), repr(node)) + ".show()"
+            )
+            self.desk.changed()
+
+        self._picked = (name, node)
+        self.refresh()
+        if study.live and node not in study.record.layer_samples.get(name, {}):
+            activity.submit("Looking at the layer", inspect)
+
+    def _back(self) -> None:
+        self._picked = None
+        self.refresh()
+
+    def _keep(self) -> None:
+        """Layers that are kept before the next run gather in one new variant."""
+        assert self._picked is not None
+        (name, node), desk, rows = self._picked, self.desk, self.study.record.rows
+        base = next(variant for variant in self.study.variants if variant.name == name)
+        unrun = self._unrun.get(name)
+        if unrun in desk.extras and unrun.name not in rows:
+            base = unrun
+            del desk.extras[unrun]
+        pattern = f"node:{node}"
+        if isinstance(base.keep, Mapping):
+            keep = {**base.keep, pattern: "fp32"}
+        else:
+            keep = list(dict.fromkeys([*base.keep, pattern]))
+        taken = {*rows, *(variant.name for variant in desk.extras)}
+        stem = f"{base.backend}:{base.precision}, {len(keep)} kept"
+        names = (stem, *(f"{stem} ({count})" for count in range(2, len(taken) + 2)))
+        kept = base.replace(keep=keep, name=next(one for one in names if one not in taken))
+        desk.extras[kept], self._unrun[name] = True, kept
+        desk.activity.say(
+            f"Added the variant `{kept.name}`, with this layer in fp32. Press Run to measure it."
+        )
+        desk.changed()

@@ -1,0 +1,78 @@
+"""A path that is typed, or found by browsing the kernel's folders."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import ipywidgets as ui
+
+from workbench.errors import WorkbenchError
+from workbench.files import user_path
+from workbench.widgets.activity import Activity
+from workbench.widgets.controls import field, reveal, row
+from workbench.widgets.page import button
+
+_MOST_ENTRIES = 500
+
+
+class PathPicker(ui.VBox):
+    """With no `suffixes` it picks a folder."""
+
+    def __init__(
+        self,
+        activity: Activity,
+        label: str,
+        placeholder: str,
+        suffixes: tuple[str, ...],
+        on_open: Callable[[], None],
+    ) -> None:
+        self._suffixes, self._on_open = suffixes, on_open
+        self.text = field(ui.Text, label, placeholder=placeholder, _dom_classes=["pwb-grow"])
+        # The text box sends a message of its own when Enter is pressed.
+        self.text.on_msg(activity.guard(lambda *_: self._open()))
+        self._entries = ui.Select(rows=7, layout={"width": "auto", "display": "none"})
+        self._entries.observe(activity.guard(self._picked), "value")
+        self._listing = False
+        browse = button(activity, "Browse", self._browse, icon="folder-open")
+        super().__init__(
+            [row(self.text, browse, button(activity, "Open", self._open)), self._entries]
+        )
+
+    @property
+    def path(self) -> str:
+        """As typed, without the quotes and spaces that come with pasting."""
+        return str(user_path(self.text.value)) if self.text.value.strip() else ""
+
+    def _open(self) -> None:
+        reveal(self._entries, False)
+        self._on_open()
+
+    def _browse(self) -> None:
+        if self._entries.layout.display != "none":
+            reveal(self._entries, False)
+            return
+        typed = user_path(self.text.value).resolve()
+        self._list(next(folder for folder in (typed, *typed.parents) if folder.is_dir()))
+
+    def _list(self, folder: Path) -> None:
+        try:
+            visible = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+            visible.sort(key=lambda entry: entry.name.lower())
+            folders = [(f"{entry.name}/", entry) for entry in visible if entry.is_dir()]
+        except OSError as error:
+            raise WorkbenchError(f"Cannot list '{folder}': {error.strerror}.") from error
+        files = [(file.name, file) for file in visible if file.suffix.lower() in self._suffixes]
+        entries = [(f"↑ up from {folder}", folder.parent), *files, *folders]
+        self._listing = True
+        self._entries.options = entries[:_MOST_ENTRIES]
+        self._entries.index = None
+        self._listing = False
+        reveal(self._entries, True)
+
+    def _picked(self, change: dict[str, Path | None]) -> None:
+        if self._listing or (entry := change["new"]) is None:
+            return
+        self.text.value = str(entry)
+        if entry.is_dir():
+            self._list(entry)
+        else:
+            self._open()

@@ -1,0 +1,158 @@
+"""The pages that only draw what a study already holds."""
+
+from collections.abc import Callable
+from html import escape
+
+import ipywidgets as ui
+
+from workbench.plots import heatmaps, summary
+from workbench.plots.latency import timed_shapes
+from workbench.results.verdict import verdict
+from workbench.widgets.controls import Words, checkbox, choice, field, hint, offer, reveal, row
+from workbench.widgets.page import Desk, Page
+from workbench.widgets.views import Markup, Plot
+
+_MOST_LISTED = 200
+
+
+class SummaryPage(Page):
+    title = "Summary"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._verdict, self._table, self._plot, self._notes = Words(), Markup(), Plot(), Words()
+        self._detailed = checkbox("More columns")
+        self.watch(self._detailed)
+        onward = row(
+            self.button("Which layers are to blame?", lambda: desk.turn_to("Layers")),
+            self.button("Find a fix", lambda: desk.turn_to("Tune")),
+            self._detailed,
+        )
+        self.children = [self._verdict, self._table, self._plot, onward, self._notes]
+
+    def draw(self) -> None:
+        record = self.study.record
+        # The verdict's pointers to Python calls are buttons here.
+        sentences = [sentence for sentence in verdict(record) if not sentence.startswith("study.")]
+        self._verdict.show("" if self.desk.measuring else summary.verdict_html(sentences))
+        self._table.show(
+            summary.summary_table(record, detailed=self._detailed.value) if record.rows else ""
+        )
+        if record.measured:
+            self._plot.draw(self.study.plot.tradeoff)
+        else:
+            self._plot.clear()
+        self._notes.show(summary.notes_html(record))
+
+
+class LatencyPage(Page):
+    title = "Latency"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._shape = field(ui.Dropdown, "Input shape")
+        self._plot, self._table, self._hint = Plot(), Markup(), Words()
+        self.watch(self._shape)
+        self.children = [self._shape, self._plot, self._table, self._hint]
+
+    def draw(self) -> None:
+        shapes = timed_shapes(self.study.record)
+        offer(self._shape, shapes)
+        reveal(self._shape, len(shapes) > 1)
+        self._plot.draw(self.study.plot.latency, None, self._shape.value)
+        self._table.show(summary.latency_table(self.study.record) if shapes else "")
+        more = "Simulated variants are not timed. To time more batch sizes, see the Shapes tab."
+        self._hint.show(hint(more) if len(shapes) == 1 else "")
+
+
+class TensorPickers:
+    """Which sample and channel of a tensor to draw, and whether its errors are relative."""
+
+    def __init__(self) -> None:
+        self.sample, self.channel = field(ui.Dropdown, "Sample"), field(ui.Dropdown, "Channel")
+        self.scale = choice(["Absolute", "Relative"])
+        self.all = [self.sample, self.channel, self.scale]
+
+    def fit(self, page: Page, tensors: heatmaps.Tensors, wanted: int | None = None) -> None:
+        record = page.study.record
+        positions = sorted({*range(min(tensors.count, _MOST_LISTED)), *({wanted} - {None})})
+        samples = [
+            (heatmaps.describe_sample(record, at).removeprefix("sample "), at) for at in positions
+        ]
+        offer(self.sample, [("all" if tensors.are_vectors else "the worst", None), *samples])
+        channels = [(str(at), at) for at in range(tensors.channels)]
+        offer(self.channel, [("worst of all", None), *channels])
+        reveal(self.channel, tensors.channels > 1)
+
+    @property
+    def arguments(self) -> tuple[int | None, int | None, bool]:
+        return self.sample.value, self.channel.value, self.scale.value == "Relative"
+
+
+class ErrorsPage(Page):
+    title = "Errors"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._variant, self._output = field(ui.Dropdown, "Variant"), field(ui.Dropdown, "Output")
+        self._pickers, self._plot = TensorPickers(), Plot()
+        self._wanted: int | None = None
+        self.watch(self._variant, self._output, *self._pickers.all)
+        self.children = [row(self._variant, self._output, *self._pickers.all), self._plot]
+
+    def show_sample(self, position: int) -> None:
+        self._wanted = position
+        self.desk.turn_to(self.title)
+        if position in dict(self._pickers.sample.options).values():
+            self._pickers.sample.value = position
+        else:
+            self.desk.activity.say(
+                "The outputs are large, so the study keeps only the first samples."
+            )
+
+    def draw(self) -> None:
+        record = self.study.record
+        names = [one.name for one in record.measured]
+        offer(self._variant, [("all", None), *((name, name) for name in names)])
+        if names:
+            outputs = record.rows[names[0]].outputs
+            offer(self._output, outputs, heatmaps.worst_output(record, names))
+            chosen = [self._variant.value] if self._variant.value else names
+            tensors = heatmaps.output_tensors(record, chosen, self._output.value)
+            kept = self._wanted is not None and self._wanted < tensors.count
+            self._pickers.fit(self, tensors, self._wanted if kept else None)
+        chosen = (self._variant.value, self._output.value, *self._pickers.arguments)
+        self._plot.draw(self.study.plot.errors, *chosen)
+
+
+class SamplesPage(Page):
+    title = "Worst samples"
+
+    def __init__(self, desk: Desk, errors: ErrorsPage) -> None:
+        super().__init__(desk)
+        self._variant = field(ui.Dropdown, "Variant")
+        self._table = Markup(desk.activity.guard(lambda key: errors.show_sample(int(key))))
+        self.watch(self._variant)
+        about = Words(hint("The samples with the largest error. Click one to see where it lies."))
+        self.children = [row(self._variant, about), self._table]
+
+    def draw(self) -> None:
+        self.offer_variants(self._variant)
+        name = self._variant.value
+        self._table.show(summary.worst_samples_table(self.study.record, name) if name else "")
+
+
+class CodePage(Page):
+    title = "Show code"
+
+    def __init__(self, desk: Desk, code: Callable[[], str]) -> None:
+        super().__init__(desk)
+        self._code, self._text = code, Markup()
+        self.children = [self._text]
+
+    def draw(self) -> None:
+        self._text.show(
+            hint("This does in Python what you did by clicking. Paste it into a cell.")
+            + f'<pre class="pwb-code">{escape(self._code())}</pre>'
+            '<button class="jupyter-button pwb-copy" style="height:28px">Copy</button>'
+        )

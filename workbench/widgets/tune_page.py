@@ -1,0 +1,103 @@
+"""Searching for the mixed precision that meets a budget."""
+
+import math
+from html import escape
+
+import ipywidgets as ui
+
+import workbench as wb
+from workbench.plots import markup, summary
+from workbench.plots.style import number
+from workbench.widgets import code
+from workbench.widgets.controls import Words, field, hint, offer, row
+from workbench.widgets.page import NEEDS_MODEL, Desk, Page
+from workbench.widgets.views import Markup, Plot
+
+_ERROR = ("an error of at most", "max_error")
+_ACCURACY = ("an accuracy drop (points) of at most", "max_accuracy_drop")
+_LOOSEST_SUGGESTION = 0.02
+
+
+class TunePage(Page):
+    title = "Tune"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._variant, self._kind = field(ui.Dropdown, "Tune"), field(ui.Dropdown, "for")
+        self._budget = field(ui.Text, "", 80, tooltip="Budget")
+        self._limit = field(ui.BoundedIntText, "in (seconds)", 160, value=180, min=1, max=86_400)
+        self._start = self.button("Start tuning", self._submit, button_style="primary")
+        self._help, self._found, self._plot = Words(), Markup(), Plot()
+        self._suggested_for: object = None
+        self.watch(self._variant, self._kind)
+        pickers = row(self._variant, self._kind, self._budget, self._limit, self._start)
+        self.children = [self._help, pickers, self._found, self._plot]
+
+    def draw(self) -> None:
+        record = self.study.record
+        self.offer_variants(self._variant, with_layers=True)
+        labelled = any("accuracy" in one.scores.overall for one in record.measured)
+        offer(self._kind, [_ERROR, *[_ACCURACY] * labelled])
+        name = self._variant.value
+        self._start.disabled = not (self.study.live and name) or self.desk.activity.busy
+        error = record.rows[name].scores.error if name else math.nan
+        if self._suggested_for != (chosen := (self.study, name, self._kind.value)):
+            self._suggested_for = chosen
+            half = float(f"{min(_LOOSEST_SUGGESTION, error / 2):.1g}")
+            self._budget.value = "1" if self._kind.value == _ACCURACY[1] else f"{half:g}"
+        now = f" Now, `{name}` has an error of {number(error)}." if name else ""
+        self._help.show(
+            hint(
+                "Tuning finds the few layers that need higher precision to meet your budget, and "
+                f"leaves the others as they are.{now}"
+                if self.study.live
+                else NEEDS_MODEL
+            )
+        )
+        self._found.show(self._last_search() if record.searches else "")
+        if record.searches:
+            self._plot.draw(self.study.plot.tradeoff)
+        else:
+            self._plot.clear()
+
+    def _last_search(self) -> str:
+        record = self.study.record
+        name, search = list(record.searches.items())[-1]
+        if name not in record.rows:
+            return ""
+        outcome = "meets" if search.met else "does not meet"
+        sentences = [f"{name} {outcome} the budget of {number(search.budget)}.", *search.notes]
+        if not record.rows[name].ok:
+            sentences = [f"{name} has not been measured. Press Run to measure it.", *search.notes]
+        tuned = next(variant for variant in self.study.variants if variant.name == name)
+        return (
+            summary.verdict_html(sentences)
+            + summary.summary_table(record, only=["reference", search.start, name])
+            + f"<details><summary>{markup.prose(name)} as code</summary>"
+            f"<pre>{escape(repr(tuned))}</pre></details>"
+        )
+
+    def _submit(self) -> None:
+        study, desk, name, kind = self.study, self.desk, self._variant.value, self._kind.value
+        budget = self._typed_budget()
+        options = {kind: code.literal(budget), "time_limit": code.literal(self._limit.value)}
+
+        def tune() -> None:
+            desk.activity.stoppable(study.cancel)
+            tuned = study.tune(name, **code.values(options), progress=desk.activity.report)
+            desk.extras[tuned] = True
+            if study.record.rows[tuned.name].ok:
+                desk.note_down(code.call("tuned = study.tune", repr(name), **options))
+            desk.changed()
+
+        desk.activity.submit(f"Tuning {name}", tune)
+
+    def _typed_budget(self) -> float:
+        text = self._budget.value.strip()
+        in_percent = text.endswith("%") or self._kind.value == _ACCURACY[1]
+        try:
+            return float(text.removesuffix("%")) / (100 if in_percent else 1)
+        except ValueError as error:
+            raise wb.WorkbenchError(
+                f"The budget is {text!r}. Type a number, such as 0.01 or 1%."
+            ) from error
