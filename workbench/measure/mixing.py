@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from workbench.measure.program import Change, Program, Step
+from workbench.measure.statistics import Spread
 from workbench.precision import FORMATS, Plan, lower_simulated
 
 #: A search treats a tensor as overflowing from this share of the limit, as new data may go higher.
@@ -34,6 +35,10 @@ class Quantizer:
 
     def smooth(self, array: np.ndarray) -> np.ndarray:
         return array if self.factors is None else array * self.factors
+
+    def spread(self, smoothed: np.ndarray) -> Spread:
+        # Half a step past the last value still rounds to it.
+        return Spread.of(smoothed, self.smallest, self.limit + self.smallest / 2)
 
     def read(self, array: np.ndarray) -> np.ndarray:
         """The smoothed activation, on the format's grid."""

@@ -154,7 +154,7 @@ class Spread:
 def output_error(
     compared: Iterable[tuple[Batch, Arrays, Arrays]], declared: Mapping[str, Any]
 ) -> float:
-    """`Scores.error` of (batch, outputs, expected) triples, without the cost of the other scores."""
+    """`Scores.error` of (batch, outputs, expected) triples, at a fraction of the cost."""
     floats: dict[str, Distance] = {}
     differing: dict[str, np.ndarray] = {}
     for batch, outputs, expected in compared:

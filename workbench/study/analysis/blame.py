@@ -10,7 +10,8 @@ from workbench.engines import Variant
 from workbench.measure.statistics import output_error
 from workbench.measure.workload import in_parallel
 from workbench.progress import Progress, ignore
-from workbench.study.analysis.causes import HARMLESS, Examiner, Finding, figure
+from workbench.study.analysis.causes import Examiner
+from workbench.study.analysis.findings import HARMLESS, Finding, figure
 from workbench.study.analysis.layers import measure_layers
 from workbench.study.analysis.scan import Scan, find_regions, scan_samples, telling_samples
 from workbench.study.analysis.subject import CUSTOM_REFERENCE, Subject

@@ -68,7 +68,7 @@ class Budget:
         known = (*_BUILT_IN, *source.metrics)
         if isinstance(self.metric, str) and self.metric not in known:
             raise StudyError(
-                f"There is no metric {self.metric!r} to tune for.{did_you_mean(self.metric, known)} "
+                f"There is no metric {self.metric!r}.{did_you_mean(self.metric, known)} "
                 f"Pass a function, or one of {', '.join(known)}."
             )
         if self.measure == "accuracy_drop" and source.samples.labels is None:

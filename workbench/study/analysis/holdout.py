@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Holdout:
             starts.append(starts[-1] + batch.count)
         if self._by_row:
             starts = list(range(len(source.samples) + 1))
-        self._units = [range(a, b) for a, b in zip(starts, starts[1:], strict=False)]
+        self._units = [range(a, b) for a, b in pairwise(starts)]
         work = subject.workload
         affordable = min(_SEARCH_EFFORT / work.effort, _SEARCH_OUTPUT_BYTES / work.output_bytes)
         wanted = min(max(affordable, _FEWEST_SEARCHED), len(source.samples) / 2)

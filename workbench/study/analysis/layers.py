@@ -25,6 +25,8 @@ _COLUMNS = [
     *("overflow", "underflow", "input_peak", "input_limit", "clipped", "time_ms", "engine_layer"),
 ]
 _WORST_OF_MODULE = ("own_error", "peak", "overflow", "underflow", "input_peak", "clipped")
+#: Its shape matches no tensor's, so its error is infinite.
+_BROKEN = np.empty((0, 2**20, 0), np.float32)
 
 #: Given a step's position and the exact values before it: its results as the variant computes
 #: them, and its results from those exact values. Either may leave values out.
@@ -108,10 +110,6 @@ def _simulate(subject: Subject) -> list[_Sums]:
     return _total(subject.each_batch(measure, subject.source.samples, "comparing layers"))
 
 
-#: Its shape matches no tensor's, so its error is infinite.
-_BROKEN = np.empty((0, 2**20, 0), np.float32)
-
-
 def _total(batches: Iterable[list[_Sums]]) -> list[_Sums]:
     total: list[_Sums] = []
     for sums in batches:
@@ -133,10 +131,7 @@ def _walk(subject: Subject, batch: Batch, read: Reader) -> list[_Sums]:
             sums += _Sums(accumulated, own, subject.spread(array, subject.mixer.stored[at]))
         read_as = subject.mixer.quantizer(at)
         if read_as and (array := subject.quantized_input(at, batch, values)) is not None:
-            # Half a step past the last value still rounds to it.
-            sums.quantized = Spread.of(
-                array, read_as.smallest, read_as.limit + read_as.smallest / 2
-            )
+            sums.quantized = read_as.spread(array)
         values.update(exact)
         found.append(sums)
     return found

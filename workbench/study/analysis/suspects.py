@@ -66,7 +66,7 @@ class Bench:
         return self.trials.error(steps, self.exact)
 
     def rank_rounding(self, mixer: Mixer, regions: list[Region], floor: float) -> list[Suspect]:
-        """The regions, and the other steps that round, split as far as their effect tops `floor`."""
+        """The regions, and the other steps that round, split while their effect tops `floor`."""
         taken = {at for region in regions for at in region.positions}
         found = [Suspect(region.positions, region=region) for region in regions]
         if others := [Suspect((at,)) for at in mixer.rounding if at not in taken]:

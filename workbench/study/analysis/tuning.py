@@ -16,7 +16,7 @@ from workbench.precision import make_plan
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import Search, SearchStep
 from workbench.study.analysis.budget import Budget, Compared
-from workbench.study.analysis.causes import figure
+from workbench.study.analysis.findings import figure
 from workbench.study.analysis.holdout import Holdout
 from workbench.study.analysis.patterns import keep_patterns
 from workbench.study.analysis.planner import Candidate, Planner
@@ -265,7 +265,8 @@ class _Tuning:
         where = "in simulation" if subject.simulated else "on the real engine"
         if not unseen:
             return f"Checked {where}, but there were too few samples to keep any from the search."
-        text = f"On {unseen:,} samples that the search never saw, it gives {figure(check.unseen)} {where}."
+        text = f"On {unseen:,} samples that the search never saw, it gives "
+        text += f"{figure(check.unseen)} {where}."
         if rounds > 1:
             text += f" This was plan {rounds} to be checked on them, so the figure may flatter it."
         if subject.source.samples.synthetic:

@@ -1,0 +1,11 @@
+import pytest
+
+from tests.analysis.cases import source_of
+from workbench.examples import load_example
+
+
+@pytest.fixture(scope="session")
+def transformer():
+    model = load_example("transformer")
+    data = {name: array[:48] for name, array in model.samples.items()}
+    return source_of(model, data, model.labels[:48])

@@ -1,0 +1,27 @@
+"""What blame says about one cause."""
+
+import math
+from dataclasses import dataclass
+
+HARMLESS = "harmless overflow"
+#: A mechanism is the cause if the effect is this many times larger with it than without.
+DECISIVE = 3.0
+#: Errors add as squares, so a part with this share of an effect is half of it.
+MOSTLY = math.sqrt(0.5)
+
+
+@dataclass
+class Finding:
+    #: The step that it is filed under, and all that must be held in fp32 to remove it.
+    at: int
+    positions: tuple[int, ...]
+    cause: str
+    effect: float
+    explanation: str
+
+
+def figure(value: float) -> str:
+    """95,671 or 2.1e7 or 0.0031"""
+    if 100 <= abs(value) < 1e6:
+        return f"{value:,.0f}"
+    return f"{value:.2g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")

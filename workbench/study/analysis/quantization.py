@@ -1,0 +1,126 @@
+"""Why a quantized layer does harm: its weights, or the range or the grid of its input."""
+
+import numpy as np
+
+from workbench.measure.program import Change
+from workbench.measure.statistics import Spread
+from workbench.precision import FORMATS
+from workbench.study.analysis.findings import DECISIVE, MOSTLY, Finding, figure
+from workbench.study.analysis.suspects import Bench, Suspect
+
+#: Values are outliers from this many times the median size. A normal sample reaches about 7.
+_OUTLIER_RATIO = 16.0
+#: Or once this share of the values rounds to zero.
+_LOST_SHARE = 0.25
+_UNEVEN_CHANNELS = 30.0
+
+
+def examine_layer(bench: Bench, suspect: Suspect, overflows: bool) -> Finding:
+    """`overflows` says that its float result leaves its range, which is a finding of its own."""
+    layer, effect = _Layer(bench, suspect.positions[0]), suspect.effect
+    quantizer, label = layer.quantizer, bench.subject.label(layer.at)
+    name = quantizer.format
+    if overflows or layer.writes_for_a_layer():
+        effect = layer.effect(quantizer.read, rounded_weights=True)
+    from_weights = layer.effect(quantizer.smooth, rounded_weights=True)
+    from_input = 0.0 if quantizer.scale is None else layer.effect(quantizer.read)
+    if max(from_weights, from_input) * DECISIVE < effect:
+        cause = "activation rounding"
+        text = f"The result of {label}, or the skip that is added to it, is rounded to {name}."
+    elif from_weights >= from_input:
+        cause = "weight rounding"
+        levels = 2 ** FORMATS[name].bits
+        text = f"The weights of {label} are rounded to the {levels} levels of {name}."
+    else:
+        cause, text = layer.explain_input(from_input)
+    return Finding(layer.at, (*layer.writers(), layer.at), cause, effect, text)
+
+
+class _Layer:
+    def __init__(self, bench: Bench, at: int) -> None:
+        self._bench, self._subject, self.at = bench, bench.subject, at
+        self._plan = bench.subject.mixer.plan
+        self._name = bench.subject.program.layers[at].name
+        quantizer = bench.subject.mixer.quantizer(at)
+        assert quantizer is not None
+        self.quantizer = quantizer
+
+    def effect(self, read: Change, rounded_weights: bool = False) -> float:
+        """In fp32, but reading its input through `read`, which also smooths it."""
+        steps, factors = list(self._subject.exact), self.quantizer.factors
+        before: dict[int, Change] = {0: read if factors is None else lambda x: read(x) / factors}
+        if rounded_weights:
+            shape = steps[self.at].weights[0].shape
+            weights = self._subject.mixer.whole[self.at].weights
+            before = {0: read, 1: lambda _: next(one for one in weights if one.shape == shape)}
+        steps[self.at] = steps[self.at].altered(before)
+        return self._bench.effect(steps)
+
+    def writes_for_a_layer(self) -> bool:
+        """Whether it writes integers on the next layer's grid. That rounding is the next one's."""
+        pair = self._plan.placement.outputs.get(self._name)
+        layers = self._plan.survey.layers
+        read = self._plan.placement.inputs
+        return any(pair in pairs.values() for name, pairs in read.items() if name in layers)
+
+    def writers(self) -> list[int]:
+        """The layers that write integers on this one's grid."""
+        placement, layers = self._plan.placement, self._subject.program.layers
+        mine = placement.inputs.get(self._name, {}).values()
+        quantized = self._subject.mixer.quantizing
+        return [at for at in quantized if placement.outputs.get(layers[at].name) in mine]
+
+    def explain_input(self, effect: float) -> tuple[str, str]:
+        quantizer, label = self.quantizer, self._subject.label(self.at)
+        name, limit = quantizer.format, quantizer.limit
+        spread, median = self._measure_input()
+        if self.effect(lambda x: np.clip(quantizer.smooth(x), -limit, limit)) > MOSTLY * effect:
+            return "clipping", (
+                f"{name} clips the input of {label}: values reach {figure(spread.peak)}, and "
+                f"calibration ended the range at {figure(limit)}."
+            )
+        lost = spread.below / max(spread.count, 1)
+        step = f"one step is {figure(quantizer.smallest)}"
+        if lost > _LOST_SHARE or (name == "int8" and limit > _OUTLIER_RATIO * median):
+            return "outliers", (
+                f"Outliers waste the {name} range in {label}: its input, from {self._origin()}, "
+                f"reaches {figure(spread.peak)} while half the values are under {figure(median)}. "
+                f"So {step}, and {lost:.0%} of the values round to zero.{self._channels()}"
+            )
+        grid = step if name == "int8" else f"{name} keeps about 1 digit"
+        return "activation rounding", (
+            f"The input of {label} is rounded to {name}: its values are about {figure(median)}, "
+            f"and {grid}."
+        )
+
+    def _measure_input(self) -> tuple[Spread, float]:
+        """Its range, and the median size of the values that are not zero."""
+        trials, spread, medians = self._bench.trials, Spread(), []
+        for batch, values in zip(trials.batches, trials.before(self.at), strict=True):
+            array = self._subject.quantized_input(self.at, batch, values)
+            assert array is not None
+            spread += self.quantizer.spread(array)
+            sizes = np.abs(array[np.isfinite(array) & (array != 0)])
+            medians += [np.median(sizes)] if sizes.size else []
+        return spread, float(np.median(medians or [0]))
+
+    def _channels(self) -> str:
+        assert self._plan.calibration is not None
+        peaks = self._plan.calibration.histograms[self._plan.survey.layers[self._name].site].peaks
+        if self.quantizer.factors is not None or not peaks.any():
+            return ""
+        span = peaks.max() / np.quantile(peaks[peaks > 0], 0.05, method="lower")
+        if span < _UNEVEN_CHANNELS:
+            return ""
+        return f" Its channels' ranges span {span:,.0f}×, which smooth= can even out."
+
+    def _origin(self) -> str:
+        """The nearest node before it that has weights or joins two tensors, or else the input."""
+        subject = self._subject
+        name = subject.exact[self.at].inputs[0]
+        while (maker := subject.program.producer.get(name)) is not None:
+            step = subject.exact[maker]
+            if len(step.inputs) != 1 or any(weight.size > 1 for weight in step.weights):
+                return subject.label(maker)
+            name = step.inputs[0]
+        return f"input `{name}`"
