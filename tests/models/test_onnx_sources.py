@@ -83,6 +83,12 @@ def test_later_edits_cannot_reach_a_model(tmp_path):
     np.testing.assert_array_equal(result(pickle.loads(pickle.dumps(model))), expected())
 
 
+def test_copies_of_a_graph_share_one_read_only_map_of_the_weights():
+    model = load_model(mlp())
+    first, second = (model.graph().graph.initializers["w1"].const_value.numpy() for _ in range(2))
+    assert np.shares_memory(first, second) and not first.flags.writeable
+
+
 def test_the_users_proto_is_unchanged():
     proto = mlp()
     proto.graph.node[0].name = ""

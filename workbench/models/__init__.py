@@ -1,6 +1,7 @@
 """What users hold, as a `Model`: ONNX in any form, and PyTorch."""
 
 from workbench.models.loading import load_model, needs_example
+from workbench.models.memory import release_memory
 from workbench.models.model import Arrays, Model, TensorSpec
 from workbench.models.module_paths import module_path
 from workbench.models.signature import CallSignature
@@ -16,5 +17,6 @@ __all__ = [
     "load_model",
     "module_path",
     "needs_example",
+    "release_memory",
     "save_onnx",
 ]

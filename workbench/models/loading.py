@@ -14,6 +14,7 @@ import onnx_ir as ir
 from workbench.errors import ModelError
 from workbench.files import user_path
 from workbench.models import file_kinds, onnx_source
+from workbench.models.memory import release_memory
 from workbench.models.model import Model, describe_snapshot
 from workbench.models.shapes import is_typed_shape, parse_shape
 
@@ -37,6 +38,12 @@ def load_model(
         if dynamic is not None:
             raise ModelError("A loaded model has fixed its axes. Load its source with `dynamic`.")
         return replace(source, name=name) if name else source
+    model = _load(source, example, dynamic, name, allow_pickle)
+    release_memory()
+    return model
+
+
+def _load(source: Any, example: Any, dynamic: Any, name: str | None, allow_pickle: bool) -> Model:
     if isinstance(source, str | os.PathLike):
         file = user_path(source)
         kind = file_kinds.identify(file, allow_pickle)

@@ -101,7 +101,8 @@ def _attach_weights(graph: ir.Model, what: str, file: Path | None) -> None:
             )
         weights = _weights_path(file, location)
         try:
-            return storage.map_file(weights) if weights.stat().st_size else np.empty(0, np.uint8)
+            empty = weights.stat().st_size == 0
+            return np.asarray([] if empty else np.memmap(weights, np.uint8, mode="r"), np.uint8)
         except OSError as error:
             raise ModelError(
                 f"Cannot read the weights in '{weights}': {error.strerror}."

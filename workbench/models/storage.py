@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ ONE_FILE_BYTES = 2**31 - 2**26
 #: Smaller tensors stay in the graph, where shape inference can read them.
 _INLINE_BYTES = 1024
 _ALIGNMENT = 64
+_maps: WeakValueDictionary[Path, np.memmap] = WeakValueDictionary()
 
 
 def save_onnx(graph: ir.Model, path: PathLike) -> None:
@@ -57,18 +59,17 @@ def write_snapshot(graph: ir.Model, folder: Path, finish: Callable[[ir.Model], i
 def read_snapshot(folder: Path) -> ir.Model:
     graph = ir.load(folder / GRAPH_FILE)
     if (folder / WEIGHTS_FILE).stat().st_size:
-        # One map for all: a map for each tensor would use up the process's file descriptors.
-        content = map_file(folder / WEIGHTS_FILE)
+        # One map serves every tensor of every copy, since each takes a file descriptor and memory.
+        mapped = _maps.get(folder)
+        if mapped is None:
+            mapped = _maps[folder] = np.memmap(folder / WEIGHTS_FILE, np.uint8, mode="r")
+        content = np.asarray(mapped)
         replace_external(graph, lambda tensor: view_of(tensor, content))
     return graph
 
 
 def snapshot_files(folder: Path) -> list[Path]:
     return [folder / GRAPH_FILE, folder / WEIGHTS_FILE]
-
-
-def map_file(path: Path) -> np.ndarray:
-    return np.asarray(np.memmap(path, np.uint8, mode="r"))
 
 
 def view_of(tensor: ir.ExternalTensor, content: np.ndarray) -> ir.TensorProtocol:
