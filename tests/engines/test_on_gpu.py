@@ -70,7 +70,7 @@ def test_calls_keep_their_order_on_whichever_stream_the_caller_uses(variant):
 
 def test_inputs_that_keep_their_address_are_read_afresh_and_not_kept():
     engine = build_engine(module_and_model()[1], "trt:fp16")
-    x, other = torch.zeros(2, 4, 16, device="cuda")
+    x, other = (torch.zeros(4, 16, device="cuda") for _ in range(2))
     calls = []
     for call in range(60):
         x.normal_()
@@ -78,6 +78,9 @@ def test_inputs_that_keep_their_address_are_read_afresh_and_not_kept():
         shift = given if call < 30 else given.cpu()
         calls.append((x.clone(), engine(given, shift)["logits"]))
     assert max(rel_error(result, truth(value)) for value, result in calls) < 3e-3
+    for _ in range(3):
+        assert rel_error(engine(x.normal_(), x)["logits"], truth(x)) < 3e-3
+        assert engine.last_ms > 0
     held = weakref.ref(x)
     del x, given
     assert held() is None
@@ -127,7 +130,7 @@ def test_closing_gives_the_memory_back(variant):
 
 @pytest.mark.parametrize("precision", ["bf16", "int8", "fp8", "int4"])
 def test_low_precisions_err_about_as_much_as_their_simulation(precision):
-    proto, x = mlp(width=128, classes=64), rows(32, 128)
+    proto, x = mlp(width=3072, classes=64), rows(32, 3072)
     model = load_model(proto)
     real, simulated = (
         rel_error(

@@ -7,6 +7,7 @@ import torch
 
 from tests.engines.models import gpu, module_and_model, rel_error, rows
 from workbench.engines import Variant, build_engine, reference_variant, why_unavailable
+from workbench.engines.pytorch.arithmetic import arithmetic
 from workbench.errors import EngineError, VariantError
 from workbench.models import load_model
 
@@ -98,6 +99,18 @@ def test_the_reference_is_strict_whatever_the_user_has_set_and_leaves_that_alone
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_both_sets_of_switches_agree_during_a_call_and_are_as_before_after_it(tf32):
+    def state():
+        cuda, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        return cuda.allow_tf32, cudnn.allow_tf32, cuda.fp32_precision, cudnn.conv.fp32_precision
+
+    before = state()
+    with arithmetic("cpu", tf32=tf32):
+        assert state() == (tf32, tf32, *["tf32" if tf32 else "ieee"] * 2)
+    assert state() == before
 
 
 def test_what_pytorch_cannot_do_on_the_cpu_has_a_reason():

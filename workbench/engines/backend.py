@@ -87,6 +87,10 @@ class Runner(ABC):
     @abstractmethod
     def last_ms(self) -> float | None: ...
 
+    def repeater(self) -> Callable[[], Values] | None:
+        """If the last call read all its inputs in place, a way to run on those addresses again."""
+        return None
+
     def launcher(self, feeds: Values, route: Route) -> Launch:
         return lambda: self.run(feeds, route, "numpy")
 

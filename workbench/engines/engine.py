@@ -85,15 +85,22 @@ class Engine:
             self.inputs, self.profiles, self._shape_inputs, self._batch_inputs, self._why_not_sliced
         )
         self._lock = threading.RLock()
+        self._repeats: dict[object, Callable[[], Values]] = {}
         self._sliced_ms: float | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # The usual call, a tensor for each input, needs none of the signature's searching.
-        if not kwargs and len(args) == len(self._by_position) and all(map(is_tensor, args)):
-            feeds = dict(zip(self._by_position, args, strict=True))
-        else:
-            feeds = self._signature.bind(args, kwargs)
-        return self._signature.pack(self.run(feeds))
+        if kwargs or len(args) != len(self._by_position) or not all(map(is_tensor, args)):
+            return self._signature.pack(self.run(self._signature.bind(args, kwargs)))
+        # The GPU idles until the launch, so tensors like ones already checked go straight there.
+        key = tuple([(one.data_ptr(), one.shape, one.stride(), one.dtype) for one in args])
+        with self._lock:
+            if repeat := self._repeats.get(key):
+                outputs, self._sliced_ms = repeat(), None
+            else:
+                outputs = self.run(dict(zip(self._by_position, args, strict=True)))
+                if self._sliced_ms is None and (repeat := self._open_runner().repeater()):
+                    self._repeats[key] = repeat
+        return self._signature.pack(outputs)
 
     def run(
         self,
@@ -178,6 +185,7 @@ class Engine:
         """Free the engine's memory. Results that it has returned stay valid."""
         with self._lock:
             runner, self._runner = self._runner, None
+            self._repeats.clear()
             if runner is not None:
                 runner.close()
 

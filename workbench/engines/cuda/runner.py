@@ -4,8 +4,9 @@ import ctypes
 import time
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -33,19 +34,32 @@ _LAUNCH_BOUND_SHARE = 0.8
 _RELAXED_CAPTURE = 2
 
 
+IN_GRAPH = True
+
+
 class Replay:
     """A CUDA graph, and the buffers that it reads and writes."""
 
-    def __init__(self, work: Work, inputs: Values, pool: object) -> None:
+    def __init__(self, work: Work, inputs: Values, pool: object, *, times_itself: bool) -> None:
         self.graph = torch.cuda.CUDAGraph()
+        #: Events inside the graph cost the host nothing, but would add to a timer's figure.
+        self.marks = _new_marks(external=True) if times_itself else None
         self.graph.capture_begin(pool=pool, capture_error_mode="relaxed")
         try:
+            if self.marks:
+                self.marks[0].record()
             outputs = work()
+            if self.marks:
+                self.marks[1].record()
         finally:
             self.graph.capture_end()
         self.inputs = [(name, Buffer(tensor)) for name, tensor in inputs.items()]
         self.outputs = [(name, Buffer(tensor)) for name, tensor in outputs.items()]
         self._work = work  # it holds what the kernels point to
+
+
+def _new_marks(*, external: bool) -> list[torch.cuda.Event]:
+    return [torch.cuda.Event(enable_timing=True, external=external) for _ in ("start", "end")]
 
 
 class CudaRunner(Runner):
@@ -62,9 +76,9 @@ class CudaRunner(Runner):
         self._index = self._gpu.index
         self._stream = torch.cuda.current_stream(self._index)
         self._side_stream = torch.cuda.Stream(self._index, priority=-1)  # apart from users' streams
-        self._start = torch.cuda.Event(enable_timing=True)
-        self._end = torch.cuda.Event(enable_timing=True)
-        self._called = False
+        self._marks = _new_marks(external=False)
+        self._last_marks: list[torch.cuda.Event] | None = None
+        self._repeatable: Replay | None = None
         self._replays: dict[Route, Replay] = {}
         self._in_place: dict[tuple[object, ...], Replay] = {}
         self._calls: Counter[object] = Counter()
@@ -82,30 +96,27 @@ class CudaRunner(Runner):
         """Called when `recordable`'s work turns out to wait for the GPU part-way."""
 
     def run(self, feeds: Values, route: Route, destination: Destination) -> Values:
-        stream = self._callers_stream()
+        self._callers_stream()
+        self._repeatable = None
         replay = self._replays.get(route)
         if replay is None:
             return self._run_unrecorded(feeds, route, destination)
         if destination == "cuda" and self.reads_in_place:
             replay = self._replay_in_place(feeds, route) or replay
+            self._repeatable = None if replay.inputs or self.shape_inputs else replay
         self._fill(replay, feeds)
-        self._start.record(stream)
-        replay.graph.replay()
-        self._end.record(stream)
-        self._called = True
-        if destination == "cuda":
-            return {name: buffer.tensor.clone() for name, buffer in replay.outputs}
-        for _, buffer in replay.outputs:
-            buffer.start_download()
-        stream.synchronize()
-        return {name: deliver(buffer.downloaded(), destination) for name, buffer in replay.outputs}
+        return self._launch(replay, destination)
+
+    def repeater(self) -> Work | None:
+        return self._repeatable and partial(self._launch, self._repeatable, "cuda")
 
     @property
     def last_ms(self) -> float | None:
-        if not self._called:
+        if self._last_marks is None:
             return None
-        self._end.synchronize()
-        return self._start.elapsed_time(self._end)
+        start, end = self._last_marks
+        end.synchronize()
+        return start.elapsed_time(end)
 
     def launcher(self, feeds: Values, route: Route) -> Launch:
         stream = self._callers_stream()
@@ -183,10 +194,27 @@ class CudaRunner(Runner):
         finally:
             current.wait_stream(self._side_stream)
 
+    def _launch(self, replay: Replay, destination: Destination) -> Values:
+        stream = self._callers_stream()
+        if replay.marks:
+            replay.graph.replay()
+        else:
+            self._marks[0].record(stream)
+            replay.graph.replay()
+            self._marks[1].record(stream)
+        self._last_marks = replay.marks or self._marks
+        if destination == "cuda":
+            return {name: buffer.tensor.clone() for name, buffer in replay.outputs}
+        for _, buffer in replay.outputs:
+            buffer.start_download()
+        stream.synchronize()
+        return {name: deliver(buffer.downloaded(), destination) for name, buffer in replay.outputs}
+
     def _free(self) -> None:
         self._stream.synchronize()  # kernels that are still queued need their memory
         self._replays.clear()
         self._in_place.clear()
+        self._repeatable = None
         self.release()
 
     def _callers_stream(self) -> torch.cuda.Stream:
@@ -227,17 +255,18 @@ class CudaRunner(Runner):
             if getattr(value, "is_cuda", False):
                 buffer.tensor.copy_(value)
             else:
-                self._end.synchronize()  # the last call may still be reading the pinned memory
+                if self._last_marks:  # that call may still be reading the pinned memory
+                    self._last_marks[1].synchronize()
                 buffer.upload(value)
 
     def _run_unrecorded(self, feeds: Values, route: Route, destination: Destination) -> Values:
         calls = self._count(route)
         with self.on_gpu():
             placed = self.place(feeds)
-            self._start.record(self._stream)
+            self._marks[0].record(self._stream)
             outputs = self.enqueue(placed, route)
-            self._end.record(self._stream)
-        self._called = True
+            self._marks[1].record(self._stream)
+        self._last_marks = self._marks
         if calls == self.record_at and len(self._replays) < _MOST_GRAPHS:
             size = sum(value.nbytes for value in (*placed.values(), *outputs.values()))
             if size <= _MOST_GRAPH_BYTES:
@@ -248,7 +277,7 @@ class CudaRunner(Runner):
         if replay := self._record(feeds, route, ()):
             self._replays[route] = replay
 
-    def _record(self, feeds: Values, route: Route, in_place: Container[str]) -> Replay | None:
+    def _record(self, feeds: Values, route: Route, in_place: Collection[str]) -> Replay | None:
         # Tensors made in inference mode could not be written to outside it.
         with self.on_gpu(), torch.inference_mode(False):
             buffers = {
@@ -263,7 +292,9 @@ class CudaRunner(Runner):
                 work()  # libraries set themselves up in the first call on a stream
                 self._side_stream.synchronize()
                 if _can_capture(work, self._side_stream):
-                    return Replay(work, buffers, self._pool)
+                    return Replay(
+                        work, buffers, self._pool, times_itself=bool(in_place) and IN_GRAPH
+                    )
         self.not_recorded()
         return None
 

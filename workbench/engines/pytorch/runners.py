@@ -2,11 +2,9 @@
 
 import os
 import statistics
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -15,6 +13,7 @@ import torch
 from workbench.engines.backend import Destination, Layer, Route, Runner, Values
 from workbench.engines.cuda.runner import CudaRunner, Work
 from workbench.engines.effective import TF32_SWITCH
+from workbench.engines.pytorch.arithmetic import arithmetic
 from workbench.engines.pytorch.casting import convert, select_modules
 from workbench.engines.values import as_tensor, deliver, torch_dtype
 from workbench.engines.variant import Variant
@@ -23,8 +22,6 @@ from workbench.models import Model, module_path
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _PROFILED_CALLS = 5
-# PyTorch's precision settings belong to the whole process.
-_settings_lock = threading.RLock()
 
 
 class Module:
@@ -43,8 +40,7 @@ class Module:
             torch.compile(self._flat, dynamic=False) if self.mode == "compile" else self._flat
         )
         self._output_types = [(spec.name, torch_dtype(spec.dtype)) for spec in model.outputs]
-        tf32 = variant.precision == "tf32"
-        self._arithmetic = "tf32" if tf32 else "ieee"
+        self._tf32 = variant.precision == "tf32"
         tensors = (*self._flat.parameters(), *self._flat.buffers())
         self.size_bytes = sum(tensor.nbytes for tensor in tensors)
         self.effective = variant.precision
@@ -53,12 +49,12 @@ class Module:
             self.effective += f", {len(kept)} module{'s' * (len(kept) > 1)} in fp32"
         elif self._dtype is None and (own := _own_low_types(tensors)):
             self.effective = f"{' and '.join(own)} as in the module"
-        elif tf32 and os.environ.get(TF32_SWITCH) == "0":
+        elif self._tf32 and os.environ.get(TF32_SWITCH) == "0":
             self.effective = "fp32"
             self.notes = (f"{TF32_SWITCH}=0 is set in this process, which switches TF32 off.",)
 
     def __call__(self, feeds: Values, *, eager: bool = False) -> Values:
-        with torch.no_grad(), self._precision_settings():
+        with torch.no_grad(), arithmetic(self.device, tf32=self._tf32):
             # Copies, since a module may write to its input, or return it or a weight.
             inputs = [
                 tensor.to(
@@ -111,24 +107,6 @@ class Module:
             Layer(path, type(leaves[path]).__name__, statistics.median(ms), tuple(nodes[path]))
             for path, ms in spent.items()
         ]
-
-    @contextmanager
-    def _precision_settings(self) -> Iterator[None]:
-        """Use our precision for one call, and give the user's own settings back afterwards."""
-        backends = torch.backends
-        if self.device == "cpu":
-            switches = [backends.mkldnn.matmul, backends.mkldnn.conv]
-        else:
-            switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-        with _settings_lock, torch.autocast(self.device.partition(":")[0], enabled=False):
-            before = [switch.fp32_precision for switch in switches]
-            try:
-                for switch in switches:
-                    switch.fp32_precision = self._arithmetic
-                yield
-            finally:
-                for switch, value in zip(switches, before, strict=True):
-                    switch.fp32_precision = value
 
 
 class CpuRunner(Runner):
