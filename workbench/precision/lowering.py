@@ -60,7 +60,8 @@ class _Lowering:
         self.graph, self.plan = model.graph, plan
         self.editor = Editor(model)
         self.writer = writer(self.editor)
-        self.serves = raise_opset(model, plan.opset, self.editor)
+        self.opset = self.writer.opset(plan)
+        self.serves = raise_opset(model, self.opset, self.editor)
         self.constants = find_constants(self.graph)
         nodes = list(self.graph.all_nodes())
         # The source's names and types are noted first, since the walk changes them.
@@ -80,7 +81,7 @@ class _Lowering:
 
     def _slots_of(self, node: ir.Node) -> Slots | None:
         facts = self.plan.survey.nodes.get(self.serves.get(node.name or "", node.name or ""))
-        return float_slots(node, self.plan.opset) if facts and facts.slots else None
+        return float_slots(node, self.opset) if facts and facts.slots else None
 
     def _lower_graph(self, graph: ir.Graph) -> None:
         for node in list(graph):

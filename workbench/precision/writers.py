@@ -9,11 +9,14 @@ import onnx_ir as ir
 
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS, HALVES
+from workbench.precision.plan import Plan
 
 FLOAT = ir.DataType.FLOAT
 #: Multiplying by this, then subtracting twice, leaves 11 bits of a float32 (Veltkamp's split).
 _TF32_SPLITTER = 2.0**13 + 1
 _TF32_SPLITS_BELOW = 1e34
+#: The opsets that brought the casts and Q/DQ that a simulation rounds with.
+_OPSET_TO_SIMULATE = {"tf32": 8, "bf16": 13, "int8": 13, "fp8": 19}
 
 #: Makes a weight as a tensor of the given type: its codes, or as float32 what they stand for.
 MakeWeight = Callable[[ir.DataType], ir.TensorProtocol]
@@ -24,6 +27,10 @@ class Writer(ABC):
 
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
+
+    @abstractmethod
+    def opset(self, plan: Plan) -> int:
+        """The lowest opset that can express the plan in this way."""
 
     @abstractmethod
     def storage(self, name: str) -> ir.DataType:
@@ -60,6 +67,9 @@ class Writer(ABC):
 
 
 class TypedWriter(Writer):
+    def opset(self, plan: Plan) -> int:
+        return plan.opset
+
     def storage(self, name: str) -> ir.DataType:
         return FORMATS[name].dtype
 
@@ -91,6 +101,11 @@ class TypedWriter(Writer):
 
 
 class SimulatedWriter(Writer):
+    def opset(self, plan: Plan) -> int:
+        # Often below the typed graph's, which helps: ONNX Runtime lacks some newer kernels.
+        names = {held for name in plan.formats.values() for held in (name, plan.carrier(name))}
+        return max(plan.survey.opset, 0, *(_OPSET_TO_SIMULATE.get(name, 0) for name in names))
+
     def storage(self, name: str) -> ir.DataType:
         return FLOAT
 
