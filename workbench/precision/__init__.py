@@ -1,6 +1,7 @@
 """Number formats, per-node plans, and their lowering to typed and simulated graphs."""
 
 from workbench.precision.calibration import Calibration, OpenGraph, calibrate
+from workbench.precision.constants import remembering
 from workbench.precision.formats import FORMATS, Format, parse_precision
 from workbench.precision.lowering import lower_simulated, lower_typed
 from workbench.precision.plan import Plan, make_plan
@@ -19,5 +20,6 @@ __all__ = [
     "lower_typed",
     "make_plan",
     "parse_precision",
+    "remembering",
     "select_nodes",
 ]

@@ -1,8 +1,8 @@
 """A graph's float constants: finding them, and converting them only when they are read."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,6 @@ import onnx_ir as ir
 from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.operators import native_format
 
-#: A search lowers one model many times, so converted weights are kept up to this size.
 _REMEMBERED_BYTES = 320 * 2**20
 _BLOCK_ELEMENTS = 2**18
 #: Past this size, a constant that a format cannot hold is taken to stand for infinity.
@@ -106,30 +105,31 @@ def convert(array: np.ndarray, name: str, dtype: ir.DataType, limit: float) -> n
     return converted.reshape(array.shape)
 
 
-class _Memory:
-    """The most recently used arrays, up to a size."""
-
-    def __init__(self) -> None:
-        self._arrays: OrderedDict[Hashable, np.ndarray] = OrderedDict()
-        self._bytes = 0
-        self._lock = threading.Lock()
-
-    def recall(self, key: Hashable, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        with self._lock:
-            if key in self._arrays:
-                self._arrays.move_to_end(key)
-                return self._arrays[key]
-        array = compute()
-        with self._lock:
-            if key not in self._arrays and array.nbytes <= _REMEMBERED_BYTES // 2:
-                self._arrays[key] = array
-                self._bytes += array.nbytes
-                while self._bytes > _REMEMBERED_BYTES:
-                    self._bytes -= self._arrays.popitem(last=False)[1].nbytes
-        return array
+_remembered: ContextVar[dict[Hashable, np.ndarray] | None] = ContextVar("weights", default=None)
 
 
-recall = _Memory().recall
+@contextmanager
+def remembering() -> Iterator[None]:
+    """Keep converted weights for reuse until the block ends, for a search that lowers many plans."""
+    token = _remembered.set({} if _remembered.get() is None else _remembered.get())
+    try:
+        yield
+    finally:
+        _remembered.reset(token)
+
+
+def recall(key: Hashable, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    arrays = _remembered.get()
+    if arrays is None:
+        return compute()
+    if key in arrays:
+        arrays[key] = arrays.pop(key)  # the most recently used come last
+        return arrays[key]
+    array = arrays[key] = compute()
+    excess = sum(kept.nbytes for kept in arrays.values()) - _REMEMBERED_BYTES
+    while excess > 0:
+        excess -= arrays.pop(next(iter(arrays))).nbytes
+    return array
 
 
 def lazy_tensor(

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
 from math import prod
 
 import numpy as np
@@ -239,6 +239,7 @@ class _Lowering:
         how = name, rest, layer.output_axis, smoothed
         key = self.plan.model.fingerprint, layer.weight, "scales", how
 
+        @cache
         def scales() -> np.ndarray:
             return recall(key, lambda: weight_scales(read(), layer, name, rest, factors))
 
@@ -248,7 +249,7 @@ class _Lowering:
 
             return self._tensor(value, dtype, how, compute)
 
-        layout = {"axis": layer.output_axis}
+        layout = {"axis": layer.output_axis} if name == "int8" else {}
         if name == "int4":
             layout = {"axis": layer.input_axis, "block_size": INT4_BLOCK}
         label = f"{layer.weight}/{name}"

@@ -7,6 +7,7 @@ from workbench.precision.constants import clamp_limit
 from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.layers import INT4_BLOCK
 from workbench.precision.operators import QUANTIZED
+from workbench.precision.placement import Placement
 from workbench.precision.recipe import Recipe
 from workbench.precision.survey import Peak, Role, Survey
 
@@ -90,6 +91,18 @@ def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
             f"{_some(map(repr, nested))}."
         )
     return found
+
+
+def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Placement) -> list[str]:
+    convolutions = (n for n, layer in survey.layers.items() if layer.op_type.startswith("Conv"))
+    floating = [n for n in convolutions if formats[n] == "int8" and n not in placement.outputs]
+    if not floating:
+        return []
+    return [
+        "ONNX Runtime has no integer kernel for a convolution that is transposed, or that feeds a "
+        f"kept or smoothed layer, and computes these in fp32 on INT8 values: "
+        f"{_some(map(repr, floating))}."
+    ]
 
 
 def on_constants(survey: Survey, peaks: dict[str, list[Peak]], held: dict[str, str]) -> list[str]:

@@ -41,8 +41,13 @@ def place(survey: Survey, formats: dict[str, str], rest: str, smooth: bool) -> P
     if rest == "fp32":
         # ONNX Runtime's integer convolution can only write integers.
         for name, layer in layers.items():
-            if layer.op_type == "Conv" and formats[name] == "int8":
-                placement.outputs[name] = Pair(_site_after(survey, name), "int8")
+            if layer.op_type != "Conv" or formats[name] != "int8":
+                continue
+            site = _site_after(survey, name)
+            # Rounding here would undo keeping or smoothing the layer that reads the result.
+            readers = survey.layers.keys() & survey.readers.get(site[0], ())
+            if not any(smooth or reader not in layers for reader in readers):
+                placement.outputs[name] = Pair(site, "int8")
     return placement
 
 

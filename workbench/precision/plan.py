@@ -111,6 +111,8 @@ class Plan:
         """Sentences on where the plan departs from what the recipe's name suggests."""
         held = {node: self.carrier(name) for node, name in self.all_formats.items()}
         found = notes.on_structure(self.survey, self.recipe, self.formats, self.chosen)
+        if self.rest == "fp32":
+            found += notes.on_integer_kernels(self.survey, self.formats, self.placement)
         if any(name in HALVES for name in held.values()):
             found += notes.on_constants(self.survey, constant_peaks(self.model), held)
         return tuple(found)
