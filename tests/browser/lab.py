@@ -93,9 +93,9 @@ class Lab:
         return name
 
     @contextmanager
-    def open(self, name):
+    def open(self, name, kernel=True):
         """On leaving, check that the page had no error and that its kernel leaves nothing."""
-        notebook = Notebook(self, name)
+        notebook = Notebook(self, name, kernel)
         try:
             yield notebook
         except AssertionError as failure:
@@ -131,15 +131,18 @@ def watched_page(browser, faults):
 
 
 class Notebook:
-    def __init__(self, lab, name):
-        self._lab, self.faults = lab, []
+    def __init__(self, lab, name, kernel=True):
+        self.faults = []
         self.page = watched_page(lab.browser, self.faults)
         workspace = secrets.token_hex(4)
-        self.page.goto(f"{lab.url}/lab/workspaces/{workspace}/tree/{name}?token={lab.token}")
-        self.page.wait_for_function(
-            f"() => window.jupyterapp && {_KERNEL}?.connectionStatus === 'connected'"
-            f" && {_KERNEL}.status === 'idle'"
-        )
+        self.page.goto(f"{lab.url}/lab/workspaces/{workspace}?token={lab.token}")
+        self.page.wait_for_function("() => window.jupyterapp")
+        self.page.evaluate("() => jupyterapp.restored")
+        self.command("docmanager:open", path=name, kernelPreference={"shouldStart": kernel})
+        if kernel:
+            self.page.wait_for_function(
+                f"() => {_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
+            )
         self.outputs = self.page.locator(".jp-OutputArea")
         self.widget = self.page.locator(".pwb-app")
 
@@ -157,6 +160,10 @@ class Notebook:
         )
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
+    def kernel_answers(self):
+        ask = f"{_KERNEL}.requestExecute({{code: '1'}}).done.then(reply => reply.content.status)"
+        return self.page.evaluate(ask) == "ok"
+
     def save(self):
         self.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
 
@@ -173,6 +180,9 @@ class Notebook:
     def turn_to(self, tab):
         self.click(tab)
         expect(self.widget.locator(".pwb-current")).to_have_text(tab)
+        expect(
+            self.widget.locator(f".pwb-page.pwb-{tab.lower().replace(' ', '-')}")
+        ).to_be_visible()
 
     def plot(self, title):
         titled = self.page.locator(".gtitle", has_text=title)
@@ -182,6 +192,37 @@ class Notebook:
         name = self.page.locator(f'td.pwb-name:text-is("{variant}")')
         return self.widget.locator("tbody tr", has=name)
 
+    def run(self):
+        """From any tab but the summary, which a run turns to."""
+        self.click("Run")
+        expect(self.widget.locator(".pwb-current")).to_have_text("Summary")
+        self.wait_until_idle()
+
     def wait_until_idle(self):
-        expect(self.widget.locator("progress:visible")).to_have_count(0)
-        expect(self.button("Cancel")).to_be_disabled()
+        expect(self.button("Run")).to_be_enabled()
+
+    def click_layer(self, variant, node):
+        """Click that layer's cell in the heatmap, with the mouse."""
+        plot = self.plot("layers")
+        locate = """(plot, [variant, node]) => {
+            const cells = plot.data?.[0].customdata ?? [];
+            const same = (cell) => cell[0] === variant && cell[1] === node;
+            const row = cells.findIndex((line) => line.some(same));
+            if (row < 0) return null;
+            const { xaxis: x, yaxis: y } = plot._fullLayout;
+            return { x: x._offset + x.l2p(cells[row].findIndex(same)), y: y._offset + y.l2p(row) };
+        }"""
+        position = until(lambda: plot.evaluate(locate, [variant, node]), "the layer's cell")
+        plot.hover(position=position)
+        expect(plot.locator(".hovertext")).to_contain_text(node)
+        plot.click(position=position)
+
+    def tick_only(self, *variants):
+        self.turn_to("Variants")
+        cells = self.widget.locator(".pwb-grid button:enabled")
+        expect(cells.last).to_be_visible()
+        for cell in cells.all():
+            is_ticked = "mod-active" in cell.get_attribute("class")
+            if is_ticked != (cell.inner_text().strip() in variants):
+                cell.click()
+        expect(self.widget.locator(".pwb-top")).to_contain_text(f"· {len(variants)} variant")

@@ -129,6 +129,7 @@ def named_axis(names: Sequence[str], *, downward: bool = True) -> Spec:
         "tickvals": list(range(len(names))),
         "ticktext": [plain(shorten(name, LONGEST_LABEL)) for name in names],
         "showgrid": False,
+        "ticklabelstandoff": 3,
     }
 
 

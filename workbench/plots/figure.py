@@ -18,7 +18,13 @@ _CONFIG = {
     "responsive": True,
     "modeBarButtonsToRemove": ["select2d", "lasso2d", "autoScale2d"],
 }
-_AXIS = {"gridcolor": GRID, "linecolor": GRID, "zeroline": False, "title": {"standoff": 8}}
+_AXIS = {
+    "gridcolor": GRID,
+    "linecolor": GRID,
+    "zeroline": False,
+    "ticks": "",
+    "title": {"standoff": 8},
+}
 _TEMPLATE = {
     "layout": {
         "font": {"color": INK, "family": FONT, "size": 12},

@@ -13,30 +13,35 @@ from workbench.results.record import Record
 _OUTSIDE = "rgba(255,45,45,0.13)"
 #: A format's limit is drawn if it is within this factor of the values.
 _NEAR = 1e4
+#: The very smallest values trail off over many decades, and are left out. The largest never are.
+_HIDDEN_PERCENT = 0.1
 
 
 def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
     filled = np.flatnonzero(layer.counts)
     if not filled.size:
         raise StudyError(f"The output of {layer.node!r} holds only zeros, or no real numbers.")
-    edges = layer.bin_edges[filled[0] : filled[-1] + 2].astype(float)
-    shares = 100 * layer.counts[filled[0] : filled[-1] + 1] / layer.counts.sum()
+    shares = 100 * layer.counts / layer.counts.sum()
+    first = np.searchsorted(shares.cumsum(), _HIDDEN_PERCENT)
+    edges = layer.bin_edges[first : filled[-1] + 2].astype(float)
+    shares = shares[first : filled[-1] + 1]
     ends = [
         end for end in (layer.smallest, layer.limit) if edges[0] / _NEAR < end < edges[-1] * _NEAR
     ]
     low, high = min([edges[0], *ends]), max([edges[-1], *ends])
     margin = max(high / low, 10) ** 0.14
     low, high, top = low / margin, high * margin, shares.max()
+    quantized = layer.scale is not None
     canvas = Canvas(
-        f"Values after {plain(shorten(layer.node, 60))}",
+        f"Values {'going into' if quantized else 'after'} {plain(shorten(layer.node, 60))}",
         f"Here {plain(layer.precision)} holds sizes from {number(layer.smallest)} to "
         f"{number(layer.limit)}. The values reach about {number(edges[-1], 2)}.",
-        170,
+        110,
         top=TITLE_PX + 4,
     )
     panel = canvas.panel(
         log_axis("size of the value, |x| (zeros left out)", low, high),
-        linear_axis("share of the values (%)", -0.16 * top, 1.25 * top),
+        linear_axis("values (%)", -0.16 * top, 1.25 * top),
     )
     panel.add(
         "scatter",
@@ -50,7 +55,6 @@ def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
         hoveron="points",
         hovertemplate="%{y:.3g}% near %{x:.3g}<extra></extra>",
     )
-    quantized = layer.scale is not None
     if layer.smallest > low:
         panel.band(low, layer.smallest, _OUTSIDE)
         panel.label("too small", np.log10(layer.smallest), 1.14 * top, xanchor="right")

@@ -12,7 +12,7 @@ from workbench.plots.figure import Figure
 from workbench.plots.style import colour, number, plain, shorten, symbol
 from workbench.results.record import Record, Row
 
-_ROW_PX = 42
+_ROW_PX = 48
 _CURVE_POINTS = 90
 
 
@@ -79,7 +79,7 @@ def _draw_distributions(
 ) -> None:
     calls = {name: np.log10(np.maximum(t.device_ms, 1e-6)) for name, t in timings.items()}
     low = min(values.min() for values in calls.values())
-    high = max(np.percentile(values, 99) for values in calls.values())
+    high = max(map(_tail_end, calls.values()))
     margin = max(0.08 * (high - low), 0.02)
     x = log_axis("time of one call (ms)", 10 ** (low - margin), 10 ** (high + 2 * margin))
     y = named_axis(list(timings)) | {"range": [len(timings) - 0.45, -0.8]}
@@ -90,7 +90,7 @@ def _draw_distributions(
         panel.add(
             "scatter",
             x=np.float32(10**places),
-            y=np.float32(at - 0.62 * heights),
+            y=np.float32(at - 0.55 * heights),
             mode="lines",
             fill="toself",
             fillcolor="rgba({},{},{},0.35)".format(*ImageColor.getrgb(ink)),
@@ -116,9 +116,14 @@ def _draw_distributions(
         )
 
 
+def _tail_end(logarithms: np.ndarray) -> float:
+    """Where a hill stops. A few stalled calls would otherwise squeeze it into a spike."""
+    return float(min(np.percentile(logarithms, 99), np.median(logarithms) + math.log10(3)))
+
+
 def _density(values: np.ndarray, narrowest: float) -> tuple[np.ndarray, np.ndarray]:
     """A smoothed histogram that peaks at 1 and is 0 at both ends."""
-    low, lower, upper, high = np.percentile(values, [0, 25, 75, 99])
+    low, lower, upper, high = *np.percentile(values, [0, 25, 75]), _tail_end(values)
     width = max((upper - lower) * len(values) ** -0.2, narrowest, (high - low) / _CURVE_POINTS)
     counts, edges = np.histogram(values, _CURVE_POINTS, (low - 3 * width, high + 3 * width))
     places = (edges[1:] + edges[:-1]) / 2

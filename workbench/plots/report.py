@@ -111,7 +111,7 @@ def _provenance(record: Record) -> str:
         "Outputs": ", ".join(map(port_text, model.outputs)),
         "Model hash": model.fingerprint,
         "Data hash": record.data.fingerprint,
-        "Calibration samples": record.data.calibration_count,
+        "Calibration samples": len(record.data.calibration_indices),
         "Seed": record.seed,
         "Made": record.created,
         **record.machine,

@@ -33,7 +33,7 @@ _SUMMARY: Columns = {
     "psnr_db": ("PSNR (dB)", "Image quality against the reference. Higher is better.", number),
     "accuracy": ("accuracy", "How often the top class is the label.", _percent),
     "latency_ms": ("latency (ms)", "The median time of one call at the first shape.", number),
-    "speedup": ("speed-up", "How many times faster than the reference.", "{:.2f}×".format),
+    "speedup": ("speed\u2011up", "How many times faster than the reference.", "{:.2f}×".format),
     "size_mb": ("size (MB)", "The size of the engine or model.", number),
 }
 _DETAIL: Columns = {
@@ -78,9 +78,9 @@ def titled(name: str, details: str) -> str:
     )
 
 
-def verdict_html(sentences: list[str]) -> str:
+def verdict_html(sentences: list[str], onward: str = "") -> str:
     first, *rest = map(prose, sentences)
-    return f'<div class="pwb-verdict"><b>{first}</b> {" ".join(rest)}</div>'
+    return f'<div class="pwb-verdict"><b>{first}</b> {" ".join(rest)} {onward}</div>'
 
 
 def summary_table(record: Record, *, detailed: bool = False, only: Sequence[str] = ()) -> str:
@@ -95,7 +95,8 @@ def summary_table(record: Record, *, detailed: bool = False, only: Sequence[str]
     rows = []
     for name in [name for name in record.rows if name in only or not only]:
         row = record.rows[name]
-        ran = text_cell(f"{row.effective} on {row.device}".removesuffix(" on "), "pwb-quiet")
+        where = f" on {row.device}" if row.device and row.backend != "sim" else ""
+        ran = text_cell(row.effective + where, "pwb-quiet pwb-small")
         cells = _figure_cells(figures.loc[name], columns)
         if cells and row.ok and name != REFERENCE and not is_close(row):
             cells[0].style = "pwb-bad"
@@ -112,7 +113,7 @@ def notes_html(record: Record) -> str:
     """Each note once, with the variants that it is about."""
     about: dict[str, list[str]] = {}
     for name, row in record.rows.items():
-        timing = [row.timings[0].note] if row.timings else []
+        timing = [*row.timing_notes, row.timing.note if row.timing else ""]
         for note in filter(None, [*row.scores.findings, *row.notes, *timing]):
             about.setdefault(note, []).append(name)
     notes = [f"<b>{escape(', '.join(names))}</b>: {prose(note)}" for note, names in about.items()]
@@ -129,11 +130,11 @@ def latency_table(record: Record) -> str:
             Cell(markup.variant_label(record, timing["variant"]), style="pwb-name"),
             Cell(escape(timing["shape"]), timing["batch"]),
             *_figure_cells(timing, columns),
-            text_cell(_timing_remark(timing), "pwb-quiet"),
+            text_cell(_timing_remark(timing), "pwb-quiet pwb-small"),
         ]
         for _, timing in timings.iterrows()
     ]
-    headings = {"variant": "", "input shape": ""} | _headings(columns) | {"remarks": ""}
+    headings = {"variant": "", "input shape": ""} | _headings(columns) | {"": ""}
     return markup.table(headings, rows)
 
 
@@ -176,11 +177,15 @@ def blame_table(record: Record, variant: str, count: int = 8) -> str:
         [
             text_cell(name, "pwb-name"),
             Cell(number(cause["effect"]), cause["effect"]),
-            Cell(prose(cause.get("explanation", cause["cause"]))),
+            Cell(prose(cause["explanation"])),
         ]
         for name, cause in zip(layer_names(causes), causes.to_dict("records"), strict=True)
     ]
-    headings = {"layer": "", "effect": "The error that it causes at the outputs.", "why": ""}
+    headings = {
+        "layer to blame": "",
+        "effect": "The error that it causes at the outputs.",
+        "why": "",
+    }
     return markup.table(headings, rows, causes["node"].tolist())
 
 

@@ -79,7 +79,7 @@ def tile_figure(
     bottom = label_room(x["ticktext"]) + 4 if x.get("tickangle") else 46
     width = (WIDTH - left - BAR_PX) / columns
     tall = (
-        min(width * shape[0] / shape[1], 280 / rows**0.7) if square else 250 if rows == 1 else 150
+        min(width * shape[0] / shape[1], 220 / rows**0.5) if square else 250 if rows == 1 else 150
     )
     height = rows * (max(tall, 110) + _HEADING_PX) - _HEADING_PX
     canvas = Canvas(

@@ -21,7 +21,7 @@ from workbench.plots.picture import WIDTH
 from workbench.plots.style import CHARACTER_PX, INK, colour, number, plain, shorten, symbol
 from workbench.results.record import REFERENCE, Record, Row
 
-_HEIGHT = 250
+_HEIGHT = 200
 _LONGEST_NAME = 26
 _POSITIONS = {
     "middle right": (1, 0),
@@ -86,13 +86,15 @@ def _error(row: Row) -> float:
 
 def _costs(rows: list[Row]) -> list[_Cost]:
     """Latency where variants were timed, and size where any was not."""
-    timed = [row for row in rows if row.timings]
+    timings = {row.name: row.timing for row in rows if row.timing}
     sizes = {row.name: row.size_mb for row in rows if not math.isnan(row.size_mb)}
     variants = {row.name for row in rows} - {REFERENCE}
-    times = {row.name: row.timings[0].median.middle for row in timed}
+    times = {name: timing.median.middle for name, timing in timings.items()}
     costs = []
     if variants & times.keys():
-        costs.append(_Cost(f"latency at batch {timed[0].timings[0].batch} (ms)", "ms", times))
+        costs.append(
+            _Cost(f"latency at batch {next(iter(timings.values())).batch} (ms)", "ms", times)
+        )
     if (variants - times.keys()) & sizes.keys():
         costs.append(_Cost("size (MB)", "MB", sizes))
     return costs

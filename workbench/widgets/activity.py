@@ -23,16 +23,14 @@ class Activity:
         self._on_change = self.guard(on_change)
         self._waiting: dict[str, Callable[[], None]] = {}
         self._lock = threading.Lock()
-        self._idle = threading.Event()
-        self._idle.set()
+        self.busy = False
+        self._thread: threading.Thread | None = None
         self._label, self._shown_at = "", 0.0
 
-    @property
-    def busy(self) -> bool:
-        return not self._idle.is_set()
-
     def wait(self, timeout: float | None) -> bool:
-        return self._idle.wait(timeout)
+        if self._thread:
+            self._thread.join(timeout)
+        return not self.busy
 
     def submit(self, label: str, work: Callable[[], None]) -> None:
         """Queue work. It replaces any that is still waiting under the same label."""
@@ -40,9 +38,10 @@ class Activity:
             self._waiting[label] = work
             if self.busy:
                 return
-            self._idle.clear()
+            self.busy = True
         self.message.show("")
-        threading.Thread(target=self._work_through, daemon=True).start()
+        self._thread = threading.Thread(target=self._work_through, daemon=True)
+        self._thread.start()
 
     def stoppable(self, stop: Callable[[], None]) -> None:
         self.stop = stop
@@ -105,7 +104,7 @@ class Activity:
     def _next(self) -> Callable[[], None] | None:
         with self._lock:
             if not self._waiting:
-                self._idle.set()
+                self.busy = False
                 return None
             self.cancelled.clear()
             self._label = next(iter(self._waiting))

@@ -92,7 +92,7 @@ class Workbench(ui.VBox):
         self._lay_out()
         options = _given({"example": example, **load_options})
         chosen = code.given(_FIRST_MODEL if source is None else source, "source")
-        activity.guard(self._model.take)(chosen, options)
+        activity.guard(self._model.take)(chosen, options, data)
         self._turn_to(self._page.title)
 
     @property
@@ -124,16 +124,12 @@ class Workbench(ui.VBox):
 
     def _lay_out(self) -> None:
         *tabs, show_code = self._tabs.values()
-        groups = [
-            Words(f'<span class="pwb-quiet">{name}</span>', "pwb-group")
-            for name in ("SET UP", "RESULTS")
-        ]
-        split = 1 + len(self._setup)
+        tabs[1 + len(self._setup)].add_class("pwb-first-result")
         styles = static_file("theme.css") + static_file("ink.css") + widget_file("widget.css")
         self.children = [
             ui.HTML(f"<style>{styles}</style>", layout={"display": "none"}),
             row(self._choices, show_code, self._cancel, self._run).add_class("pwb-top"),
-            row(groups[0], *tabs[:split], groups[1], *tabs[split:]).add_class("pwb-tabs"),
+            row(*tabs).add_class("pwb-tabs"),
             self._activity.progress,
             self._activity.message,
             self._stack,
@@ -183,7 +179,7 @@ class Workbench(ui.VBox):
         desk, activity = self._desk, self._activity
         with self._updating:
             can_add = desk.study is not None and desk.study.live and bool(desk.extras)
-            self._run.disabled = activity.stop is not None or not (desk.model or can_add)
+            self._run.disabled = activity.busy or not (desk.model or can_add)
             self._cancel.disabled = activity.stop is None
             for page in self._setup:
                 self._tabs[page.title].disabled = desk.model is None
@@ -201,8 +197,8 @@ class Workbench(ui.VBox):
             data = "no data yet" if desk.samples is None else describe(desk.samples)
             details = f"{data} · {counted(len(self._variants.variants()), 'variant')}"
             if desk.study is None:
-                details += " · press Run to compare them"
-            elif desk.study.record.model.fingerprint != desk.model.value.fingerprint:
+                details += " · press Run"
+            elif not desk.study_is_of_model:
                 details += f" · the results are still those of {desk.study.record.model.name}"
         elif desk.study:
             name, details = (

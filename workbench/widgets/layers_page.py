@@ -17,7 +17,7 @@ from workbench.widgets.result_pages import TensorPickers
 from workbench.widgets.views import Markup, Plot
 
 _HEATMAP, _CAUSES, _GROWTH, _TIME = "Heatmap", "Causes", "Through the network", "Time"
-_FIGURES = {"own_error": "error that it adds", "error": "error so far", "peak": "largest value"}
+_FIGURES = {"own_error": "error that it adds", "error": "error so far", "peak": "largest output"}
 _SHARES = {"overflow": "overflow", "underflow": "underflow", "clipped": "clipped"}
 
 
@@ -179,26 +179,39 @@ class LayersPage(Page):
         self._picked = None
         self.refresh()
 
+    def _kept_with(self, name: str, node: str) -> list[str]:
+        """A value that overflows in one layer would overflow in the next, so they go together."""
+        causes = self.study.record.blame.get(name)
+        if causes is None:
+            return [node]
+        groups = causes["nodes"][(causes["node"] == node) & (causes["cause"] == "overflow")]
+        return list(dict.fromkeys([node, *(other for group in groups for other in group)]))
+
     def _keep(self) -> None:
         """Layers that are kept before the next run gather in one new variant."""
         assert self._picked is not None
         (name, node), desk, rows = self._picked, self.desk, self.study.record.rows
+        if not desk.study_is_of_model:
+            raise wb.WorkbenchError("These results are those of another model. Press Run first.")
         base = next(variant for variant in self.study.variants if variant.name == name)
         unrun = self._unrun.get(name)
         if unrun in desk.extras and unrun.name not in rows:
             base = unrun
             del desk.extras[unrun]
-        pattern = f"node:{node}"
+        nodes = self._kept_with(name, node)
+        patterns = [f"node:{one}" for one in nodes]
         if isinstance(base.keep, Mapping):
-            keep = {**base.keep, pattern: "fp32"}
+            keep = {**base.keep, **dict.fromkeys(patterns, "fp32")}
         else:
-            keep = list(dict.fromkeys([*base.keep, pattern]))
+            keep = list(dict.fromkeys([*base.keep, *patterns]))
         taken = {*rows, *(variant.name for variant in desk.extras)}
         stem = f"{base.backend}:{base.precision}, {len(keep)} kept"
         names = (stem, *(f"{stem} ({count})" for count in range(2, len(taken) + 2)))
         kept = base.replace(keep=keep, name=next(one for one in names if one not in taken))
+        others = f" and the {len(nodes) - 1} that share its fault" if len(nodes) > 1 else ""
         desk.extras[kept], self._unrun[name] = True, kept
         desk.activity.say(
-            f"Added the variant `{kept.name}`, with this layer in fp32. Press Run to measure it."
+            f"Added the variant `{kept.name}`, with this layer{others} in fp32. "
+            "Press Run to measure it."
         )
         desk.changed()

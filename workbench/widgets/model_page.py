@@ -8,7 +8,9 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.data import example_from
 from workbench.files import user_path
+from workbench.models import needs_example
 from workbench.plots import markup
 from workbench.plots.report import port_text
 from workbench.widgets import code
@@ -73,7 +75,7 @@ class ModelPage(Page):
         else:
             self._about.show(_about(self.desk.study.record.model) if self.desk.study else "")
 
-    def take(self, source: Chosen, options: dict[str, Chosen]) -> None:
+    def take(self, source: Chosen, options: dict[str, Chosen], data: Any) -> None:
         """Show a source that was passed in, and load it."""
         with self.quietly():
             if not isinstance(source.value, str):
@@ -82,7 +84,12 @@ class ModelPage(Page):
                 self._example.value = source.value
             else:
                 self._source.value, self._file.text.value = _FILE, source.value
-        self._load(source, options)
+        if data is not None and not options and needs_example(source.value):
+            # `compare` takes its example from the data in the same way.
+            self.desk.model = Chosen(wb.load(source.value, example_from(data)), source.code)
+            self._on_model()
+        else:
+            self._load(source, options)
 
     def _switch(self) -> None:
         self.desk.activity.say("")
@@ -117,7 +124,15 @@ class ModelPage(Page):
             desk.show_study(source.value, f"study = {source.code}")
         else:
             model = wb.load(value, **code.values(options))
-            desk.model = Chosen(model, code.call("wb.load", source.code, **options))
+            before, desk.model = (
+                desk.model,
+                Chosen(model, code.call("wb.load", source.code, **options)),
+            )
+            if before and (before.code, before.value.fingerprint) == (
+                desk.model.code,
+                model.fingerprint,
+            ):
+                return  # the same model again, so the other choices still hold
         self._on_model()
 
 

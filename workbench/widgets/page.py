@@ -42,6 +42,13 @@ class Desk:
     #: The statements that made the study, and what was done with it since.
     script: list[str] = field(default_factory=list)
 
+    @property
+    def study_is_of_model(self) -> bool:
+        """False once another model has been chosen, until that has run."""
+        if self.model is None or self.study is None:
+            return True
+        return self.model.value.fingerprint == self.study.record.model.fingerprint
+
     def show_study(self, study: wb.Study | None, *script: str) -> None:
         self.study, self.script = study, list(script)
 
@@ -56,7 +63,7 @@ class Page(ui.VBox):
     title = ""
 
     def __init__(self, desk: Desk) -> None:
-        super().__init__(_dom_classes=["pwb-page"])
+        super().__init__(_dom_classes=["pwb-page", f"pwb-{self.title.lower().replace(' ', '-')}"])
         self.desk = desk
         self._lock = threading.RLock()
         self._quiet = False

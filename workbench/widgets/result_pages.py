@@ -13,6 +13,10 @@ from workbench.widgets.page import Desk, Page
 from workbench.widgets.views import Markup, Plot
 
 _MOST_LISTED = 200
+_ONWARD = (
+    'Next, <a data-pick="Layers" tabindex="0">see which layers are to blame</a> or '
+    '<a data-pick="Tune" tabindex="0">find a fix</a>.'
+)
 
 
 class SummaryPage(Page):
@@ -20,21 +24,18 @@ class SummaryPage(Page):
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        self._verdict, self._table, self._plot, self._notes = Words(), Markup(), Plot(), Words()
-        self._detailed = checkbox("More columns")
+        self._verdict = Markup(desk.activity.guard(desk.turn_to))
+        self._table, self._plot, self._notes = Markup(), Plot(), Words()
+        self._detailed = checkbox("More columns in the table")
         self.watch(self._detailed)
-        onward = row(
-            self.button("Which layers are to blame?", lambda: desk.turn_to("Layers")),
-            self.button("Find a fix", lambda: desk.turn_to("Tune")),
-            self._detailed,
-        )
-        self.children = [self._verdict, self._table, self._plot, onward, self._notes]
+        self.children = [self._verdict, self._table, self._plot, self._notes, self._detailed]
 
     def draw(self) -> None:
         record = self.study.record
-        # The verdict's pointers to Python calls are buttons here.
+        # The verdict's pointers to Python calls are links here.
         sentences = [sentence for sentence in verdict(record) if not sentence.startswith("study.")]
-        self._verdict.show("" if self.desk.measuring else summary.verdict_html(sentences))
+        onward = _ONWARD if record.measured else ""
+        self._verdict.show("" if self.desk.measuring else summary.verdict_html(sentences, onward))
         self._table.show(
             summary.summary_table(record, detailed=self._detailed.value) if record.rows else ""
         )
@@ -154,5 +155,5 @@ class CodePage(Page):
         self._text.show(
             hint("This does in Python what you did by clicking. Paste it into a cell.")
             + f'<pre class="pwb-code">{escape(self._code())}</pre>'
-            '<button class="jupyter-button pwb-copy" style="height:28px">Copy</button>'
+            '<button class="jupyter-button pwb-copy">Copy</button>'
         )

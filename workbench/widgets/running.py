@@ -1,6 +1,6 @@
 """What Run does: start a study, or add to the one on show, and follow it."""
 
-import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import workbench as wb
@@ -34,8 +34,8 @@ class Request:
         if "calibration" in options:
             samples.append(wb.preview_data(model, options["calibration"]))
         return [
-            model,
-            self.script()[0],
+            model.fingerprint,
+            self.model.code,
             [one.fingerprint for one in samples],
             code.call("", **self.options),
         ]
@@ -48,7 +48,6 @@ class Runner:
 
     def run(self, request: Request) -> None:
         desk, conditions = self._desk, request.conditions()
-        desk.activity.stoppable(lambda: None)
         job = self._start(request, conditions)
         self._last = (job.study, conditions)
         desk.measuring = True
@@ -83,14 +82,12 @@ class Runner:
     def _follow(self, job: wb.Job) -> None:
         activity, shown = self._desk.activity, None
         while not job.done():
-            if activity.cancelled.is_set():
-                job.cancel()
-            else:
-                activity.show_steps(job.progress)
-                if (rows := job.study.record.rows) is not shown:
-                    shown = rows
-                    self._desk.changed()
-            time.sleep(UPDATE_S / 5 if activity.cancelled.wait(UPDATE_S) else 0)
+            activity.show_steps(job.progress)
+            if (rows := job.study.record.rows) is not shown:
+                shown = rows
+                self._desk.changed()
+            with suppress(TimeoutError):
+                job.result(UPDATE_S)
 
 
 def _listed(variants: list[wb.Variant]) -> str:

@@ -13,8 +13,8 @@ from workbench.widgets.controls import Words, field, hint, offer, row
 from workbench.widgets.page import NEEDS_MODEL, Desk, Page
 from workbench.widgets.views import Markup, Plot
 
-_ERROR = ("an error of at most", "max_error")
-_ACCURACY = ("an accuracy drop (points) of at most", "max_accuracy_drop")
+_ERROR = ("error at most", "max_error")
+_ACCURACY = ("% accuracy lost, at most", "max_accuracy_drop")
 _LOOSEST_SUGGESTION = 0.02
 
 
@@ -23,9 +23,9 @@ class TunePage(Page):
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        self._variant, self._kind = field(ui.Dropdown, "Tune"), field(ui.Dropdown, "for")
-        self._budget = field(ui.Text, "", 80, tooltip="Budget")
-        self._limit = field(ui.BoundedIntText, "in (seconds)", 160, value=180, min=1, max=86_400)
+        self._variant, self._kind = field(ui.Dropdown, "Tune"), field(ui.Dropdown, "Budget")
+        self._budget = field(ui.Text, "", 70, tooltip="Budget")
+        self._limit = field(ui.BoundedIntText, "Time limit (s)", 160, value=180, min=1, max=86_400)
         self._start = self.button("Start tuning", self._submit, button_style="primary")
         self._help, self._found, self._plot = Words(), Markup(), Plot()
         self._suggested_for: object = None
@@ -65,10 +65,9 @@ class TunePage(Page):
         name, search = list(record.searches.items())[-1]
         if name not in record.rows:
             return ""
-        outcome = "meets" if search.met else "does not meet"
-        sentences = [f"{name} {outcome} the budget of {number(search.budget)}.", *search.notes]
+        sentences = [f"{name}:", *search.notes]
         if not record.rows[name].ok:
-            sentences = [f"{name} has not been measured. Press Run to measure it.", *search.notes]
+            sentences.append("It has not been measured yet: press Run.")
         tuned = next(variant for variant in self.study.variants if variant.name == name)
         return (
             summary.verdict_html(sentences)
@@ -85,9 +84,10 @@ class TunePage(Page):
         def tune() -> None:
             desk.activity.stoppable(study.cancel)
             tuned = study.tune(name, **code.values(options), progress=desk.activity.report)
-            desk.extras[tuned] = True
+            if desk.study_is_of_model:
+                desk.extras[tuned] = True
             if study.record.rows[tuned.name].ok:
-                desk.note_down(code.call("tuned = study.tune", repr(name), **options))
+                desk.script.append(code.call("tuned = study.tune", repr(name), **options))
             desk.changed()
 
         desk.activity.submit(f"Tuning {name}", tune)

@@ -154,12 +154,8 @@ def _heading(name: str, meaning: str, *styles: str) -> Words:
 
 
 def _reasons(backend: str, precisions: list[str], reasons: list[str]) -> dict[str, str]:
-    """Each reason once, under the names of the variants that it greys out."""
-    grouped: dict[str, list[str]] = {}
-    for precision, reason in zip(precisions, reasons, strict=True):
-        grouped.setdefault(reason, []).append(precision)
-    return {
-        backend if names == precisions else f"{backend}:{', '.join(names)}": reason
-        for reason, names in grouped.items()
-        if reason
-    }
+    """Why cells are grey. One reason speaks for a back end that cannot run at all."""
+    found = dict(zip(precisions, reasons, strict=True))
+    if all(reasons):
+        return {backend: found["fp16"]}
+    return {f"{backend}:{precision}": reason for precision, reason in found.items() if reason}

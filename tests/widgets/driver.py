@@ -1,0 +1,63 @@
+"""Uses the widget as a person would, by the labels of its controls, with no browser."""
+
+import html
+import json
+import re
+
+import ipywidgets as ui
+
+from workbench.widgets.views import Markup, Plot
+
+
+def _shown(widget):
+    if widget.layout.display == "none":
+        return
+    yield widget
+    children = getattr(widget, "children", ())
+    for child in [children[widget.selected_index]] if isinstance(widget, ui.Stack) else children:
+        yield from _shown(child)
+
+
+class User:
+    def __init__(self, bench):
+        self.bench = bench
+
+    def find(self, kind, label=None):
+        found = [widget for widget in _shown(self.bench) if isinstance(widget, kind)]
+        return [widget for widget in found if label is None or widget.description == label]
+
+    def click(self, label, wait=True):
+        button = self.find(ui.Button, label)[0]
+        assert not button.disabled, f"{label} is disabled. {self.text}"
+        button.click()
+        assert not wait or self.bench.wait(240)
+
+    def set(self, label, value):
+        self.find(ui.ValueWidget, label)[0].value = value
+        assert self.bench.wait(240)
+
+    def choose(self, option):
+        (group,) = [group for group in self.find(ui.ToggleButtons) if option in group.options]
+        group.value = option
+        assert self.bench.wait(240)
+
+    def tick_only(self, *names, timed=False):
+        self.click("Variants")
+        for cell in self.find(ui.ToggleButton):
+            cell.value = cell.description in names
+        self.click("Shapes")
+        self.set("Measure latency", timed)
+
+    def click_layer(self, variant, node):
+        self.find(Plot)[0]._handle_custom_msg({"clicked": [variant, node]}, [])
+        assert self.bench.wait(240)
+
+    @property
+    def text(self):
+        markup = " ".join(widget.value for widget in self.find(ui.HTML | Markup))
+        return html.unescape(re.sub("<[^>]*>", "", markup))
+
+    @property
+    def titles(self):
+        figures = [json.loads(plot.figure) for plot in self.find(Plot) if plot.figure]
+        return [figure["layout"]["title"]["text"] for figure in figures]

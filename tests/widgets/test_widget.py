@@ -1,0 +1,259 @@
+import ipywidgets as ui
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from PIL import Image
+
+import workbench as wb
+from tests.graphs import mlp, model_from_text, root_of_square
+from tests.widgets.driver import User
+from tests.widgets.models import write_endless_in_bf16
+from workbench.widgets import code
+
+ROWS = np.random.default_rng(0).standard_normal((40, 16), np.float32)
+RESULT_TABS = ["Summary", "Latency", "Errors", "Worst samples", "Layers", "Tune", "Export"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(mlp(), "mlp.onnx")
+    np.save("rows.npy", ROWS)
+    return tmp_path
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    """The notebook's variables."""
+    shell = type("Shell", (), {"user_ns": {}, "user_ns_hidden": {}})
+    monkeypatch.setattr(code, "get_ipython", lambda: shell)
+    return shell.user_ns
+
+
+def assert_code_gives_the_same_errors(bench, **variables):
+    exec(bench.code, variables)
+    ours, theirs = (study.table()["rel_error"] for study in (bench.study, variables["study"]))
+    pd.testing.assert_series_equal(ours, theirs)
+
+
+def test_show_code_reproduces_a_whole_visit(monkeypatch, folder):
+    monkeypatch.setattr("workbench.plots.Figure.show", lambda figure: None)
+    user = User(wb.Workbench("mlp.onnx"))
+    user.click("Data")
+    user.choose("File")
+    user.set("Data file", ' "rows.npy" ')
+    user.click("Open")
+    user.tick_only("sim:fp16", "sim:int8")
+    user.click("Variants")
+    user.set("Method", "max")
+    user.click("Run")
+    user.click("Layers")
+    user.click_layer("sim:int8 (calibrator max)", "hidden")
+    assert user.titles == ["Values going into hidden", "Errors after hidden"]
+    user.click("Keep this layer in higher precision")
+    user.click("Run")
+    user.click("Tune")
+    user.click("Start tuning")
+    user.click("Export")
+    user.click("Export ONNX")
+    (exported,) = folder.glob("*tuned.onnx")
+    onnx.checker.check_model(exported, full_check=True)
+    errors = user.bench.study.table()["rel_error"]
+    assert len(errors) == 5 and errors["sim:int8, 1 kept"] < errors["sim:int8 (calibrator max)"]
+    monkeypatch.setenv("WORKBENCH_CACHE", str(folder / "empty cache"))
+    assert_code_gives_the_same_errors(user.bench)
+
+
+def test_running_again_adds_to_the_study_unless_the_data_has_changed(notebook):
+    notebook["rows"] = rows = ROWS.copy()
+    user = User(wb.Workbench("mlp.onnx", data=rows))
+    user.tick_only("sim:fp16")
+    user.click("Run")
+    first, row = user.bench.study, user.bench.study.record.rows["sim:fp16"]
+    user.tick_only("sim:fp16", "sim:bf16")
+    user.click("Run")
+    assert user.bench.study is first and first.record.rows["sim:fp16"] is row
+    assert "data=rows" in user.bench.code and "study.add(['sim:bf16'])" in user.bench.code
+    rows *= 3
+    user.tick_only("sim:fp16", "sim:bf16")
+    user.click("Run")
+    assert user.bench.study is not first
+    assert_code_gives_the_same_errors(user.bench, rows=rows)
+    user.tick_only("sim:bf16")
+    user.click("Run")
+    assert list(user.bench.study.table().index) == ["reference", "sim:bf16"]
+
+
+def test_a_model_and_its_data_can_be_notebook_variables(notebook):
+    notebook |= {"graph": mlp(), "rows": ROWS, "answers": np.zeros(40, int), "count": 3}
+    user = User(wb.Workbench("mlp.onnx"))
+    user.choose("Notebook variable")
+    assert user.find(ui.Dropdown, "Module")[0].options == ("graph",)
+    user.click("Load")
+    assert "x: float32 (N, 16)" in user.text and "1,728" in user.text and "1 Gemm" in user.text
+    user.click("Data")
+    user.choose("Notebook variable")
+    user.set("Data", "rows")
+    user.set("Labels", "answers")
+    assert "40 labelled samples" in user.text
+    assert "wb.load(graph)" in user.bench.code and "labels=answers" in user.bench.code
+
+
+def test_an_example_can_take_synthetic_data_or_a_folder_of_pictures(folder):
+    for name in ("Coat", "Bag"):
+        (folder / "pictures" / name).mkdir(parents=True)
+        Image.new("RGB", (40, 30), "white").save(folder / "pictures" / name / "one.png")
+    user = User(wb.Workbench())
+    user.click("Data")
+    user.choose("Synthetic")
+    assert "32 synthetic samples" in user.text
+    user.choose("Image folder")
+    user.click("Run")
+    assert "There are no samples" in user.text
+    user.set("Folder", "pictures")
+    user.set("Mean", "0.25")
+    assert "2 labelled samples" in user.text and "from 0.75 to 0.75" in user.text
+    assert "wb.ImageFolder('pictures', mean=0.25)" in user.bench.code
+    user.set("Mean", "half")
+    assert "Mean is 'half'" in user.text
+
+
+def test_browsing_lists_models_and_folders_and_loads_what_is_picked(folder):
+    (folder / "inner").mkdir()
+    onnx.save(mlp(classes=7), folder / "inner" / "OTHER.ONNX")
+    user = User(wb.Workbench())
+    user.choose("File")
+    user.click("Browse")
+    (entries,) = user.find(ui.Select)
+    assert [label for label, _ in entries.options[1:]] == ["mlp.onnx", "inner/"]
+    entries.label = "inner/"
+    entries.label = "OTHER.ONNX"
+    assert user.bench.wait(240) and "(N, 7)" in user.text
+
+
+def test_a_bad_path_is_a_sentence_and_the_next_one_loads():
+    user = User(wb.Workbench("missing.onnx"))
+    assert "missing.onnx" in user.text and "Traceback" not in user.text
+    assert user.find(ui.Button, "Run")[0].disabled
+    user.set("Model file", "mlp.onnx")
+    user.click("Open")
+    assert "missing.onnx" not in user.text and not user.find(ui.Button, "Run")[0].disabled
+
+
+def test_what_cannot_run_is_greyed_with_its_reason():
+    user = User(wb.Workbench("mlp.onnx"))
+    user.click("Variants")
+    for row in wb.available("mlp.onnx").itertuples():
+        (cell,) = user.find(ui.ToggleButton, f"{row.backend}:{row.precision}")
+        assert (cell.disabled, cell.tooltip) == (not row.available, row.reason)
+    assert "PyTorch cannot run" in user.text
+
+
+@pytest.mark.parametrize(
+    ("label", "typed", "finding"),
+    [
+        ("opt", "64", "min ≤ opt ≤ max"),
+        ("max", "many", "The max of N is 'many'"),
+        ("Batch sizes", "1, 64", "Batch size 64 lies outside every profile"),
+        ("Batch sizes", "0", "whole number from 1 up"),
+        ("Other shapes", "2x17", "17"),
+        ("Other shapes", "z=2x16", "'z'"),
+    ],
+)
+def test_shapes_are_checked_as_they_are_typed(label, typed, finding):
+    user = User(wb.Workbench("mlp.onnx"))
+    user.click("Shapes")
+    user.click("Add a profile")
+    assert "fit the model" in user.text
+    user.set(label, typed)
+    assert finding in user.text and "fit the model" not in user.text
+    user.click("Run")
+    assert user.bench.study is None
+
+
+def test_profiles_and_shapes_reach_the_study():
+    graph = model_from_text("g (float[N,T] a, float[N,T] b) => (float[N,T] y) { y = Add(a, b) }")
+    user = User(wb.Workbench(graph, data={"a": ROWS, "b": ROWS}))
+    user.tick_only("ort:fp32", timed=True)
+    user.click("Add a profile")
+    user.click("Add a profile")
+    user.find(ui.Text, "max")[3].value = "64"
+    user.set("Other shapes", "a=2x16; a=(2 64), b=2×64")
+    user.click("Run")
+    assert user.bench.study.latency()["shape"].unique().tolist() == ["2×16, 2×16", "2×64, 2×64"]
+    limits = [profile["ranges"]["b"][2] for profile in user.bench.study.record.profiles]
+    assert limits == [[32, 16], [32, 64]]
+
+
+def test_cancel_keeps_the_finished_rows(folder):
+    model, data = write_endless_in_bf16(folder)
+    user = User(wb.Workbench(model, data=data))
+    user.tick_only("sim:fp16", "sim:bf16")
+    user.click("Run", wait=False)
+    while "simulated fp16" not in user.text:
+        assert not user.bench.wait(0.05), user.text
+    user.click("Cancel")
+    assert user.bench.study.table()["status"].tolist() == ["ok", "ok", "failed"]
+    assert "Cancelled" in user.text
+
+
+def test_a_saved_study_opens_with_every_tab_and_no_model(folder):
+    user = User(wb.Workbench("mlp.onnx"))
+    user.tick_only("sim:int8")
+    for label in ("Run", "Layers", "Export", "Save study", "Write report"):
+        user.click(label)
+    (saved,), (report,) = folder.glob("*.study"), folder.glob("*.html")
+    assert "sim:int8" in report.read_text("utf-8")
+    user, titles = User(wb.Workbench(saved)), []
+    for tab in RESULT_TABS:
+        user.click(tab)
+        titles += user.titles
+        assert "unexpected" not in user.text
+    assert titles == ["Error against cost", "Errors in output logits", "Errors in 3 layers"]
+    user.click("Export ONNX")
+    assert "needs the model and the data" in user.text
+    assert_code_gives_the_same_errors(user.bench)
+
+
+def test_a_study_from_a_cell_can_be_taken_further(notebook):
+    notebook["found"] = study = wb.compare("mlp.onnx", ["sim:int8"], latency=False)
+    user = User(wb.Workbench(study))
+    user.click("Layers")
+    for node in ("hidden", "logits"):
+        user.click_layer("sim:int8", node)
+        user.click("Keep this layer in higher precision")
+    user.click("Run")
+    assert list(study.table().index) == ["reference", "sim:int8", "sim:int8, 2 kept"]
+    assert "study = found" in user.bench.code
+
+
+def test_an_overflow_is_kept_together_with_the_layers_that_read_it():
+    study = wb.compare(
+        root_of_square(), ["sim:fp16"], data=np.full((2, 4), 300, "f"), latency=False
+    )
+    user = User(wb.Workbench(study))
+    user.click("Layers")
+    assert "overflows" in user.text
+    user.click_layer("sim:fp16", "square")
+    user.click("Keep this layer in higher precision")
+    user.click("Run")
+    assert study.table()["rel_error"].tolist() == [0, np.inf, 0]
+
+
+def test_a_file_is_replaced_only_after_a_second_click(folder):
+    user = User(wb.Workbench(wb.compare("mlp.onnx", ["sim:fp16"], latency=False)))
+    user.click("Export")
+    user.find(ui.Text)[0].value = "mlp"
+    before = (folder / "mlp.onnx").read_bytes()
+    user.click("Export ONNX")
+    assert "exists" in user.text and (folder / "mlp.onnx").read_bytes() == before
+    user.click("Export ONNX")
+    assert (folder / "mlp.onnx").read_bytes() != before
+
+
+def test_an_unexpected_error_is_shown_and_the_widget_goes_on(monkeypatch):
+    user = User(wb.Workbench("mlp.onnx"))
+    monkeypatch.setattr(wb, "start", lambda *_, **__: 1 / 0, raising=False)
+    user.click("Run")
+    assert "ZeroDivisionError" in user.text and not user.find(ui.Button, "Run")[0].disabled
