@@ -6,6 +6,7 @@ Needs an NVIDIA GPU and `polygraphy`. Every contender runs the same fp16 plan wi
 kernels, they take turns, and each figure is a median.
 """
 
+import itertools
 import os
 import statistics
 import tempfile
@@ -108,14 +109,19 @@ def compare_calls(engine: Engine, bare: BareTensorRT, x: np.ndarray) -> None:
     from polygraphy.backend.trt import TrtRunner
 
     on_gpu = torch.from_numpy(x).cuda()
+    # Too many addresses for any to come back often, so that the engine must copy each input.
+    room = torch.randn(x.size + 64 * 128, device="cuda")
+    moving = itertools.cycle([room[64 * step :][: x.size].view(x.shape) for step in range(128)])
     with TrtRunner(bare.new_context()) as peer:
-        floor, tensors, arrays, theirs = in_turns(
+        floor, tensors, moved, arrays, theirs = in_turns(
             finished(bare.graph.replay),
             finished(lambda: engine(on_gpu)),
+            finished(lambda: engine(next(moving))),
             finished(lambda: engine(x)),
             finished(lambda: peer.infer({"x": x})),
         )
     print(f"  CUDA tensors {tensors:.3f} ms, graph replay {floor:.3f} ms: {tensors / floor:.3f}×")
+    print(f"  CUDA tensors at a new address each call {moved:.3f} ms: {moved / floor:.3f}×")
     print(f"  NumPy {arrays:.3f} ms, Polygraphy {theirs:.3f} ms: {theirs / arrays:.2f}× faster")
 
 

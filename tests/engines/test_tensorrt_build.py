@@ -22,7 +22,15 @@ from tests.engines.models import (
 from tests.graphs import model_from_text
 from workbench import cache
 from workbench.data import Profile, to_samples
-from workbench.engines import Variant, effective, machine, open_graph, plan_for
+from workbench.engines import (
+    Variant,
+    default_variants,
+    effective,
+    machine,
+    open_graph,
+    parse_variant,
+    plan_for,
+)
 from workbench.engines.backend import Request
 from workbench.engines.tensorrt import library
 from workbench.engines.tensorrt.backend import build_parts, what_really_runs
@@ -65,6 +73,15 @@ def test_int8_convolutions_are_refused_with_their_names_and_a_way_out_that_works
     with pytest.raises(BuildError, match=r"int8 convolutions: 'first' \(Conv\), 'second'.*op:Conv"):
         build(model, int8, images(4))
     assert plan_of(build(model, int8.replace(keep={"op:Conv": "fp16"}), images(4)))
+
+
+def test_int8_convolutions_are_not_chosen_unasked(monkeypatch):
+    monkeypatch.setattr(machine, "gpus", lambda: (machine.Gpu("H100", (9, 0)),))
+    monkeypatch.setattr(machine, "why_no_cuda_torch", lambda: None)
+    assert parse_variant("int8", dense()).backend == "trt"
+    assert parse_variant("int8", load_model(cnn())).backend == "ort"
+    names = {variant.name for variant in default_variants(load_model(cnn()))}
+    assert names == {"trt:fp32", "trt:fp16", "trt:bf16", "trt:fp8", "sim:int8"}
 
 
 def test_an_unsupported_operator_is_named_with_the_option_that_runs_it():

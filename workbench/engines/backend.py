@@ -129,6 +129,10 @@ class Backend(ABC):
     @abstractmethod
     def build(self, request: Request) -> Runner: ...
 
+    def likely_refuses(self, variant: Variant, model: Model) -> bool:
+        """True for an available variant that is not worth choosing unasked."""
+        return False
+
     def default_device(self) -> str:
         return "cpu"
 

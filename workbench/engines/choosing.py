@@ -39,10 +39,12 @@ def why_unavailable(variant: str | Variant, model: Model | None = None) -> str |
 def default_variants(model: Model) -> list[Variant]:
     """What is worth comparing here. The reference already stands for the source in fp32."""
     on_gpu = ["trt:fp32", "trt:fp16", "trt:bf16", "trt:int8", "trt:fp8", "torch:fp16@cuda"]
-    chosen = [text for text in on_gpu if why_unavailable(text, model) is None]
+    chosen = [text for text in on_gpu if _worth_choosing(parse_variant(text), model)]
     if "trt:fp16" not in chosen:
         chosen += ["ort:fp32"] * (model.torch_source is not None)
         chosen += ["ort:int8", "sim:fp16", "sim:bf16", "sim:fp8"]
+    elif "trt:int8" not in chosen:
+        chosen.append("sim:int8")
     return [parse_variant(text) for text in chosen]
 
 
@@ -86,6 +88,12 @@ def describe_machine() -> dict[str, str]:
     return found
 
 
+def _worth_choosing(variant: Variant, model: Model | None) -> bool:
+    if why_unavailable(variant, model):
+        return False
+    return model is None or not BACKENDS[variant.backend].likely_refuses(variant, model)
+
+
 def _best_backend(precision: str, options: dict[str, object], model: Model | None) -> str:
     if "mode" in options:
         return "torch"
@@ -94,7 +102,7 @@ def _best_backend(precision: str, options: dict[str, object], model: Model | Non
     device = str(options.get("device", "cuda"))
     on_gpu = ["trt"] + ["torch"] * (model is not None and model.torch_source is not None)
     for backend in on_gpu + ["ort"] * ("device" in options) if device != "cpu" else []:
-        if why_unavailable(Variant(backend, precision, device=device), model) is None:
+        if _worth_choosing(Variant(backend, precision, device=device), model):
             return backend
     if device != "cpu" and "device" in options:
         return "trt"  # its row will say what is missing

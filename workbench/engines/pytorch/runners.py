@@ -4,6 +4,7 @@ import os
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -36,9 +37,7 @@ class Module:
         self._dtype = _DTYPES.get(variant.precision)
         kept = select_modules(self._source, variant.keep)
         convert(self._flat, self._source, device, self._dtype, kept)
-        self._call = (
-            torch.compile(self._flat, dynamic=False) if self.mode == "compile" else self._flat
-        )
+        self._call = _compiled(self._flat) if self.mode == "compile" else self._flat
         self._output_types = [(spec.name, torch_dtype(spec.dtype)) for spec in model.outputs]
         self._tf32 = variant.precision == "tf32"
         tensors = (*self._flat.parameters(), *self._flat.buffers())
@@ -164,6 +163,17 @@ class GpuRunner(CudaRunner):
 
     def release(self) -> None:
         vars(self).pop("_module", None)
+
+
+def _compiled(module: torch.nn.Module) -> Callable[..., Any]:
+    compiled = torch.compile(module, dynamic=False)
+
+    def call(*inputs: torch.Tensor) -> Any:
+        # All engines in a process count towards one limit, past which PyTorch quietly runs eagerly.
+        with torch._dynamo.config.patch(recompile_limit=256, fail_on_recompile_limit_hit=True):
+            return compiled(*inputs)
+
+    return call
 
 
 def _own_low_types(tensors: tuple[torch.Tensor, ...]) -> list[str]:

@@ -69,6 +69,10 @@ class TensorRT(Backend):
             return str(error)
         return machine.why_no_cuda_torch()
 
+    def likely_refuses(self, variant: Variant, model: Model) -> bool:
+        int8_convolutions = variant.precision == "int8" and "Conv" in model.operators
+        return int8_convolutions and library.load().compiles_at_run_time
+
     def build(self, request: Request) -> Runner:
         variant = request.variant
         with _current_gpu(self.device(variant)):

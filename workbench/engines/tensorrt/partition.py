@@ -70,10 +70,7 @@ def _must_leave(
         return holders or everything
     inputs = map(parsed.network.get_input, range(parsed.network.num_inputs))
     given = {name for profile in profiles for name in profile.ranges}
-    static = {str(v.name) for v in piece.graph.inputs if v.shape and v.shape.is_static()} | {
-        str(v.name) for v in piece.graph.inputs if v.shape is not None and len(v.shape) == 0
-    }
-    return readers({one.name for one in inputs if one.is_shape_tensor} - (given & static))
+    return readers({one.name for one in inputs if one.is_shape_tensor} - given)
 
 
 def _profiles(
