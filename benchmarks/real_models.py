@@ -4,16 +4,20 @@
 
 Each model runs in a fresh process with an empty cache. Its memory is that of the whole process
 tree, the user's own copy of the model included, against a budget of 4 × the model's size + 1 GB.
+Mapped files count, and a file that two processes map (PyTorch's library) counts once. The plain sum
+of the processes' resident sizes, which counts it twice, is printed too. Linux only.
 """
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +27,6 @@ import psutil
 SAMPLES = 8
 VARIANTS = ["ort:fp32", "sim:fp16", "sim:bf16", "sim:int8", "sim:fp8", "sim:int4", "ort:int8"]
 TORCH_VARIANTS = ["torch:bf16"]
-STAGES = ("load", "compare", "layers", "export")
 MINILM_ONNX = "Xenova/all-MiniLM-L6-v2"
 #: The source, and the samples that it is studied on.
 Case = tuple[Any, Any]
@@ -66,13 +69,14 @@ def prepare_large(folder: Path, width: int = 4096, layers: int = 33) -> None:
 
     from workbench.models import save_onnx
 
-    def weight(seed: int) -> np.ndarray:
-        return np.random.default_rng(seed).standard_normal((width, width), "f") / (4 * width**0.5)
+    def weight(seed: int) -> ir.Tensor:
+        normal = np.random.default_rng(seed).standard_normal((width, width), "f")
+        return ir.Tensor(normal / (4 * width**0.5))
 
     tape, kind, shape = ir.tape.Tape(), ir.DataType.FLOAT, ir.Shape([width, width])
     hidden = first = ir.val("x", kind, ["batch", width])
     for layer in range(layers):
-        drawn = ir.LazyTensor(lambda seed=layer: ir.tensor(weight(seed)), kind, shape)  # type: ignore[misc]
+        drawn = ir.LazyTensor(partial(weight, layer), kind, shape)
         product = tape.op("MatMul", [hidden, tape.initializer(drawn, f"dense{layer}.weight")])
         hidden = tape.op("Add", [hidden, tape.op("Tanh", [product])])
     hidden.name, hidden.type, hidden.shape = "y", first.type, first.shape
@@ -85,7 +89,7 @@ def prepare_large(folder: Path, width: int = 4096, layers: int = 33) -> None:
         name="large",
     )
     save_onnx(ir.Model(graph, ir_version=10), folder / "model.onnx")
-    np.savez(folder / "data.npz", x=weight(layers)[:SAMPLES] * 256)
+    np.savez(folder / "data.npz", x=weight(layers).numpy()[:SAMPLES] * 256)
 
 
 PYTORCH: dict[str, Callable[[str], Case]] = {
@@ -122,7 +126,6 @@ def study(name: str, folder: Path) -> None:
     for variant in ("sim:fp16", "sim:int8"):
         result.export(variant, folder / "exported.onnx")
         onnx.checker.check_model(folder / "exported.onnx")
-    begin("done")
     findings = {
         "size": model.size_bytes,
         "variants": len(variants),
@@ -133,20 +136,40 @@ def study(name: str, folder: Path) -> None:
     (folder / "findings").write_text(json.dumps(findings))
 
 
-def watch(name: str, folder: Path) -> tuple[dict[str, int], dict[str, float]]:
-    """The peak of the summed resident memory in each stage, and the seconds that it took."""
+@dataclass
+class Stage:
+    seconds: float = 0
+    peak: int = 0
+    summed_peak: int = 0
+
+
+def resident_bytes(processes: list[psutil.Process]) -> int:
+    """Unlike the proportional size, this does not shrink when other programs share a library."""
+    private, files = 0, Counter[str]()
+    for process in processes:
+        for region in process.memory_maps():
+            private += region.anonymous
+            files[region.path] = max(files[region.path], region.rss - region.anonymous)
+    return private + files.total()
+
+
+def watch(name: str, folder: Path) -> dict[str, Stage]:
     (folder / "stages").write_text("load\n")
     command = [sys.executable, "-m", __spec__.name, "--study", name, str(folder)]
-    child = subprocess.Popen(command, env=os.environ | {"WORKBENCH_CACHE": str(folder / "cache")})
-    root, peaks, seconds = psutil.Process(child.pid), {}, {}  # type: ignore[var-annotated]
+    child = psutil.Popen(command, env=os.environ | {"WORKBENCH_CACHE": str(folder / "cache")})
+    stages: dict[str, Stage] = {}
     while child.poll() is None:
-        started, stage = time.perf_counter(), (folder / "stages").read_text().split()[-1]
+        started = time.perf_counter()
+        stage = stages.setdefault((folder / "stages").read_text().split()[-1], Stage())
         with suppress(psutil.Error):  # a process has just ended
-            held = sum(p.memory_info().rss for p in [root, *root.children(recursive=True)])
-            peaks[stage] = max(held, peaks.get(stage, 0))
+            tree = [child, *child.children(recursive=True)]
+            summed = sum(process.memory_info().rss for process in tree)
+            stage.summed_peak = max(stage.summed_peak, summed)
+            if summed > stage.peak:
+                stage.peak = max(stage.peak, resident_bytes(tree))
         time.sleep(0.05)
-        seconds[stage] = seconds.get(stage, 0) + time.perf_counter() - started
-    return peaks, seconds
+        stage.seconds += time.perf_counter() - started
+    return stages
 
 
 def measure(name: str) -> bool:
@@ -155,14 +178,17 @@ def measure(name: str) -> bool:
         folder = Path(temporary)
         if name in ONNX:
             ONNX[name](folder)
-        peaks, seconds = watch(name, folder)
-        for stage in filter(peaks.__contains__, STAGES):
-            print(f"  {stage:8} {seconds[stage]:5.0f} s {peaks[stage] / 1e9:6.2f} GB")
+        stages = watch(name, folder)
+        for title, stage in stages.items():
+            print(
+                f"  {title:8} {stage.seconds:5.0f} s {stage.peak / 1e9:6.2f} GB "
+                f"(summed {stage.summed_peak / 1e9:.2f})"
+            )
         if not (folder / "findings").exists():
             print("  FAILED: the study did not finish")
             return False
         found = json.loads((folder / "findings").read_text())
-    peak, budget = max(peaks.values()), 4 * found["size"] + 1e9
+    peak, budget = max(stage.peak for stage in stages.values()), 4 * found["size"] + 1e9
     print(
         f"  {found['size'] / 1e6:,.0f} MB, {found['variants']} variants, {found['layers']} layers, "
         f"ort:fp32 error {found['fp32_error']:.1e}; peak {peak / 1e9:.2f} GB of "

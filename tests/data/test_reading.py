@@ -77,7 +77,7 @@ def test_an_example_is_a_first_batch_without_labels(make):
 
 
 def test_an_example_is_short_and_never_uses_up_an_iterator():
-    assert example_from({"x": np.zeros((999, 4))})["x"].shape == (32, 4)
+    assert example_from({"x": np.zeros((999, 4))})["x"].shape == (8, 4)
     batches = iter([X])
     with pytest.raises(DataError, match="only once"):
         example_from(batches)

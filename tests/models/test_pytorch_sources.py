@@ -88,6 +88,16 @@ def test_code_that_fixes_the_batch_gives_a_static_model_and_a_note():
     assert "layer" in map(module_path, model.graph().graph)
 
 
+def test_a_branch_on_the_batch_length_is_not_passed_off_as_dynamic():
+    model = load_model(lambda x: x * 2 if x.shape[0] > 4 else x + 1, torch.ones(2, 3))
+    assert model.inputs[0].shape == (2, 3)
+
+
+def test_a_module_with_weight_norm_is_copied():
+    net, x = nn.utils.parametrizations.weight_norm(nn.Linear(3, 2)), torch.randn(4, 3)
+    assert_both_sides_give(load_model(net, x), net(x), x)
+
+
 def test_keywords_and_nested_outputs_get_stable_names_and_come_back_in_shape():
     x, a, b = torch.randn(3, 2, 4)
     keywords = {"scale": 2.0, "pair": {"a": a, "b": b}}

@@ -15,7 +15,8 @@ from workbench.data.samples import Samples
 from workbench.errors import DataError
 from workbench.files import user_path
 
-_ROWS = 32
+#: More rows than the first are a data set, of which the second are enough to export with.
+_BATCH_ROWS, _EXAMPLE_ROWS = 32, 8
 
 
 def example_from(data: Any) -> Any:
@@ -76,7 +77,9 @@ def _looks_like_labels(value: Any) -> bool:
 def _first_rows(inputs: Any) -> Any:
     lengths: list[int] = []
     _each(inputs, lambda array: lengths.extend(array.shape[:1] if array.ndim > 1 else ()))
-    return _each(inputs, lambda a: a[:_ROWS] if a.ndim and [len(a)] == lengths[:1] else a)
+    if not lengths or lengths[0] <= _BATCH_ROWS:
+        return inputs
+    return _each(inputs, lambda a: a[:_EXAMPLE_ROWS] if a.shape[:1] == (lengths[0],) else a)
 
 
 def _each(inputs: Any, change: Any) -> Any:

@@ -1,5 +1,6 @@
 """Which axes are dynamic, and what they are called."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -77,6 +78,19 @@ def stretched(inputs: Tensors, axes: Axes, below: float) -> Tensors:
             if inputs[name].shape[axis] < below:
                 longer[name] = torch.cat([longer[name]] * 2, axis)
     return longer
+
+
+def varied(inputs: Tensors, axes: Axes) -> Tensors:
+    """The inputs at another length along each of these axes: double, or a short batch."""
+    short = {
+        name: tensor[:2] if axes.get(name, {}).get(0) == BATCH and len(tensor) > 2 else tensor
+        for name, tensor in inputs.items()
+    }
+    others = {
+        name: {axis: label for axis, label in named.items() if axis or short[name] is inputs[name]}
+        for name, named in axes.items()
+    }
+    return stretched(short, others, below=math.inf)
 
 
 def name_axes(graph: ir.Graph, axes: Axes, inputs: Tensors) -> dict[str, str | int]:

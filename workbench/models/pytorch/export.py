@@ -2,7 +2,6 @@
 
 import io
 import logging
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
@@ -20,7 +19,11 @@ from workbench.models.pytorch import axes as axis_rules
 from workbench.models.pytorch.axes import BATCH, Axes, Tensors
 from workbench.models.pytorch.flat import ROOT, FlatModule
 
+#: The rank of each output, by name.
+Ranks = dict[str, int]
+
 OPSET = 20
+_USUAL_BATCHES = 1024
 TRACED_NOTE = "It was traced instead, so any branch on a tensor's value follows the example."
 
 
@@ -38,7 +41,7 @@ def quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-def export_program(program: Any, inputs: Tensors, outputs: list[str]) -> tuple[ir.Model, list[str]]:
+def export_program(program: Any, inputs: Tensors, outputs: Ranks) -> tuple[ir.Model, list[str]]:
     """A program has chosen its dynamic axes already."""
     try:
         graph = _run_exporter(program, (), None).model
@@ -52,19 +55,19 @@ def export_program(program: Any, inputs: Tensors, outputs: list[str]) -> tuple[i
 
 
 def export_module(
-    flat: FlatModule, inputs: Tensors, outputs: list[str], dynamic: Any, scripted: bool
+    flat: FlatModule, inputs: Tensors, outputs: Ranks, dynamic: Any, scripted: bool
 ) -> tuple[ir.Model, list[str]]:
     """The graph, and notes on what could not be had."""
     batch, sequence = ({}, {}) if dynamic is False else axis_rules.default_axes(inputs)
     requested = axis_rules.requested_axes(dynamic, inputs)
     # The exporters believe some claims that the module itself would refute.
     beyond_tokens = {name: axes for name, axes in requested.items() if name not in sequence}
-    if beyond_tokens and (refusal := _refusal(flat, inputs, beyond_tokens)):
+    if beyond_tokens and (refusal := _refusal(flat, inputs, outputs, beyond_tokens)):
         raise ModelError(
-            f"The axes {beyond_tokens} cannot be dynamic: at twice their length the model fails "
+            f"The axes {beyond_tokens} cannot be dynamic: at another length the model fails "
             f"({refusal}). Leave them out of `dynamic`."
         )
-    usable = batch if batch and not _refusal(flat, inputs, batch) else {}
+    usable = batch if batch and not _refusal(flat, inputs, outputs, batch) else {}
     choices: list[Axes] = []
     for parts in ((usable, sequence, requested), (usable, requested), (requested,)):
         if (axes := axis_rules.merge(*parts)) not in choices:
@@ -90,18 +93,17 @@ def export_module(
     raise _export_error(failure) from failure
 
 
-def _refusal(flat: FlatModule, inputs: Tensors, axes: Axes) -> str | None:
-    """Why the module cannot take these axes at twice their length; None if it can."""
-    longer = axis_rules.stretched(inputs, axes, below=math.inf)
+def _refusal(flat: FlatModule, inputs: Tensors, outputs: Ranks, axes: Axes) -> str | None:
+    """Why the module cannot take these axes at another length; None if it can."""
     try:
-        ranks = [[len(shape) for shape in _shapes(flat, given)] for given in (inputs, longer)]
+        ranks = [len(shape) for shape in _shapes(flat, axis_rules.varied(inputs, axes))]
     except Exception as error:
         return _cause(error)
-    return None if ranks[0] == ranks[1] else "the rank of an output changes"
+    return None if ranks == list(outputs.values()) else "the rank of an output changes"
 
 
 def _capture(
-    flat: FlatModule, inputs: Tensors, outputs: list[str], axes: Axes
+    flat: FlatModule, inputs: Tensors, outputs: Ranks, axes: Axes
 ) -> tuple[ir.Model, list[str]]:
     # The exporter takes an axis of length 1 for a constant.
     longer = axis_rules.stretched(inputs, axes, below=2)
@@ -113,21 +115,23 @@ def _capture(
     notes = []
     for symbol, span in exported.exported_program.range_constraints.items():
         name, low, high = names.get(str(symbol)), float(span.lower), float(span.upper)
-        if isinstance(name, str) and (low > 2 or (name == BATCH and high < 2**15)):
-            notes.append(
-                f"The export holds only while {name!r} is from {low if low > 2 else 1:.0f} "
-                f"{'up' if math.isinf(high) else f'to {high:.0f}'}."
-            )
+        if not isinstance(name, str):
+            continue
+        # Outside its range an export runs all the same, and may give wrong values.
+        if low == high or (name == BATCH and (low > 2 or high < _USUAL_BATCHES)):
+            raise ValueError(f"the code depends on the length of {name!r}")
+        if low > 2:
+            notes.append(f"The export holds only while {name!r} is at least {low:.0f}.")
     return exported.model, notes
 
 
 def _trace(
-    flat: FlatModule, inputs: Tensors, outputs: list[str], axes: Axes
+    flat: FlatModule, inputs: Tensors, outputs: Ranks, axes: Axes
 ) -> tuple[ir.Model, list[str]]:
     traced = torch.jit.trace(flat, _copies(inputs), check_trace=False, strict=False)
     # This exporter calls an axis dynamic whether or not the trace has fixed it.
-    longer = axis_rules.stretched(inputs, axes, below=math.inf)
-    if axes and _shapes(traced, longer) != _shapes(flat, longer):
+    other = axis_rules.varied(inputs, axes)
+    if axes and _shapes(traced, other) != _shapes(flat, other):
         raise ValueError("the trace has fixed the length of an axis")
     scratch = Scratch()
     file = scratch.path / "traced.onnx"
@@ -138,7 +142,7 @@ def _trace(
         dynamo=False,
         opset_version=OPSET,
         input_names=list(inputs),
-        output_names=outputs,
+        output_names=list(outputs),
         dynamic_axes=axes,
     )
     graph = onnx_source.read_graph(onnx.load(file, load_external_data=False), "The export", file)
@@ -163,9 +167,7 @@ def _run_exporter(source: Any, inputs: tuple[torch.Tensor, ...], dynamic_shapes:
     )
 
 
-def _finish(
-    model: ir.Model, inputs: Tensors, outputs: list[str], axes: Axes
-) -> dict[str, str | int]:
+def _finish(model: ir.Model, inputs: Tensors, outputs: Ranks, axes: Axes) -> dict[str, str | int]:
     """Give the graph our names, and drop the exporter's stack traces."""
     graph = model.graph
     if (len(graph.inputs), len(graph.outputs)) != (len(inputs), len(outputs)):
@@ -173,7 +175,7 @@ def _finish(
             f"The export has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs, but the "
             f"example has {len(inputs)} and gives {len(outputs)}. Pass and return only tensors."
         )
-    normalise.rename_ends(graph, list(inputs), outputs)
+    normalise.rename_ends(graph, list(inputs), list(outputs))
     normalise.tidy(model)
     for weight in list(graph.initializers.values()):
         if (short := _without_root(str(weight.name))) not in graph.initializers:

@@ -68,9 +68,8 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
         flat = FlatModule(copy, signature, positional)
         result = describer.describe(_run_example(flat, inputs, signature), "output", top=True)
         signature = replace(signature, result=result)
-        outputs = list(tensor_names(result))
-        if not outputs:
-            raise ModelError("The model returns no tensor, so there is nothing to compare.")
+        outputs = {name: describer.tensors[name].ndim for name in tensor_names(result)}
+        _check_tensors(describer.tensors, outputs)
 
         shapes = [(tensor.dtype, tensor.shape) for tensor in inputs.values()]
         request = dynamic is False, axes.requested_axes(dynamic, inputs)
@@ -134,6 +133,14 @@ def _check_arguments(describer: trees.Describer) -> None:
         )
     if not describer.tensors:
         raise ModelError("`example` holds no tensor. Pass the tensors of one call, or a shape.")
+
+
+def _check_tensors(tensors: axes.Tensors, outputs: export.Ranks) -> None:
+    if not outputs:
+        raise ModelError("The model returns no tensor, so there is nothing to compare.")
+    for name, tensor in tensors.items():
+        if tensor.is_complex():
+            raise ModelError(f"{name!r} is complex. Take and return `torch.view_as_real` of it.")
 
 
 def _run_example(flat: FlatModule, inputs: axes.Tensors, signature: CallSignature) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 import torch
 from torch.export.passes import move_to_device_pass
+from torch.nn.utils import parametrize
 
 from workbench import cache
 from workbench.errors import ModelError
@@ -19,6 +20,7 @@ from workbench.models.pytorch.contents import Contents
 from workbench.models.torch_source import Kind
 
 _FILE = "source.pt2"
+_UNPICKLABLE = (TypeError, ValueError, RuntimeError, AttributeError, pickle.PicklingError)
 
 
 @dataclass
@@ -54,11 +56,11 @@ def keep(source: Any, folder: Path) -> tuple[Kind, str | None]:
     try:
         with _by_value(contents.own_modules):
             torch.save(whole, file, pickle_module=_PICKLE, pickle_protocol=4)
-    except (TypeError, pickle.PicklingError, RecursionError):
+    except _UNPICKLABLE:
         # The user's files hold something that cannot be copied, so they will be imported instead.
         try:
             torch.save(whole, file, pickle_module=_PICKLE, pickle_protocol=4)
-        except (TypeError, pickle.PicklingError) as error:
+        except _UNPICKLABLE as error:
             raise ModelError(
                 f"The model cannot be copied: {error}. Remove that attribute, or pass "
                 "`torch.export.export(model, inputs)` instead."
@@ -99,6 +101,9 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             return _load_script, (value.save_to_buffer(),)
+        if isinstance(value, torch.nn.Module) and parametrize.is_parametrized(value):
+            # Its class is made at run time, which plain pickle cannot save but this pickler can.
+            return object.__new__, (type(value),), vars(value)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
             # With its tracking id, loading the class here would overwrite the user's methods.
