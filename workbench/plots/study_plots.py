@@ -117,9 +117,9 @@ class StudyPlots:
         return names
 
     def _layer(self, name: str, node: str) -> LayerSample:
-        made = self._record.layer_samples
-        _require(made.get(name, {}), node, self._inspect, "inspect", name, node)
-        return made[name][node]
+        made = self._record.layer_samples.get(name, {})
+        _require(made, node, self._inspect, "inspect", name, node)
+        return self._record.layer_samples[name][node]
 
 
 def has_layers(record: Record, variant: str) -> bool:

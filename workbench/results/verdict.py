@@ -9,22 +9,33 @@ from workbench.results.tables import equally_fast
 #: A variant is "close" with at most this error, and at most this share of its answers changed.
 CLOSE_ERROR = 0.05
 CLOSE_CHANGED = 0.02
+_BROKEN_ERROR = 0.5
+_SAME_SIZE = 1.1
+_MOST_WARNINGS = 3
 
 
 def verdict(record: Record) -> list[str]:
     """A few sentences, the recommendation first."""
     close = [row for row in record.measured if is_close(row)]
     far = [row for row in record.measured if not is_close(row)]
+    far.sort(key=lambda row: -row.scores.error)
     sentences = [_recommendation(record, close)] if close else []
     if not record.measured:
         sentences.append("No variant has run.")
     elif not close:
         sentences.append("No variant stays close to the reference.")
-    sentences += [_warning(row) for row in far]
+    sentences += [_warning(row) for row in far[:_MOST_WARNINGS]]
+    if others := far[_MOST_WARNINGS:]:
+        sentences.append(f"Also not close: {', '.join(map(_name, others))}.")
+    if record.measured:
+        sentences.append(
+            f"(Close means an error up to {CLOSE_ERROR:g}, and up to {CLOSE_CHANGED:.0%} of "
+            "answers changed.)"
+        )
     if far and far[0].backend != "torch":
         sentences.append(f"study.blame({far[0].name!r}) names the layers at fault.")
     for status, words in (("failed", "Failed"), ("unavailable", "Not available here")):
-        if names := [row.name for row in record.rows.values() if row.status == status]:
+        if names := [_name(row) for row in record.rows.values() if row.status == status]:
             sentences.append(f"{words}: {', '.join(names)} (the notes say why).")
     if record.data.synthetic:
         sentences.append("The data is synthetic, so errors on real data may differ widely.")
@@ -46,16 +57,21 @@ def _recommendation(record: Record, close: list[Row]) -> str:
     if not timed:
         if len(close) == 1 or not sized:
             best = min(close, key=lambda row: row.scores.error)
-            return f"{best.name} stays close to the reference: {_quality(record, best)}."
-        best = min(sized, key=lambda row: (row.size_mb, row.scores.error))
+            return f"{_name(best)} stays close to the reference: {_quality(record, best)}."
+        smallest = min(row.size_mb for row in sized)
+        small = [row for row in sized if row.size_mb <= _SAME_SIZE * smallest]
+        best = min(small, key=lambda row: row.scores.error)
+        claim = (
+            "smallest variant that stays" if len(small) == 1 else "most accurate small variant, and"
+        )
         return (
-            f"{best.name} is the smallest variant that stays close to the reference: "
+            f"{_name(best)} is the {claim} close to the reference: "
             f"{best.size_mb:.3g} MB, {_quality(record, best)}."
         )
     fastest = min(timed, key=lambda row: row.timings[0].median.middle)
     tied = {fastest.name, *equally_fast(record, fastest, fastest.timings[0])}
     best = min((row for row in timed if row.name in tied), key=lambda row: row.scores.error)
-    others = [row.name for row in timed if row.name in tied and row is not best]
+    others = [_name(row) for row in timed if row.name in tied and row is not best]
     if len(timed) == 1:
         claim = "stays close to the reference"
     elif others:
@@ -64,7 +80,7 @@ def _recommendation(record: Record, close: list[Row]) -> str:
         claim = "is the fastest variant that stays close to the reference"
     if best.timings[0].speedup and Interval(*best.timings[0].speedup).high < 1 / (1 + RESOLUTION):
         claim = "stays close to the reference, but gains no speed here"
-    return f"{best.name} {claim}: {_speed(record, best)}, {_quality(record, best)}."
+    return f"{_name(best)} {claim}: {_speed(record, best)}, {_quality(record, best)}."
 
 
 def _speed(record: Record, row: Row) -> str:
@@ -97,11 +113,17 @@ def _quality(record: Record, row: Row) -> str:
 def _warning(row: Row) -> str:
     overall = row.scores.overall
     if overall.get("nonfinite"):
-        return f"{row.name} breaks the model: it gives NaN or infinity."
+        return f"{_name(row)} breaks the model: it gives NaN or infinity."
     if math.isinf(row.scores.error) or "rel_error" not in overall:
-        return " ".join([f"{row.name} differs from the reference.", *row.scores.findings])
+        return " ".join([f"{_name(row)} differs from the reference.", *row.scores.findings])
     changed = f", and {_changed(row):.1%} of its answers change" if _changed(row) else ""
-    return f"{row.name} drifts: its {_simulated(row)}error is {row.scores.error:.2g}{changed}."
+    verb = "breaks the model" if row.scores.error > _BROKEN_ERROR else "drifts"
+    return f"{_name(row)} {verb}: its {_simulated(row)}error is {row.scores.error:.2g}{changed}."
+
+
+def _name(row: Row) -> str:
+    """A name of the user's own needs quotes to be read as one."""
+    return row.name if ":" in row.name and " " not in row.name else f"'{row.name}'"
 
 
 def _simulated(row: Row) -> str:

@@ -6,12 +6,14 @@ from typing import Any
 from workbench import engines
 from workbench.data import derive_profile, to_samples
 from workbench.measure.metrics import Metric
+from workbench.models import needs_example
 from workbench.progress import Progress
 from workbench.study import setup as checks
 from workbench.study.job import Job
 from workbench.study.loading import Profiles, checked_profiles, load_for, preview_data
 from workbench.study.setup import Reference, Setup, Variants
 from workbench.study.study import Study
+from workbench.study.workers import Crew
 
 
 def compare(
@@ -68,6 +70,8 @@ def _prepare(
     seed: int = 0,
 ) -> tuple[Study, list[engines.Variant]]:
     schedule = checks.checked_schedule(warmup, runs, time_budget)
+    if needs_example(model):
+        _start_pytorch_worker()
     loaded = load_for(model, example, data)
     if variants is None:
         chosen = engines.default_variants(loaded)
@@ -95,3 +99,10 @@ def _prepare(
     if variants is None:
         record.notes.insert(0, "No variants were named, so the usual ones for this machine ran.")
     return Study(record, setup, source), chosen
+
+
+def _start_pytorch_worker() -> None:
+    """An export takes many seconds, in which the reference's worker can load its libraries."""
+    with Crew() as crew:
+        environment = engines.worker_environment(engines.Variant("torch", "fp32"))
+        crew.worker(environment, ["torch", "torch._dynamo"])

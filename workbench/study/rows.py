@@ -12,6 +12,8 @@ from workbench.study.setup import Reference, Setup
 from workbench.study.source import Source
 from workbench.study.workers import Crew, WorkerDied
 
+_LARGE_MODEL_BYTES = 50_000_000
+
 
 class RowMaker:
     def __init__(self, setup: Setup, source: Source, crew: Crew) -> None:
@@ -62,13 +64,18 @@ class RowMaker:
             ) from error
 
     def _measure(self, variant: Variant, name: str, progress: Progress) -> Row:
+        environment = engines.worker_environment(variant)
         row = self._crew.call(
-            engines.worker_environment(variant),
+            environment,
             tasks.measure,
             *(self._source, variant, name == REFERENCE, self._will_time),
             progress=progress,
         )
         row.name = name
+        large = self._source.model.size_bytes > _LARGE_MODEL_BYTES
+        if large and not self._will_time and (row.backend, row.device) == ("torch", "cpu"):
+            # PyTorch's libraries would sit under every later row, and a restart is quick.
+            self._crew.worker(environment).stop()
         if key := self._key(variant, name):
             cache.write("rows", key, storage.to_bytes(row))
         return row

@@ -1,5 +1,6 @@
 """The program that a worker runs: it takes calls on stdin and answers on stdout."""
 
+import importlib
 import os
 import pickle
 import queue
@@ -9,16 +10,19 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import IO, Any
 
 import cloudpickle
 
 from workbench.errors import EngineError, WorkbenchError
+from workbench.models import release_memory
 
 _PROGRESS_INTERVAL_S = 0.1
 
 
-def serve() -> None:
+def serve(head_start: list[str]) -> None:
+    """`head_start` names modules to import while the kernel is still busy with something else."""
     # Whatever a library or the user's model prints must not land among the answers.
     calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -34,8 +38,12 @@ def serve() -> None:
     warnings.showwarning = _forward_warnings(send)
     waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(calls, waiting), daemon=True).start()
+    for module in head_start:
+        with suppress(Exception):  # the call that needs it will say what is wrong
+            importlib.import_module(module)
     while True:
         _answer(waiting.get(), send)
+        release_memory()
 
 
 def _listen(calls: IO[bytes], waiting: queue.SimpleQueue[bytes]) -> None:

@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -28,7 +28,8 @@ Result = TypeVar("Result")
 Environment = Mapping[str, str]
 
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[1:]; from workbench.study.worker_main import serve; serve()"
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from workbench.study.worker_main import serve; serve(sys.argv[1].split())"
 )
 _POLL_S = 0.05
 _LOG_TAIL_BYTES = 300
@@ -41,11 +42,12 @@ class WorkerDied(EngineError):
 
 
 class Worker:
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, head_start: Sequence[str]) -> None:
+        modules = " ".join(["workbench.study.tasks", *head_start])
         self.surroundings = _surroundings()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (open as long as the process lives)
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
+            [sys.executable, "-c", _PROGRAM, modules, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -161,7 +163,8 @@ class Crew:
                 worker.stop()
         self._workers.clear()
 
-    def worker(self, environment: Environment) -> Worker:
+    def worker(self, environment: Environment, head_start: Sequence[str] = ()) -> Worker:
+        """The worker for this environment. A new one begins by importing `head_start`."""
         key = frozenset(environment.items())
         worker = self._workers.get(key)
         if worker is None:
@@ -172,7 +175,7 @@ class Crew:
         if worker and not worker.alive:
             worker.stop()
             worker = None
-        self._workers[key] = worker or Worker(environment)
+        self._workers[key] = worker or Worker(environment, head_start)
         return self._workers[key]
 
     def call(
