@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from workbench.data import Profile
 from workbench.engines import saved
-from workbench.engines.backend import Destination, Layer, Runner, Values, wall_times
+from workbench.engines.backend import Destination, Launch, Layer, Runner, Values, wall_times
 from workbench.engines.routing import Course, Router
 from workbench.engines.values import as_array, concatenate, is_tensor
 from workbench.errors import EngineError
@@ -86,6 +87,8 @@ class Engine:
         )
         self._lock = threading.RLock()
         self._repeats: dict[object, Callable[[], Values]] = {}
+        # Held here, because they hold GPU memory that must go when the engine closes.
+        self._launches: WeakKeyDictionary[Timer, Launch] = WeakKeyDictionary()
         self._sliced_ms: float | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -186,6 +189,7 @@ class Engine:
         with self._lock:
             runner, self._runner = self._runner, None
             self._repeats.clear()
+            self._launches.clear()
             if runner is not None:
                 runner.close()
 
@@ -229,7 +233,7 @@ class Timer:
         self._calls = len(slices.starts()) if slices else 1
         first = slices.cut(self._feeds, 0) if slices else self._feeds
         with engine._lock:
-            self._launch = engine._open_runner().launcher(first, course.route)
+            engine._launches[self] = engine._open_runner().launcher(first, course.route)
         #: True if the GPU was last seen waiting for the host to start its kernels.
         self.launch_bound = False
 
@@ -238,7 +242,7 @@ class Timer:
         calls = self._calls
         with self._engine._lock:
             runner = self._engine._open_runner()
-            times, self.launch_bound = runner.measure(self._launch, count * calls)
+            times, self.launch_bound = runner.measure(self._engine._launches[self], count * calls)
         return [sum(times[start : start + calls]) for start in range(0, len(times), calls)]
 
     def end_to_end(self, count: int) -> list[float]:

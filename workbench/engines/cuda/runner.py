@@ -1,10 +1,9 @@
 """Running on the caller's CUDA stream, through a CUDA graph once a shape has come back."""
 
-import ctypes
 import time
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
@@ -12,13 +11,9 @@ from itertools import pairwise
 import torch
 
 from workbench.engines.backend import Destination, Launch, Route, Runner, Values
-from workbench.engines.cuda.transfer import Buffer
-from workbench.engines.machine import cuda_driver
+from workbench.engines.cuda.replay import Replay, Work, can_capture, new_marks
 from workbench.engines.values import as_tensor, deliver
 from workbench.errors import EngineError
-
-#: Puts one call's kernels on the current stream, and returns its outputs.
-Work = Callable[[], Values]
 
 # Each graph keeps its own inputs and outputs, so only so many shapes get one.
 _MOST_GRAPHS = 16
@@ -31,35 +26,6 @@ _MOST_COUNTED = 4096
 ALIGNMENT = 256
 # Launching is the bottleneck when it takes this share of the time that the GPU reports.
 _LAUNCH_BOUND_SHARE = 0.8
-_RELAXED_CAPTURE = 2
-
-
-IN_GRAPH = True
-
-
-class Replay:
-    """A CUDA graph, and the buffers that it reads and writes."""
-
-    def __init__(self, work: Work, inputs: Values, pool: object, *, times_itself: bool) -> None:
-        self.graph = torch.cuda.CUDAGraph()
-        #: Events inside the graph cost the host nothing, but would add to a timer's figure.
-        self.marks = _new_marks(external=True) if times_itself else None
-        self.graph.capture_begin(pool=pool, capture_error_mode="relaxed")
-        try:
-            if self.marks:
-                self.marks[0].record()
-            outputs = work()
-            if self.marks:
-                self.marks[1].record()
-        finally:
-            self.graph.capture_end()
-        self.inputs = [(name, Buffer(tensor)) for name, tensor in inputs.items()]
-        self.outputs = [(name, Buffer(tensor)) for name, tensor in outputs.items()]
-        self._work = work  # it holds what the kernels point to
-
-
-def _new_marks(*, external: bool) -> list[torch.cuda.Event]:
-    return [torch.cuda.Event(enable_timing=True, external=external) for _ in ("start", "end")]
 
 
 class CudaRunner(Runner):
@@ -76,7 +42,7 @@ class CudaRunner(Runner):
         self._index = self._gpu.index
         self._stream = torch.cuda.current_stream(self._index)
         self._side_stream = torch.cuda.Stream(self._index, priority=-1)  # apart from users' streams
-        self._marks = _new_marks(external=False)
+        self._marks = new_marks(external=False)
         self._last_marks: list[torch.cuda.Event] | None = None
         self._repeatable: Replay | None = None
         self._replays: dict[Route, Replay] = {}
@@ -291,26 +257,7 @@ class CudaRunner(Runner):
             with self.on_side_stream():
                 work()  # libraries set themselves up in the first call on a stream
                 self._side_stream.synchronize()
-                if _can_capture(work, self._side_stream):
-                    return Replay(
-                        work, buffers, self._pool, times_itself=bool(in_place) and IN_GRAPH
-                    )
+                if can_capture(work, self._side_stream):
+                    return Replay(work, buffers, self._pool, times_itself=bool(in_place))
         self.not_recorded()
         return None
-
-
-def _can_capture(work: Work, stream: torch.cuda.Stream) -> bool:
-    """Rehearse through the driver: a capture that fails in PyTorch breaks its random numbers."""
-    driver, handle, graph = cuda_driver(), ctypes.c_void_p(stream.cuda_stream), ctypes.c_void_p()
-    if driver.cuStreamBeginCapture_v2(handle, _RELAXED_CAPTURE):
-        return False
-    try:
-        work()
-        worked = True
-    except (EngineError, RuntimeError):
-        worked = False
-    finally:
-        invalidated = driver.cuStreamEndCapture(handle, ctypes.byref(graph))
-    if graph:
-        driver.cuGraphDestroy(graph)
-    return worked and not invalidated

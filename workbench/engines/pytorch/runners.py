@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from workbench.engines.backend import Destination, Layer, Route, Runner, Values
-from workbench.engines.cuda.runner import CudaRunner, Work
+from workbench.engines.cuda.replay import Work
+from workbench.engines.cuda.runner import CudaRunner
 from workbench.engines.effective import TF32_SWITCH
 from workbench.engines.pytorch.arithmetic import arithmetic
 from workbench.engines.pytorch.casting import convert, select_modules

@@ -12,7 +12,8 @@ import torch
 from workbench import cache
 from workbench.data import Profile
 from workbench.engines.backend import Layer, Route, Values
-from workbench.engines.cuda.runner import CudaRunner, Work
+from workbench.engines.cuda.replay import Work
+from workbench.engines.cuda.runner import CudaRunner
 from workbench.engines.tensorrt import library
 from workbench.engines.tensorrt.builder import PLAN_FILE
 from workbench.engines.tensorrt.caches import KernelCache
