@@ -14,6 +14,8 @@ import nbformat
 import psutil
 from playwright.sync_api import expect, sync_playwright
 
+from workbench.plots.style import plain
+
 #: Only a broken run waits this long.
 PATIENCE_S = 240
 _SETTINGS = {
@@ -212,7 +214,8 @@ class Notebook:
             const { xaxis: x, yaxis: y } = plot._fullLayout;
             return { x: x._offset + x.l2p(cells[row].findIndex(same)), y: y._offset + y.l2p(row) };
         }"""
-        position = until(lambda: plot.evaluate(locate, [variant, node]), "the layer's cell")
+        keys = [plain(variant), plain(node)]
+        position = until(lambda: plot.evaluate(locate, keys), "the layer's cell")
         plot.hover(position=position)
         expect(plot.locator(".hovertext")).to_contain_text(node)
         plot.click(position=position)

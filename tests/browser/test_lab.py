@@ -67,7 +67,7 @@ def test_a_student_clicks_from_a_model_to_a_tuned_export_which_outlives_the_kern
 
         names = notebook.widget.locator("td.pwb-name")
         for _ in range(2):
-            notebook.widget.get_by_role("columnheader", name="error", exact=True).click()
+            notebook.widget.locator('th:text-is("error")').click()
         expect(names.first).to_contain_text("sim:int8")
         notebook.turn_to("Worst samples")
         sample = notebook.widget.locator("[data-pick]:has(td)").first
@@ -120,7 +120,7 @@ def test_cancel_and_a_killed_worker_each_cost_one_row_and_the_kernel_stays_free(
         def run_until_stuck():
             notebook.click("Run")
             stage = notebook.widget.locator(".pwb-steps > div", has_text="sim:bf16")
-            expect(stage).to_contain_text("measuring")
+            expect(stage).to_contain_text("running")
 
         notebook.run_all()
         printed = notebook.outputs.get_by_text(re.compile(r"kernel \d+"))
@@ -181,7 +181,7 @@ def test_the_report_is_interactive_offline_and_keeps_names_as_text(lab):
     assert page.locator(".js-plotly-plot").count() == page.locator("figure").count() > 6
     expect(page.locator("h1")).to_contain_text(HOSTILE)
     for _ in range(2):
-        page.get_by_role("columnheader", name="error", exact=True).first.click()
+        page.locator('th:text-is("error")').first.click()
     expect(page.locator("td.pwb-name").first).to_contain_text(HOSTILE)
     assert page.evaluate("window.ran") is None and faults == []
     page.context.close()

@@ -15,7 +15,6 @@ from workbench.plots.style import CLEAR, FONT, GRID, INK, static_file
 _CONFIG = {
     "showSendToCloud": False,
     "displaylogo": False,
-    "responsive": True,
     "modeBarButtonsToRemove": ["select2d", "lasso2d", "autoScale2d"],
 }
 _AXIS = {
@@ -23,6 +22,7 @@ _AXIS = {
     "linecolor": GRID,
     "zeroline": False,
     "ticks": "",
+    "exponentformat": "none",
     "title": {"standoff": 8},
 }
 _TEMPLATE = {

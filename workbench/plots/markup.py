@@ -45,7 +45,7 @@ def table(
 ) -> str:
     """`headings` maps each to its explanation. A row with a key can be clicked in the widget."""
     head = "".join(
-        f'<th title="{escape(meaning)}" class="{_figure_style(row[at] for row in rows)}">'
+        f'<th scope="col" title="{escape(meaning)}" class="{_figure_style(row[at] for row in rows)}">'
         f"{escape(heading)}</th>"
         for at, (heading, meaning) in enumerate(headings.items())
     )

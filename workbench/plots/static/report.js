@@ -4,6 +4,8 @@ for (const heading of document.querySelectorAll("th")) {
 const plotly = await loadPlotly(document.getElementById("plotly").textContent);
 for (const figure of document.querySelectorAll("figure")) {
   const plot = figure.appendChild(document.createElement("div"));
-  await plotly.newPlot(plot, JSON.parse(figure.querySelector("script").textContent));
+  const { data, layout, config } = JSON.parse(figure.querySelector("script").textContent);
+  plot.style.height = `${layout.height}px`;
+  await plotly.newPlot(plot, data, layout, { ...config, responsive: true });
   figure.querySelector("img").remove();
 }

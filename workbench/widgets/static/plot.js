@@ -34,7 +34,6 @@ function render({ model, el }) {
     // A plot with no width is out of sight; it is drawn when it gets one.
     if (closed || !plot.clientWidth || text !== model.get("figure")) return;
     figure.layout.width = plot.clientWidth;
-    figure.config.responsive = false;
     await plotly.react(plot, figure);
     if (closed || listening) return;
     listening = true;
