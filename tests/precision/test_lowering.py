@@ -155,6 +155,22 @@ def test_quantized_weights_are_symmetric_per_channel_and_biases_stay_float():
     assert stored[convolution.input[2]].dtype == np.float16
 
 
+def test_no_matrix_product_has_fp16_scales_for_each_channel():
+    # TensorRT-RTX builds that form, and then overflows.
+    model, feeds = matmul_net()
+    for precision, expected in {"int8": (np.float32, 1), "fp8": (np.float16, 0)}.items():
+        proto = typed(plan_of(model, precision, feeds))
+        scales = weights(proto)[maker(proto, node(proto, "up").input[1]).input[1]]
+        assert (scales.dtype, scales.ndim) == expected
+
+
+def test_a_convolution_does_not_round_what_a_kept_layer_reads():
+    model, feeds = conv_net()
+    plan = plan_of(model, "int8", feeds, rest="fp32", keep=["node:branch"])
+    assert maker(typed(plan), "inner").op_type == "Conv"
+    assert "'inner'" in plan.notes[0]
+
+
 def test_a_residual_sum_reads_its_skip_quantized_and_its_convolution_directly():
     model, feeds = conv_net()
     proto = typed(plan_of(model, "int8", feeds))

@@ -110,7 +110,7 @@ _remembered: ContextVar[dict[Hashable, np.ndarray] | None] = ContextVar("weights
 
 @contextmanager
 def remembering() -> Iterator[None]:
-    """Keep converted weights for reuse until the block ends, for a search that lowers many plans."""
+    """Keep converted weights until the block ends, for a search that lowers many plans."""
     token = _remembered.set({} if _remembered.get() is None else _remembered.get())
     try:
         yield

@@ -37,6 +37,14 @@ class Layer:
             return len(self.shape) == 2 and self.shape[self.input_axis] % INT4_BLOCK == 0
         return True
 
+    def within(self, name: str, rest: str) -> str:
+        """The float type of this layer's scales and operands when it is quantized to `name`.
+
+        With fp16 scales, TensorRT-RTX stores an INT8 matrix product as fp16 before it scales it,
+        and overflows. With fp32 scales it does not, and it fuses the casts on either side.
+        """
+        return "fp32" if name == "int8" and self.op_type in ("Gemm", "MatMul") else rest
+
     def by_input(self, weight: np.ndarray) -> np.ndarray:
         """View a weight as (groups, outputs in a group, inputs in a group, kernel)."""
         grouped = weight.reshape(self.groups, len(weight) // self.groups, weight.shape[1], -1)

@@ -105,7 +105,8 @@ class _Lowering:
         name, slots = node.name or "", self.slots[node]
         planned = self.plan.all_formats[self.serves.get(name, name)] if slots else "fp32"
         quantized, held = FORMATS[planned].quantized, self.plan.carrier(planned)
-        operand = self.writer.operand_format(held if quantized else planned)
+        within = self.plan.survey.layers[name].within(planned, held) if quantized else held
+        operand = self.writer.operand_format(within if quantized else planned)
         pairs = self.plan.placement.inputs.get(name, {})
         self.editor.write_before(node)
         for index, value in enumerate(node.inputs):
@@ -116,7 +117,7 @@ class _Lowering:
             elif slots is None or index not in slots.inputs:
                 read = self._as_in_source(value)
             elif quantized and index == 1:
-                read = self._quantized_weight(name, value, planned)
+                read = self._quantized_weight(name, value, planned, within)
             elif self.names[value] in pairs:
                 read = self._quantized_input(node, value, pairs[self.names[value]])
             else:
@@ -124,10 +125,11 @@ class _Lowering:
                 read = self._read(value, held if is_bias else operand, node)
             node.replace_input_with(index, read)
         if slots is not None and slots.outputs:
-            self._retype(node, slots, held)
+            self._retype(node, slots, within, held)
 
-    def _retype(self, node: ir.Node, slots: Slots, held: str) -> None:
-        storage = self.writer.storage(held)
+    def _retype(self, node: ir.Node, slots: Slots, within: str, held: str) -> None:
+        """Let a node compute in the format `within`, and hand its results on in `held`."""
+        storage = self.writer.storage(within)
         if node.op_type == "Cast":
             node.attributes.add(ir.AttrInt64("to", int(storage)))
         elif node.op_type == "ConstantOfShape":
@@ -144,7 +146,9 @@ class _Lowering:
                 continue
             if self.plan.formats.get(node.name or "") == "int8" and held == "fp32":
                 result = self._for_integer_kernel(node)
-            if node.op_type not in EXACT:
+            if storage != self.writer.storage(held):
+                result = self.editor.cast(result, FORMATS[held].dtype, f"{output.name}/{held}")
+            elif node.op_type not in EXACT:
                 result = self.writer.rounded(result, held)
             if pair := self.plan.placement.outputs.get(node.name or ""):
                 result = self.writer.quantized(result, "int8", self.plan.pair_scale(pair), held)
@@ -232,8 +236,8 @@ class _Lowering:
             compute = partial(recall, key, compute)
         return lazy_tensor(compute, dtype, shape)
 
-    def _quantized_weight(self, node: str, value: ir.Value, name: str) -> ir.Value:
-        layer, rest = self.plan.survey.layers[node], self.plan.rest
+    def _quantized_weight(self, node: str, value: ir.Value, name: str, rest: str) -> ir.Value:
+        layer = self.plan.survey.layers[node]
         read, factors = self.constants[value].read, self.plan.smoothing(node)
         smoothed = None if factors is None else (layer.groups, factors.tobytes())
         how = name, rest, layer.output_axis, smoothed
@@ -259,15 +263,12 @@ class _Lowering:
         return result
 
     def _quantized_input(self, node: ir.Node, source: ir.Value, pair: Pair) -> ir.Value:
-        rest = self.plan.rest
+        name, rest = str(node.name), pair.within
 
         def make() -> ir.Value:
             value = self._read(source, rest, node)
             if pair.smoothed:
-                layer, factors = (
-                    self.plan.survey.layers[str(node.name)],
-                    self.plan.smoothing(str(node.name)),
-                )
+                layer, factors = self.plan.survey.layers[name], self.plan.smoothing(name)
                 assert factors is not None
                 trailing = 1 if layer.data_axis == 0 else len(layer.shape) - 2
                 shaped, label = factors.reshape(-1, *(1,) * trailing), self.names[source]

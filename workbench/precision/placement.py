@@ -18,6 +18,7 @@ class Pair:
 
     site: Site
     format: str
+    within: str  # the float type on either side of it
     smoothed: bool = False
 
 
@@ -34,10 +35,13 @@ def place(survey: Survey, formats: dict[str, str], rest: str, smooth: bool) -> P
     placement = Placement()
     layers = {n: layer for n, layer in survey.layers.items() if formats.get(n) in CALIBRATED}
     for name, layer in layers.items():
-        placement.inputs[name] = {layer.data: Pair(layer.site, formats[name], smooth)}
+        within = layer.within(formats[name], rest)
+        placement.inputs[name] = {layer.data: Pair(layer.site, formats[name], within, smooth)}
     for name, (convolution, skip) in _residual_sums(survey).items():
         if convolution in layers and formats.get(name) == rest and _is_low(survey, formats, skip):
-            placement.inputs[name] = {skip: Pair(_site_of(survey, skip), formats[convolution])}
+            placement.inputs[name] = {
+                skip: Pair(_site_of(survey, skip), formats[convolution], rest)
+            }
     if rest == "fp32":
         # ONNX Runtime's integer convolution can only write integers.
         for name, layer in layers.items():
@@ -47,7 +51,7 @@ def place(survey: Survey, formats: dict[str, str], rest: str, smooth: bool) -> P
             # Rounding here would undo keeping or smoothing the layer that reads the result.
             readers = survey.layers.keys() & survey.readers.get(site[0], ())
             if not any(smooth or reader not in layers for reader in readers):
-                placement.outputs[name] = Pair(site, "int8")
+                placement.outputs[name] = Pair(site, "int8", rest)
     return placement
 
 

@@ -125,7 +125,7 @@ class Plan:
 
     def pair_scale(self, pair: Pair) -> np.ndarray:
         assert self.calibration is not None
-        return activation_scale(self.calibration, pair, self.recipe, self.rest)
+        return activation_scale(self.calibration, pair, self.recipe)
 
     def smoothing(self, node: str) -> np.ndarray | None:
         """What each channel of a layer's input is multiplied by before it is quantized."""

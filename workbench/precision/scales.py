@@ -34,7 +34,7 @@ def smoothing_factors(calibration: Calibration, site: Site, strength: float) -> 
     return FORMATS["bf16"].round(np.clip(factors, 1 / _LARGEST_FACTOR, _LARGEST_FACTOR))
 
 
-def activation_scale(calibration: Calibration, pair: Pair, recipe: Recipe, rest: str) -> np.ndarray:
+def activation_scale(calibration: Calibration, pair: Pair, recipe: Recipe) -> np.ndarray:
     number = FORMATS[pair.format]
     calibrator = recipe.calibrator or DEFAULT_CALIBRATOR
     strength = recipe.smooth if pair.smoothed else None
@@ -47,7 +47,7 @@ def activation_scale(calibration: Calibration, pair: Pair, recipe: Recipe, rest:
         if pair.site in calibration.weights and calibration.weights[pair.site][1].any():
             importance = calibration.weights[pair.site][1] / factors**2
         calibration.limits[key] = histogram.limit(calibrator, number, factors, importance)
-    return _scale_for(np.asarray(calibration.limits[key]), number, rest)
+    return _scale_for(np.asarray(calibration.limits[key]), number, pair.within)
 
 
 def weight_scales(
