@@ -74,7 +74,7 @@ class CudaRunner(Runner):
         return self._launch(replay, destination)
 
     def repeater(self) -> Work | None:
-        return self._repeatable and partial(self._launch, self._repeatable, "cuda")
+        return partial(self._launch, self._repeatable, "cuda") if self._repeatable else None
 
     @property
     def last_ms(self) -> float | None:

@@ -31,6 +31,7 @@ class PlanRunner(CudaRunner):
     # Recording costs far more than one call, so a shape must first show that it comes back.
     record_at: int | None = 3
     reads_in_place = True
+    _config: Any
 
     def __init__(
         self,
@@ -150,7 +151,7 @@ class PlanRunner(CudaRunner):
 
     def _configure(self, plan: bytes, cache_file: PathLike | None) -> None:
         lib = library.load()
-        self._config: Any = self._engine.create_runtime_config()
+        self._config = self._engine.create_runtime_config()
         self._config.set_execution_context_allocation_strategy(
             lib.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         )
