@@ -236,6 +236,11 @@ def test_a_feed_that_cannot_be_cut_is_one_sample(inputs, body, output, feed):
     assert (batch.count, batch.rows, batch.feeds["x"].shape) == (1, None, X.shape)
 
 
+def test_a_model_with_no_inputs_takes_one_empty_feed():
+    (batch,) = to_samples(model_of("", "y = Neg(w)", "float[10,16] y", w=X), {}).batches()
+    assert batch.feeds == {} and batch.count == 1
+
+
 def test_a_stack_of_whole_feeds_is_several_samples():
     samples = to_samples(model_of("float[16] x", output="float[16] y"), X)
     np.testing.assert_array_equal([batch.feeds["x"] for batch in samples.batches()], X)

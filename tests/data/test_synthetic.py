@@ -44,6 +44,13 @@ WEIGHTS = {
         ("float[N,6] x, int64[1] a, int64[1] b, int64[1] c", "y = Slice(x, a, b, c)", "float[?,?]"),
         ("float[1,1,4,4] x, float[4] s", 'y = Resize(x, "", s)', "float[?,?,?,?]"),
         ("float[1,1,4,4] x, int64[4] s", 'y = Resize(x, "", "", s)', "float[?,?,?,?]"),
+        ("float[N,6] x, int32 axis", "y = CumSum(x, axis)", "float[N,6]"),
+        ("", "y = Neg(table)", "float[10,16]"),
+        (
+            "float[1,9,4] boxes, float[1,1,9] scores, int64[1] most, float[1] overlap",
+            "y = NonMaxSuppression(boxes, scores, most, overlap)",
+            "int64[?,3]",
+        ),
         ("float[N,6] x, int64[4] p", "y = Pad(x, p)", "float[?,?]"),
     ],
 )

@@ -136,6 +136,8 @@ def _draw(
     if example is not None and example.min() < example.max():
         real = example.astype(np.float64)
         return np.clip(normal * float(real.std()) + float(real.mean()), real.min(), real.max())
+    if spec.shape in ((), (1,)):  # a scale, a threshold or a probability
+        return rng.uniform(0.25, 0.75, shape)
     if any(node.op_type in _NEEDS_POSITIVE for node, _ in uses.uses(value, uses.MOVES)):
         return np.abs(normal) + 0.1
     return normal
@@ -171,6 +173,8 @@ def _integers(
     for node, operand in uses.uses(value, uses.MOVES):
         if node.op_type in ("LSTM", "GRU", "RNN", "ReverseSequence") and operand > 0:
             return np.ones(shape, int)
+        if node.op_type in ("CumSum", "CumProd") and operand == 1:  # an axis
+            return np.zeros(shape, int)
     if spec.dtype.itemsize == 1:
         return rng.integers(np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max + 1, shape)
     return rng.integers(1, 8, shape)  # small, and safe to divide by

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from workbench.models import uses
 from workbench.models.shapes import Shape
 
-_INDEXING = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
+_INDEXING = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
 _LOSSES = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 #: Exporters fold the whole look-up of token, position and segment into this operator.
 _FUSED_TABLES = {0: 2, 1: 4}

@@ -56,14 +56,14 @@ class CallSignature:
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The values of a call by input name. One mapping by input name is also a call."""
         parameters = self.parameters
+        if len(args) == 1 and isinstance(args[0], Mapping) and not self._is_first(args[0]):
+            kwargs = {**args[0], **kwargs}
+            args = ()
         if len(args) > len(parameters):
             raise DataError(
                 f"Got {len(args)} positional inputs, but the model takes {len(parameters)}: "
                 f"{', '.join(parameters)}."
             )
-        if len(args) == 1 and isinstance(args[0], Mapping) and not self._is_first(args[0]):
-            kwargs = {**args[0], **kwargs}
-            args = ()
         given = dict(zip(parameters, args, strict=False))
         for name, value in kwargs.items():
             if name in given:
@@ -92,7 +92,7 @@ class CallSignature:
 
     def _is_first(self, mapping: Mapping[str, Any]) -> bool:
         """Is this mapping the first argument, rather than all of them by name?"""
-        keys = next(iter(self.parameters.values())).get("keys", ())
+        keys = next(iter(self.parameters.values()), {}).get("keys", ())
         return any(key in mapping for key in keys)
 
 

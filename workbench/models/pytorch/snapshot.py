@@ -53,19 +53,21 @@ def keep(source: Any, folder: Path) -> tuple[Kind, str | None]:
             "device), or run a lazy module once."
         )
     whole = (source, contents.networks, contents.tensors)
-    try:
-        with _by_value(contents.own_modules):
-            torch.save(whole, file, pickle_module=_PICKLE, pickle_protocol=4)
-    except _UNPICKLABLE:
-        # The user's files hold something that cannot be copied, so they will be imported instead.
+    # Where the user's files hold something that cannot be copied, a module's classes are imported
+    # instead. A function is not, for it would then call the user's own objects.
+    choices = [contents.own_modules, *([set()] if isinstance(source, torch.nn.Module) else [])]
+    for modules in choices:
         try:
-            torch.save(whole, file, pickle_module=_PICKLE, pickle_protocol=4)
+            with _by_value(modules):
+                torch.save(whole, file, pickle_module=_PICKLE, pickle_protocol=4)
         except _UNPICKLABLE as error:
-            raise ModelError(
-                f"The model cannot be copied: {error}. Remove that attribute, or pass "
-                "`torch.export.export(model, inputs)` instead."
-            ) from error
-    return "python", contents.digest
+            failure = error
+        else:
+            return "python", contents.digest
+    raise ModelError(
+        f"The model cannot be copied: {failure}. Remove that object from it, or pass "
+        "`torch.export.export(model, inputs)` instead."
+    ) from failure
 
 
 def restore(kind: Kind, folder: Path) -> Restored:
