@@ -1,12 +1,11 @@
 """Diagnose and tune a model that fails in trt:fp16, and time the result against trt:fp32.
 
-    python -m benchmarks.repair_on_gpu [BACKEND]
+    python -m benchmarks.repair_on_gpu
 
 The model needs no download. It is a stack of transformer blocks with seeded random weights and a
 planted fault: as in T5, two blocks write huge values into a few channels of the residual path.
 """
 
-import sys
 import time
 
 import numpy as np
@@ -83,9 +82,9 @@ def make_model() -> onnx.ModelProto:
     return model
 
 
-def main(backend: str = "trt") -> None:
+def main() -> None:
     start = time.perf_counter()
-    full, half = f"{backend}:fp32", f"{backend}:fp16"
+    full, half = "trt:fp32", "trt:fp16"
     data = np.random.default_rng(1).standard_normal((SAMPLES, TOKENS, WIDTH), "f")
     study = wb.compare(make_model(), [full, half], data=data, batch_sizes=[SAMPLES], progress=False)
     print(f"compare ended at {time.perf_counter() - start:.0f} s")
@@ -107,4 +106,4 @@ def main(backend: str = "trt") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

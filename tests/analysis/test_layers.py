@@ -5,11 +5,10 @@ import pytest
 
 from tests.analysis import cases
 from tests.graphs import mlp, model_from_text, root_of_square
-from workbench.engines import Variant, parse_variant
+from workbench.engines import Variant
 from workbench.errors import StudyError
 from workbench.progress import ignore
-from workbench.study.analysis import analyse_layers, group_by_module, inspect_layer
-from workbench.study.analysis.probes import EngineProbe
+from workbench.study.analysis import analyse_layers, group_by_module, inspect_layer, probes
 from workbench.study.analysis.subject import Subject
 
 FP16, INT8 = Variant("sim", "fp16"), Variant("sim", "int8", rest="fp32")
@@ -131,13 +130,15 @@ def test_a_real_engine_agrees_with_its_simulation_and_has_times():
     assert simulated.time_ms.isna().all()
 
 
-@pytest.mark.parametrize(("plain", "changed"), [("ort:fp32", True), ("ort:int8", False)])
-def test_a_note_says_when_the_engine_that_shows_its_tensors_has_other_outputs(plain, changed):
+@pytest.mark.parametrize(("factor", "changed"), [(1.5, True), (np.inf, True), (1.0, False)])
+def test_a_note_says_when_the_engine_that_shows_its_tensors_has_other_outputs(factor, changed):
     source = cases.source_of(mlp(), cases.normal(8, 16))
     subject = Subject(source, Variant("ort", "int8"), ignore)
-    with subject.build(parse_variant(plain)) as engine, EngineProbe(subject, engine) as probe:
-        list(probe.readers())
-        assert any("changed this engine's output" in note for note in probe.notes()) == changed
+    batch, tensors = next(probes.shown_tensors(subject))
+    with subject.build(subject.variant) as engine:
+        plain = {"logits": engine(batch.feeds["x"]) * np.float32(factor)}
+    notes = probes.note_on_change(subject, batch, plain, [tensors])
+    assert any("changed this engine's output" in note for note in notes) == changed
 
 
 def test_a_pytorch_variant_points_to_its_simulation():

@@ -44,6 +44,17 @@ def test_a_mix_of_steps_equals_the_graph_of_the_plan_that_keeps_the_same_nodes(t
     )
 
 
+@pytest.mark.parametrize("kept", ["expand", "depthwise", "y"])
+def test_a_convolution_writes_integers_only_for_a_reader_that_is_quantized(kept):
+    source = cases.source_of(cases.depthwise(), cases.normal(4, 3, 8, 8))
+    subject = subject_of(source, "int8", rest="fp32")
+    plan, feeds = subject.mixer.plan.with_formats({kept: "fp32"}), next(source.batches()).feeds
+    expected = engines.open_graph(lower_simulated(source.model, plan))(feeds)
+    layers = [at for at in subject.mixer.quantizing if subject.program.layers[at].name != kept]
+    outputs = subject.program.run(subject.mixer.mix((), layers), feeds)
+    np.testing.assert_allclose(outputs["y"], expected["y"], atol=1e-4)
+
+
 def test_a_trial_that_resumes_from_a_checkpoint_equals_a_run_from_the_start():
     source = cases.source_of(cases.chain(40), cases.normal(6, 8))
     subject, rng = subject_of(source, "bf16"), np.random.default_rng(0)

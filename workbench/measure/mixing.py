@@ -66,6 +66,12 @@ class Mixer:
         self._followers = [
             at for at, name in enumerate(self.stored) if name != "fp32" and at not in self._choices
         ]
+        self._reading_fp32 = {
+            at
+            for at in self.quantizing
+            if plan.survey.layers[program.layers[at].name].within(self.formats[at], plan.rest)
+            == "fp32"
+        }
         self._altered: dict[Hashable, Step] = {}
 
     def keepable(self, at: int, rounding: bool = False) -> list[str]:
@@ -134,7 +140,21 @@ class Mixer:
         for at in low:
             planned = self.whole if at in eight_bit or at not in rounded else self.unquantized
             steps[at] = self._entered(at, planned[at], low)
+        for at, readers in self._written_for.items():
+            if at in eight_bit and not readers <= eight_bit:
+                steps[at] = self._writing_floats(at)
         return steps
+
+    def in_fp32(self, at: int, read: Change, rounded_weights: bool) -> Step:
+        """A quantized layer's exact step, with its input passed through `read`, which smooths."""
+        exact, quantizer = self.exact[at], self.quantizer(at)
+        assert quantizer is not None
+        if rounded_weights:
+            shape = exact.weights[0].shape
+            weight = next(one for one in self.whole[at].weights if one.shape == shape)
+            return exact.altered({0: read, 1: lambda _: weight})
+        factors = 1 if quantizer.factors is None else quantizer.factors
+        return exact.altered({0: lambda array: read(array) / factors})
 
     def low(self, chosen: Collection[int]) -> set[int]:
         """These steps, and those that only move their values and so take the same format."""
@@ -161,7 +181,8 @@ class Mixer:
 
     def _entered(self, at: int, step: Step, low: set[int]) -> Step:
         """A lowered step with the casts that it needs where exact values enter it."""
-        casts, tight = self._arriving_exact(step, low), at in self.tight
+        reads_fp32 = at in self._reading_fp32 and step is self.whole[at]
+        casts, tight = {} if reads_fp32 else self._arriving_exact(step, low), at in self.tight
         if not casts and not tight:
             return step
         # One object for one computation lets a trial resume where it first differs.
@@ -184,6 +205,20 @@ class Mixer:
             if self.stored[at] == "fp32"
             else self._entered(at, self.whole[at], set())
         )
+
+    @cached_property
+    def _written_for(self) -> dict[int, set[int]]:
+        """The layers that write integers only while the layers that read them are quantized."""
+        found, layers = {}, self.program.layers
+        for at in self.quantizing:
+            if pair := self.plan.placement.outputs.get(layers[at].name):
+                found[at] = self.quantizing.keys() & self.program.readers.get(pair.site[0], ())
+        return found
+
+    def _writing_floats(self, at: int) -> Step:
+        if at not in self._altered and (quantizer := self.quantizer(at)):
+            self._altered[at] = self.in_fp32(at, quantizer.read, rounded_weights=True)
+        return self._altered[at]
 
     def _quantized_groups(self) -> dict[int, tuple[int, ...]]:
         groups = {

@@ -1,7 +1,7 @@
 """Each node's error and range, added up one batch at a time."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ from workbench.models import Arrays
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import LayerAnalysis
-from workbench.study.analysis.probes import EngineProbe
+from workbench.study.analysis import probes
 from workbench.study.analysis.subject import CUSTOM_REFERENCE, Subject
 from workbench.study.source import Source
 
@@ -55,17 +55,14 @@ def measure_layers(subject: Subject, simulate: bool = False) -> LayerAnalysis:
         return LayerAnalysis(_table(subject, _simulate(subject)), notes)
     with subject.build(subject.variant) as engine:
         times, holders = subject.layer_times(engine)
-        try:
-            with EngineProbe(subject, engine) as probe:
-                sums = _total(_walk(subject, batch, read) for batch, read in probe.readers())
-                notes += probe.notes()
-        except (BuildError, EngineError) as error:
-            sums = _simulate(subject)
-            notes.append(
-                "The errors are simulated, since the back end refused a graph that shows every "
-                f"tensor. {error}"
-            )
-    return LayerAnalysis(_table(subject, sums, time_ms=times, engine_layer=holders), notes)
+        first = next(subject.source.batches())
+        plain = engine.run(first.feeds)
+    try:
+        sums, found = _probe(subject, first, plain)
+    except (BuildError, EngineError) as error:
+        sums = _simulate(subject)
+        found = [f"The errors are simulated, since the back end cannot show its tensors. {error}"]
+    return LayerAnalysis(_table(subject, sums, time_ms=times, engine_layer=holders), notes + found)
 
 
 def group_by_module(table: pd.DataFrame) -> pd.DataFrame:
@@ -110,6 +107,25 @@ def _simulate(subject: Subject) -> list[_Sums]:
     return _total(subject.each_batch(measure, subject.source.samples, "comparing layers"))
 
 
+def _probe(subject: Subject, first: Batch, plain: Arrays) -> tuple[list[_Sums], list[str]]:
+    """`plain` is what the study's engine makes of the study's `first` batch."""
+    outputs: list[Arrays] = []
+
+    def measure() -> Iterator[list[_Sums]]:
+        done = 0
+        for batch, tensors in probes.shown_tensors(subject):
+            if done < first.count:
+                outputs.append({name: batch.trim(tensors[name]) for name in plain})
+            done += batch.count
+            yield _walk(subject, batch, lambda at, _: (tensors, {}))  # noqa: B023
+
+    sums = _total(measure())
+    own, notes = probes.own_errors(subject)
+    for step, distance in zip(sums, own, strict=True):
+        step.own = distance
+    return sums, probes.note_on_change(subject, first, plain, outputs) + notes
+
+
 def _total(batches: Iterable[list[_Sums]]) -> list[_Sums]:
     total: list[_Sums] = []
     for sums in batches:
@@ -130,8 +146,8 @@ def _walk(subject: Subject, batch: Batch, read: Reader) -> list[_Sums]:
             )
             sums += _Sums(accumulated, own, subject.spread(array, subject.mixer.stored[at]))
         read_as = subject.mixer.quantizer(at)
-        if read_as and (array := subject.quantized_input(at, batch, values)) is not None:
-            sums.quantized = read_as.spread(array)
+        if read_as and (given := subject.quantized_input(at, batch, values)) is not None:
+            sums.quantized = read_as.spread(given)
         values.update(exact)
         found.append(sums)
     return found

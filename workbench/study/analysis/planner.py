@@ -230,7 +230,7 @@ class Planner:
                 if value == current or self._time_used() > 0.5:
                     continue
                 self._subject.progress(f"trying {option}={value}", None)
-                changed = dataclasses.replace(recipe, **{option: value})
+                changed = dataclasses.replace(recipe, **{option: value})  # type: ignore[arg-type]
                 mixer = start.requantized(
                     make_plan(start.plan.model, changed, start.plan.calibration)
                 )

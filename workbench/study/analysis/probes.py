@@ -1,17 +1,17 @@
-"""The inner tensors of a real engine."""
+"""The inner tensors of a real engine. Only one engine is open at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+import onnx_ir as ir
 
 from workbench import engines
 from workbench.data import Batch, derive_profile
 from workbench.engines import Engine
 from workbench.measure import exposing
 from workbench.measure.program import is_float
-from workbench.measure.statistics import output_error
+from workbench.measure.statistics import Distance, output_error
 from workbench.models import Arrays
 from workbench.precision import lower_typed
 from workbench.study.analysis.subject import Subject
@@ -25,98 +25,98 @@ _FLOAT32_NOISE = 1e-6
 
 def build_exposed(subject: Subject, names: Iterable[str], batches: Iterable[Batch]) -> Engine:
     """The variant's engine, with an `exposing.seen` output for each of these float values."""
-    model = subject.source.model
-    graph = lower_typed(model, subject.mixer.plan)
+    graph = lower_typed(subject.source.model, subject.mixer.plan)
     exposing.expose(graph, names)
-    profile = derive_profile(model, (batch.feeds for batch in batches))
     subject.progress("building an engine that shows its tensors", None)
+    return _build(subject, graph, batches)
+
+
+def shown_tensors(subject: Subject) -> Iterator[tuple[Batch, Arrays]]:
+    """Each batch, with the engine's outputs and its float tensors under their own names."""
+    with build_exposed(subject, subject.program.producer, _batches(subject)) as engine:
+        for batch in _batches(subject, "comparing layers"):
+            yield batch, _unwrapped(subject, engine.run(batch.feeds))
+
+
+def own_errors(subject: Subject) -> tuple[list[Distance | None], list[str]]:
+    """Each step's error in an engine whose nodes all read exact values, and notes on that.
+
+    Such an engine takes hundreds of inputs, so it is built for the shapes of the first batch.
+    """
+    first = next(_batches(subject))
+    values = _exact_values(subject, first)
+    shapes = {name: a.shape for name, a in values.items() if is_float(a) or name in first.feeds}
+    graph = lower_typed(subject.source.model, subject.mixer.plan)
+    exposing.disconnect(graph, shapes)
+    subject.progress("building an engine that feeds each layer exactly", None)
+    found: list[Distance | None] = [None] * len(subject.exact)
+    counted = 0
+    with _build(subject, graph, [first]) as engine:
+        for batch in _batches(subject, "feeding each layer exactly"):
+            values = _exact_values(subject, batch)
+            if any(values[name].shape != shape for name, shape in shapes.items()):
+                continue
+            counted += batch.count
+            given = batch.feeds | {exposing.fed(name): values[name] for name in shapes}
+            feeds = {s.name: given[s.name].astype(s.dtype, copy=False) for s in engine.inputs}
+            for name, got in _unwrapped(subject, engine.run(feeds)).items():
+                if (at := subject.program.producer.get(name)) is not None:
+                    valid = subject.valid(batch, name, values[name])
+                    distance = Distance.between(got, values[name], valid, subject.masks)
+                    found[at] = (found[at] or Distance()) + distance
+    note = (
+        f"own_error comes from the {counted:,} of {len(subject.source.samples):,} samples whose "
+        "batches have the shapes of the first."
+    )
+    return found, [note] * (counted < len(subject.source.samples))
+
+
+def note_on_change(subject: Subject, batch: Batch, plain: Arrays, shown: list[Arrays]) -> list[str]:
+    """Hold the outputs that came with the tensors, in small batches, against the plain engine's."""
+    program = subject.program
+    if (exposed := _joined(shown, plain)) is None:
+        return ["Showing every tensor stops layers from being fused, and may change the outputs."]
+    exact = program.run(subject.exact, batch.feeds)
+    moved, before, after = (
+        output_error([(batch, got, expected)], program.shapes)
+        for got, expected in ((exposed, plain), (plain, exact), (exposed, exact))
+    )
+    changed = moved > max(_CHANGED_FROM * before, _FLOAT32_NOISE)
+    if not (math.isfinite(after) if math.isinf(before) else changed):
+        return []
+    return [
+        "Showing every tensor stops layers from being fused, and changed this engine's output. "
+        f"Its error on the first batch is {after:.2g} here and {before:.2g} in the study's engine, "
+        f"and the two outputs are {moved:.2g} apart."
+    ]
+
+
+def _build(subject: Subject, graph: ir.Model, batches: Iterable[Batch]) -> Engine:
+    profile = derive_profile(subject.source.model, (batch.feeds for batch in batches))
     variant = subject.variant.replace(profiles=None)
     return engines.build_from_graph(graph, variant, [profile] if profile else [])
 
 
-class EngineProbe(ExitStack):
-    """Two more engines: one shows every tensor, and in the other every node gets exact inputs."""
+def _batches(subject: Subject, stage: str | None = None) -> Iterator[Batch]:
+    source, done = subject.source, 0
+    fitting = int(_BATCH_BYTES / subject.workload.total_bytes)
+    for batch in source.samples.batches(max(1, min(fitting, source.batch_size))):
+        if stage:
+            subject.progress(stage, done / len(source.samples))
+        yield batch
+        done += batch.count
 
-    def __init__(self, subject: Subject, plain: Engine) -> None:
-        super().__init__()
-        self._subject, self._plain = subject, plain
-        fitting = int(_BATCH_BYTES / subject.workload.total_bytes)
-        self._size = max(1, min(fitting, subject.source.batch_size))
-        self._apart: Engine | None = None
-        self._fed_exactly = 0
-        self._notes: list[str] = []
 
-    def readers(self) -> Iterator[tuple[Batch, Callable[[int, Arrays], tuple[Arrays, Arrays]]]]:
-        subject, samples = self._subject, self._subject.source.samples
-        exposed = build_exposed(subject, subject.program.producer, samples.batches(self._size))
-        self.enter_context(exposed)
-        # The study's engine may take only the study's batches, so the two meet on the first.
-        first = next(subject.source.batches())
-        shown: list[Arrays] = []
-        done = 0
-        for batch in samples.batches(self._size):
-            subject.progress("comparing layers", done / len(samples))
-            tensors, own = exposed.run(batch.feeds), self._run_apart(batch)
-            if done < first.count:
-                shown.append({name: batch.trim(tensors[name]) for name in subject.program.outputs})
+def _exact_values(subject: Subject, batch: Batch) -> Arrays:
+    values = dict(batch.feeds)
+    for step in subject.exact:
+        values.update(step(values))
+    return values
 
-            def read(at: int, _: Arrays, sides: tuple = (tensors, own)) -> tuple[Arrays, Arrays]:
-                names = {name: exposing.seen(name) for name in subject.exact[at].outputs}
-                one, other = ({n: s.pop(k) for n, k in names.items() if k in s} for s in sides)
-                return one, other
 
-            yield batch, read
-            done += batch.count
-        self._compare_with_plain(first, shown)
-
-    def notes(self) -> list[str]:
-        count = len(self._subject.source.samples)
-        if self._fed_exactly == count:
-            return self._notes
-        return [
-            *self._notes,
-            f"own_error comes from the {self._fed_exactly:,} of {count:,} samples whose batches "
-            "have the shapes of the first.",
-        ]
-
-    def _run_apart(self, batch: Batch) -> Arrays:
-        subject, exact = self._subject, dict(batch.feeds)
-        for step in subject.exact:
-            exact.update(step(exact))
-        if self._apart is None:
-            graph = lower_typed(subject.source.model, subject.mixer.plan)
-            shapes = {n: a.shape for n, a in exact.items() if is_float(a) or n in batch.feeds}
-            exposing.disconnect(graph, shapes)
-            variant = subject.variant.replace(profiles=None)
-            values = derive_profile(subject.source.model, [batch.feeds])
-            subject.progress("building an engine that feeds each layer exactly", None)
-            self._apart = engines.build_from_graph(graph, variant, [values] if values else [])
-            self.enter_context(self._apart)
-        given = batch.feeds | {exposing.fed(name): array for name, array in exact.items()}
-        if any(given[spec.name].shape != spec.shape for spec in self._apart.inputs):
-            return {}
-        self._fed_exactly += batch.count
-        feeds = {s.name: given[s.name].astype(s.dtype, copy=False) for s in self._apart.inputs}
-        return self._apart.run(feeds)
-
-    def _compare_with_plain(self, batch: Batch, shown: list[Arrays]) -> None:
-        program = self._subject.program
-        plain, exact = self._plain.run(batch.feeds), program.run(self._subject.exact, batch.feeds)
-        exposed = _joined(shown, plain)
-        if exposed is None:
-            return
-        moved, before, after = (
-            output_error([(batch, got, expected)], program.shapes)
-            for got, expected in ((exposed, plain), (plain, exact), (exposed, exact))
-        )
-        if math.isinf(before) and math.isinf(after):
-            return
-        if math.isinf(before) or moved > max(_CHANGED_FROM * before, _FLOAT32_NOISE):
-            self._notes.append(
-                "Showing every tensor stops layers from being fused, and changed this engine's "
-                f"output by {moved:.2g}. Its error on the first batch is {after:.2g} here, and "
-                f"{before:.2g} in the engine of the study."
-            )
+def _unwrapped(subject: Subject, outputs: Arrays) -> Arrays:
+    names = {exposing.seen(name): name for name in subject.program.producer}
+    return {names.get(name, name): array for name, array in outputs.items()}
 
 
 def _joined(parts: list[Arrays], like: Arrays) -> Arrays | None:
@@ -128,4 +128,4 @@ def _joined(parts: list[Arrays], like: Arrays) -> Arrays | None:
         elif whole.ndim and all(part[name].shape[1:] == whole.shape[1:] for part in parts):
             rows = np.concatenate([part[name] for part in parts])[: len(whole)]
             joined[name] = np.concatenate([rows, whole[len(rows) :]])
-    return joined if joined and len(joined) == len(like) else None
+    return joined if len(joined) == len(like) else None

@@ -20,7 +20,7 @@ def examine_layer(bench: Bench, suspect: Suspect, overflows: bool) -> Finding:
     layer, effect = _Layer(bench, suspect.positions[0]), suspect.effect
     quantizer, label = layer.quantizer, bench.subject.label(layer.at)
     name = quantizer.format
-    if overflows or layer.writes_for_a_layer():
+    if overflows:
         effect = layer.effect(quantizer.read, rounded_weights=True)
     from_weights = layer.effect(quantizer.smooth, rounded_weights=True)
     from_input = 0.0 if quantizer.scale is None else layer.effect(quantizer.read)
@@ -33,7 +33,7 @@ def examine_layer(bench: Bench, suspect: Suspect, overflows: bool) -> Finding:
         text = f"The weights of {label} are rounded to the {levels} levels of {name}."
     else:
         cause, text = layer.explain_input(from_input)
-    return Finding(layer.at, (*layer.writers(), layer.at), cause, effect, text)
+    return Finding(layer.at, (layer.at,), cause, effect, text)
 
 
 class _Layer:
@@ -46,29 +46,9 @@ class _Layer:
         self.quantizer = quantizer
 
     def effect(self, read: Change, rounded_weights: bool = False) -> float:
-        """In fp32, but reading its input through `read`, which also smooths it."""
-        steps, factors = list(self._subject.exact), self.quantizer.factors
-        before: dict[int, Change] = {0: read if factors is None else lambda x: read(x) / factors}
-        if rounded_weights:
-            shape = steps[self.at].weights[0].shape
-            weights = self._subject.mixer.whole[self.at].weights
-            before = {0: read, 1: lambda _: next(one for one in weights if one.shape == shape)}
-        steps[self.at] = steps[self.at].altered(before)
+        steps = list(self._subject.exact)
+        steps[self.at] = self._subject.mixer.in_fp32(self.at, read, rounded_weights)
         return self._bench.effect(steps)
-
-    def writes_for_a_layer(self) -> bool:
-        """Whether it writes integers on the next layer's grid. That rounding is the next one's."""
-        pair = self._plan.placement.outputs.get(self._name)
-        layers = self._plan.survey.layers
-        read = self._plan.placement.inputs
-        return any(pair in pairs.values() for name, pairs in read.items() if name in layers)
-
-    def writers(self) -> list[int]:
-        """The layers that write integers on this one's grid."""
-        placement, layers = self._plan.placement, self._subject.program.layers
-        mine = placement.inputs.get(self._name, {}).values()
-        quantized = self._subject.mixer.quantizing
-        return [at for at in quantized if placement.outputs.get(layers[at].name) in mine]
 
     def explain_input(self, effect: float) -> tuple[str, str]:
         quantizer, label = self.quantizer, self._subject.label(self.at)

@@ -20,10 +20,10 @@ from workbench.study.analysis.scan import Region
 from workbench.study.analysis.subject import Subject
 
 #: The arithmetic that one ranking may spend; a step costs the interpreter about as much as this.
-_RANKING_EFFORT, _STEP_EFFORT = 2.5e12, 2e6
+_RANKING_EFFORT, _STEP_EFFORT = 2e12, 4e6
 _FEWEST_TRIALS = 64
 _PARTS_OF_A_GROUP = 6
-_BATCH = 32
+_BATCH = 64
 
 
 @dataclass(eq=False)

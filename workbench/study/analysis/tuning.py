@@ -95,7 +95,9 @@ class _Tuning:
                 return self._report(checked)
         if budget.measure == "rel_error":
             self._planner.ceiling = _MARGIN * budget.limit
-        for _ in range(_MOST_ROUNDS):
+        for left in reversed(range(_MOST_ROUNDS)):
+            if not left:  # the last try keeps all that it can
+                self._planner.ceiling = 0.0
             candidate = self._planner.search()
             known = (check for one, check in checked if self._same(one, candidate))
             check = next(known, None) or self._confirm(candidate)
