@@ -4,6 +4,7 @@ python -m benchmarks.latency_trust cpu     two copies of ort:int8 on the bundled
 python -m benchmarks.latency_trust gpu     trt:fp16 on 20 matrix products, a copy, and one with 21
 """
 
+import subprocess
 import sys
 from typing import Any
 
@@ -51,14 +52,15 @@ def gpu_study() -> wb.Study:
 
 
 def memory_mb(on_gpu: bool) -> tuple[float, float]:
-    """What this process and its workers hold on the host, and what is in use on the GPU."""
+    """What this process and its workers hold on the host and on the GPU."""
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    free = total = 0
-    if on_gpu:
-        import torch
-
-        free, total = torch.cuda.mem_get_info()
-    return sum(process.memory_info().rss for process in processes) / 1e6, (total - free) / 1e6
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    lines = subprocess.check_output(query, text=True).splitlines() if on_gpu else []
+    mebibytes = {int(pid): int(used) for pid, used in (line.split(",") for line in lines)}
+    return (
+        sum(process.memory_info().rss for process in processes) / 1e6,
+        sum(mebibytes.get(process.pid, 0) for process in processes) * 2**20 / 1e6,
+    )
 
 
 def main(where: str) -> None:

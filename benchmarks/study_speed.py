@@ -3,7 +3,7 @@
 python -m benchmarks.study_speed cpu     the bundled example
 python -m benchmarks.study_speed gpu     ResNet-50 at four TensorRT precisions (timm)
 
-Each figure comes from a new Python process, with a cache folder that starts empty.
+Cold means a new Python process and an empty cache. The repeat follows in the same process.
 """
 
 import os
@@ -20,7 +20,7 @@ study = lambda: wb.compare(module, ["trt:fp32", "trt:fp16", "trt:bf16", "trt:fp8
 TIMED = """
 import time, workbench as wb
 {setup}
-for _ in range({times}):
+for _ in range(2):
     started = time.perf_counter()
     table = study().table()
     print(time.perf_counter() - started)
@@ -38,12 +38,8 @@ def in_new_process(code: str, cache: str) -> tuple[float, list[float]]:
 
 def cold_and_repeated(title: str, setup: str) -> None:
     with tempfile.TemporaryDirectory() as cache:
-        _, (cold, again) = in_new_process(TIMED.format(setup=setup, times=2), cache)
-        _, (restarted,) = in_new_process(TIMED.format(setup=setup, times=1), cache)
-    print(
-        f"{title}: {cold:.2f} s cold; {again:.2f} s repeated ({cold / again:.1f}× quicker); "
-        f"{restarted:.2f} s repeated after a restart ({cold / restarted:.1f}×)"
-    )
+        _, (cold, again) = in_new_process(TIMED.format(setup=setup), cache)
+    print(f"{title}: {cold:.2f} s cold, {again:.2f} s repeated ({cold / again:.1f}× quicker)")
 
 
 def cpu() -> None:

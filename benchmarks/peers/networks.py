@@ -58,6 +58,9 @@ def light_graph(name: str) -> onnx.ModelProto:
             weights = _draw(rng, tuple(constants[node.input[0]]), *uses[node.output[0]])
             graph.initializer.append(numpy_helper.from_array(weights, node.output[0]))
     model.ir_version = 4  # from which weights need not be listed as inputs
+    if graph.node[-1].op_type != "Softmax":  # DenseNet; a relative tolerance suits no logit near 0
+        logits, graph.output[0].name = graph.output[0].name, "probabilities"
+        graph.node.append(onnx.helper.make_node("Softmax", [logits], ["probabilities"]))
     _scale_logits(model)
     return model
 

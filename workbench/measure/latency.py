@@ -38,7 +38,7 @@ class Schedule:
 
     warmup: int | None = None
     runs: int | None = None
-    time_budget: float = 1.0
+    time_budget: float = 0.5
 
 
 class Interval(NamedTuple):

@@ -11,6 +11,7 @@ CLOSE_ERROR = 0.05
 CLOSE_CHANGED = 0.02
 _BROKEN_ERROR = 0.5
 _SAME_SIZE = 1.1
+_TOO_NOISY = 1.5
 _MOST_WARNINGS = 3
 
 
@@ -90,7 +91,8 @@ def _speed(record: Record, row: Row) -> str:
         return text
     ratio, reference = Interval(*timing.speedup), record.rows[REFERENCE]
     if not differs(ratio):
-        change = "the same, within noise, as"
+        noisy = ratio.high > _TOO_NOISY * ratio.low
+        change = "timed too noisily to tell from" if noisy else "the same, within noise, as"
     elif ratio.middle > 1:
         change = f"{ratio.middle:.3g}× faster than"
     else:

@@ -1,10 +1,12 @@
 """`compare` and `start`."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from workbench import engines
 from workbench.data import derive_profile, to_samples
+from workbench.measure.latency import Schedule
 from workbench.measure.metrics import Metric
 from workbench.models import needs_example
 from workbench.progress import Progress
@@ -65,13 +67,13 @@ def _prepare(
     latency: bool = True,
     warmup: int | None = None,
     runs: int | None = None,
-    time_budget: float = 1.0,
+    time_budget: float = Schedule.time_budget,
     metrics: Mapping[str, Metric] | None = None,
     seed: int = 0,
 ) -> tuple[Study, list[engines.Variant]]:
     schedule = checks.checked_schedule(warmup, runs, time_budget)
     if needs_example(model):
-        _start_pytorch_worker()
+        _start_pytorch_worker(model)
     loaded = load_for(model, example, data)
     if variants is None:
         chosen = engines.default_variants(loaded)
@@ -101,8 +103,11 @@ def _prepare(
     return Study(record, setup, source), chosen
 
 
-def _start_pytorch_worker() -> None:
+def _start_pytorch_worker(source: Any) -> None:
     """An export takes many seconds, in which the reference's worker can load its libraries."""
+    home = type(source).__module__
+    # The user's own modules go to the worker by value, and importing one could run their script.
+    installed = "site-packages" in str(getattr(sys.modules.get(home), "__file__", ""))
     with Crew() as crew:
         environment = engines.worker_environment(engines.Variant("torch", "fp32"))
-        crew.worker(environment, ["torch", "torch._dynamo"])
+        crew.worker(environment, ["torch", *[home] * installed])

@@ -68,7 +68,8 @@ class Setup:
         batch_size = self._batch_size()
         profiles = self.profiles or self._derived_profiles(batch_size, measured)
         if profiles and not self.profiles:
-            notes.append(f"No profile was given, so the data gave one: {profiles[0]!r}.")
+            timed = " Each timed shape has one of its own." * (len(profiles) > 1)
+            notes.append(f"No profile was given, so the data gave one: {profiles[-1]!r}.{timed}")
         source = Source(
             self.model,
             measured,
@@ -115,7 +116,7 @@ class Setup:
         return max(size, 1)
 
     def _derived_profiles(self, batch_size: int, measured: Samples) -> tuple[Profile, ...]:
-        """One for each timed shape, since an engine is fastest at the shape it was tuned for."""
+        """A narrow one for each timed shape, then a wide one: a range can halve the speed."""
         batches = (batch.feeds for batch in self.samples.batches(batch_size))
         largest = (batch.feeds for batch in measured.batches(batch_size))
         single = [next(measured.batches(1)).feeds]
@@ -123,14 +124,8 @@ class Setup:
         whole = derive_profile(self.model, seen)
         if whole is None:
             return ()
-        tuned = []
-        for feeds in self.timed_feeds:
-            best = derive_profile(self.model, [feeds]).ranges  # type: ignore[union-attr]
-            ranges = {
-                name: (low, best[name][1], high) for name, (low, _, high) in whole.ranges.items()
-            }
-            tuned.append(Profile(ranges))
-        return tuple(tuned) or (whole,)
+        narrow = [derive_profile(self.model, [feeds]) or whole for feeds in self.timed_feeds]
+        return tuple(dict.fromkeys([*narrow, whole]))
 
 
 def batch_limits(model: Model, profiles: Sequence[Profile]) -> tuple[int, int] | None:
@@ -141,7 +136,7 @@ def batch_limits(model: Model, profiles: Sequence[Profile]) -> tuple[int, int] |
         for name in batch_inputs(model)[:1]
         if name in profile.ranges
     ]
-    return max(limits, key=lambda limit: limit[1], default=None)
+    return max(limits, key=lambda limit: (limit[1], -limit[0]), default=None)
 
 
 def checked_variants(model: Model, variants: Variants) -> list[Variant]:
