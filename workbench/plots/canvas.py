@@ -148,7 +148,8 @@ class ErrorAxis:
     def __init__(self, errors: Iterable[float]) -> None:
         values = np.fromiter(errors, float)
         usual = values[np.isfinite(values) & (values > 0)]
-        self._low, self._high = (usual.min(), usual.max()) if usual.size else (1e-3, 1e-2)
+        self._low = float(usual.min()) if usual.size else 1e-3
+        self._high = float(usual.max(initial=self._low))
         self._step = max(self._high / self._low, 10) ** 0.16
         self._exact, self._broken = (values == 0).any(), np.isinf(values).any()
 

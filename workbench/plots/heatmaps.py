@@ -66,7 +66,7 @@ def output_tensors(record: Record, variants: Sequence[str], output: str | None) 
         {row.name: row.outputs[output].samples() for row in rows},
         rows[0].scores.kinds.get(output) == "logits",
         record.data.class_names,
-        record.data.mask.samples() if record.data.mask else [],
+        _masks(record),
     )
 
 
@@ -75,7 +75,12 @@ def layer_tensors(record: Record, variant: str, layer: LayerSample) -> Tensors:
         f"Errors after {plain(shorten(layer.node, 60))}",
         list(np.atleast_1d(layer.reference)) or [layer.reference],
         {variant: list(np.atleast_1d(layer.values)) or [layer.values]},
+        masks=_masks(record),
     )
+
+
+def _masks(record: Record) -> list[np.ndarray]:
+    return record.data.mask.samples() if record.data.mask else []
 
 
 def worst_position(record: Record, tensors: Tensors) -> int:
@@ -165,7 +170,9 @@ def _by_position(
     chosen = slice(None) if channel is None else slice(channel, channel + 1)
     reference = planes.as_float(planes.channel_planes(exact)[chosen])
     is_sequence = exact.ndim == 2
-    mask = tensors.masks[sample] if is_sequence and sample < len(tensors.masks) else np.empty(0)
+    mask = (
+        tensors.masks[sample] if is_sequence and sample < len(tensors.masks) else np.empty(0, bool)
+    )
     padding = ~mask if mask.shape == reference.shape[1:2] else np.zeros(reference.shape[1], bool)
     tiles = _input_tiles(record, sample)
     picture = planes.as_picture(exact, _PICTURE_SIDE) if len(reference) == 3 else None

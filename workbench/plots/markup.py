@@ -45,8 +45,8 @@ def table(
 ) -> str:
     """`headings` maps each to its explanation. A row with a key can be clicked in the widget."""
     head = "".join(
-        f'<th scope="col" title="{escape(meaning)}" class="{_figure_style(row[at] for row in rows)}">'
-        f"{escape(heading)}</th>"
+        f'<th scope="col" title="{escape(meaning)}" '
+        f'class="{_figure_style(row[at] for row in rows)}">{escape(heading)}</th>'
         for at, (heading, meaning) in enumerate(headings.items())
     )
     starts = [f'<tr data-pick="{escape(key)}" tabindex="0">' for key in keys or ()]

@@ -50,7 +50,9 @@ class Axis:
         self.log = self.spec.get("type") == "log"
         words = (value for part in self.data if part.dtype.kind in "OU" for value in part.tolist())
         self.names = list(dict.fromkeys(word for word in words if isinstance(word, str)))
-        self.low, self.high = self.spec.get("range") or self._fitted_range()
+        ends: Any = self.spec.get("range") or self._fitted_range()
+        self.low: float = ends[0]
+        self.high: float = ends[1]
 
     def _fitted_range(self) -> tuple[float, float]:
         values = np.concatenate([np.empty(0), *map(self._linear, self.data)])

@@ -5,6 +5,8 @@ import math
 from functools import cache
 from importlib import resources
 
+import numpy as np
+
 from workbench.results.record import REFERENCE, Record
 
 #: Readable on white and on black. Where theme.css applies, it swaps in the theme's text colour.
@@ -67,6 +69,13 @@ def number(value: float, digits: int = 3) -> str:
         return f"{value:,.0f}"
     mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
     return f"{float(mantissa):g}e{int(exponent)}"
+
+
+def first_values(array: np.ndarray, count: int) -> str:
+    write = (lambda value: str(int(value))) if array.dtype.kind in "biu" else number
+    return ", ".join(write(float(value)) for value in array.flat[:count]) + ", …" * (
+        array.size > count
+    )
 
 
 def counted(count: int, noun: str) -> str:

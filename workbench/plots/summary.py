@@ -15,7 +15,7 @@ from workbench.plots.layers import layer_names
 from workbench.plots.markup import Cell, prose, text_cell
 from workbench.plots.picture import picture_html
 from workbench.plots.picture_marks import png_source
-from workbench.plots.style import counted, number, static_file
+from workbench.plots.style import counted, first_values, number, static_file
 from workbench.plots.tradeoff import tradeoff
 from workbench.results import tables
 from workbench.results.record import REFERENCE, Record
@@ -148,20 +148,32 @@ def worst_samples_table(record: Record, variant: str) -> str:
     worst = tables.worst_samples(record, variant, 8)
     words = {"label": "label", "reference_top1": "reference says", "top1": "variant says"}
     words = {column: title for column, title in words.items() if column in worst}
-    pictures = [input_picture(record, position, 56) for position in worst["position"]]
-    pictured = any(picture is not None for picture in pictures)
     rows = []
-    for sample, picture in zip(worst.to_dict("records"), pictures, strict=True):
+    for sample in worst.to_dict("records"):
         cells = [Cell(str(sample["sample"]), sample["sample"])]
-        if pictured:
-            cells.append(Cell("" if picture is None else thumbnail(picture)))
+        picture = input_picture(record, sample["position"], 56)
+        cells.append(
+            Cell(
+                input_values(record, sample["position"], 8)
+                if picture is None
+                else thumbnail(picture)
+            )
+        )
         cells.append(Cell(number(sample["rel_error"]), sample["rel_error"]))
         cells += [text_cell("" if pd.isna(sample[name]) else sample[name]) for name in words]
         if sample.get("top1") != sample.get("reference_top1"):
             cells[-1].style = "pwb-bad"
         rows.append(cells)
-    headings = ["sample", *["input"] * pictured, "error", *words.values()]
+    headings = ["sample", "input", "error", *words.values()]
     return markup.table(dict.fromkeys(headings, ""), rows, list(map(str, worst["position"])))
+
+
+def input_values(record: Record, position: int, count: int) -> str:
+    """The start of a sample's first input, if the study keeps it."""
+    tensor = next(iter(record.data.inputs.values()), None)
+    if tensor is None or position >= len(tensor):
+        return ""
+    return f"<code>{first_values(tensor.samples()[position], count)}</code>"
 
 
 def thumbnail(pixels: Any) -> str:

@@ -38,8 +38,8 @@ from workbench.widgets.views import widget_file
 _FIRST_MODEL = "example:fashion"
 # With no kernel, the widget's own output is only an error message.
 _WITHOUT_KERNEL = (
-    "<style>.jp-OutputArea:has(.pwb-saved):not(:has(.pwb-app)) .jp-OutputArea-child:has("
-    '[data-mime-type="application/vnd.jupyter.widget-view+json"]) { display: none; }</style>'
+    "<style>.jp-OutputArea:not(:has(.pwb-app)) "
+    ".jp-OutputArea-child:has(+ .jp-OutputArea-child .pwb-saved) { display: none; }</style>"
 )
 
 
@@ -219,16 +219,17 @@ class Workbench(ui.VBox):
                 output.update(form, raw=True)
 
     def _lasting_form(self) -> dict[str, str]:
-        bundle = {"text/html": "", "text/plain": ""}
-        if self.study:
-            bundle, plot = summary_bundle(self.study.record), StudyPlots(self.study.record)
-            for draw in (plot.errors, plot.latency, plot.layers):
-                with suppress(StudyError):
-                    bundle["text/html"] += f"<div>{picture_html(draw())}</div>"
-        notice = "<p><i>Run this cell to use the workbench.</i></p>"
-        return bundle | {
-            "text/html": _WITHOUT_KERNEL + markup.block(notice + bundle["text/html"], "pwb-saved")
-        }
+        if self.study is None:
+            return {"text/html": markup.block("", "pwb-saved")}
+        bundle, plot = summary_bundle(self.study.record), StudyPlots(self.study.record)
+        page = (
+            _WITHOUT_KERNEL + "<p><i>Run this cell to use the workbench. Its last results:</i></p>"
+        )
+        page += bundle["text/html"]
+        for draw in (plot.errors, plot.latency, plot.layers):
+            with suppress(StudyError):
+                page += f"<div>{picture_html(draw())}</div>"
+        return bundle | {"text/html": markup.block(page, "pwb-saved")}
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Chosen]:

@@ -10,7 +10,7 @@ import workbench as wb
 from workbench.data import Samples
 from workbench.plots import markup
 from workbench.plots.planes import as_picture
-from workbench.plots.style import counted, number
+from workbench.plots.style import counted, first_values, number
 from workbench.plots.summary import thumbnail
 from workbench.widgets import code
 from workbench.widgets.code import Chosen
@@ -116,7 +116,9 @@ class DataPage(Page):
             data = code.literal(self._image_folder()) if self._folder.path else None
         else:
             data = code.literal("synthetic")
-        return data and {"data": data} | ({"labels": labels} if labels else {})
+        if data is None:
+            return None
+        return {"data": data, "labels": labels} if labels else {"data": data}
 
     def _image_folder(self) -> wb.ImageFolder:
         size = self._size.value.strip() or None
@@ -169,6 +171,5 @@ def _values(array: np.ndarray) -> str:
     text = f"{array.dtype} {array.shape}"
     if not array.size:
         return text
-    first = ", ".join(number(float(value), 4) for value in array.flat[:10])
     spread = f"from {number(float(array.min()))} to {number(float(array.max()))}"
-    return f"{text}, {spread}: <code>{first}{', …' * (array.size > 10)}</code>"
+    return f"{text}, {spread}: <code>{first_values(array, 10)}</code>"

@@ -1,13 +1,13 @@
 """Which layers are to blame, one layer up close, and keeping it in higher precision."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from html import escape
 
 import ipywidgets as ui
 
 import workbench as wb
-from workbench.plots import StudyPlots, heatmaps, markup, summary
+from workbench.plots import Figure, StudyPlots, heatmaps, markup, summary
 from workbench.plots.layers import layer_names
 from workbench.plots.style import number
 from workbench.widgets import code
@@ -97,7 +97,7 @@ class LayersPage(Page):
             )
             self._notes.show(hint(waiting if name else "No variant with layers has run."))
             return
-        draw = {
+        draw: dict[str, Callable[[], Figure]] = {
             _HEATMAP: partial(plot.layers, None, self._match.value.strip()),
             _CAUSES: partial(plot.blame, name),
             _GROWTH: plot.propagation,
@@ -200,6 +200,7 @@ class LayersPage(Page):
             del desk.extras[unrun]
         nodes = self._kept_with(name, node)
         patterns = [f"node:{one}" for one in nodes]
+        keep: dict[str, str] | list[str]
         if isinstance(base.keep, Mapping):
             keep = {**base.keep, **dict.fromkeys(patterns, "fp32")}
         else:

@@ -12,7 +12,7 @@ from workbench.widgets.controls import Words, checkbox, choice, field, hint, off
 from workbench.widgets.page import Desk, Page
 from workbench.widgets.views import Markup, Plot
 
-_MOST_LISTED = 200
+_MOST_LISTED = 500
 _ONWARD = (
     'Next, <a data-pick="Layers" tabindex="0">see which layers are to blame</a> or '
     '<a data-pick="Tune" tabindex="0">find a fix</a>.'
@@ -76,7 +76,9 @@ class TensorPickers:
 
     def fit(self, page: Page, tensors: heatmaps.Tensors, wanted: int | None = None) -> None:
         record = page.study.record
-        positions = sorted({*range(min(tensors.count, _MOST_LISTED)), *({wanted} - {None})})
+        positions = list(range(min(tensors.count, _MOST_LISTED)))
+        if wanted is not None and _MOST_LISTED <= wanted < tensors.count:
+            positions.append(wanted)
         samples = [
             (heatmaps.describe_sample(record, at).removeprefix("sample "), at) for at in positions
         ]
@@ -96,10 +98,14 @@ class ErrorsPage(Page):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         self._variant, self._output = field(ui.Dropdown, "Variant"), field(ui.Dropdown, "Output")
-        self._pickers, self._plot = TensorPickers(), Plot()
+        self._pickers, self._plot, self._input = TensorPickers(), Plot(), Words()
         self._wanted: int | None = None
         self.watch(self._variant, self._output, *self._pickers.all)
-        self.children = [row(self._variant, self._output, *self._pickers.all), self._plot]
+        self.children = [
+            row(self._variant, self._output, *self._pickers.all),
+            self._plot,
+            self._input,
+        ]
 
     def show_sample(self, position: int) -> None:
         self._wanted = position
@@ -120,10 +126,22 @@ class ErrorsPage(Page):
             offer(self._output, outputs, heatmaps.worst_output(record, names))
             chosen = [self._variant.value] if self._variant.value else names
             tensors = heatmaps.output_tensors(record, chosen, self._output.value)
-            kept = self._wanted is not None and self._wanted < tensors.count
-            self._pickers.fit(self, tensors, self._wanted if kept else None)
-        chosen = (self._variant.value, self._output.value, *self._pickers.arguments)
-        self._plot.draw(self.study.plot.errors, *chosen)
+            self._pickers.fit(self, tensors, self._wanted)
+            self._input.show(self._describe_input(tensors))
+        picked = (self._variant.value, self._output.value, *self._pickers.arguments)
+        self._plot.draw(self.study.plot.errors, *picked)
+
+    def _describe_input(self, tensors: heatmaps.Tensors) -> str:
+        """An input that is a picture is part of the figure."""
+        record, position = self.study.record, self._pickers.sample.value
+        if position is None and tensors.are_vectors:
+            return hint("Choose one sample to see it beside its input.")
+        if position is None:
+            position = heatmaps.worst_position(record, tensors)
+        if heatmaps.input_picture(record, position, 2) is not None:
+            return ""
+        values = summary.input_values(record, position, 32)
+        return values and f"Input: {values}"
 
 
 class SamplesPage(Page):

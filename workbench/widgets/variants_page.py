@@ -83,7 +83,8 @@ class VariantsPage(Page):
         precisions = list(dict.fromkeys(table["precision"]))
         cells: list[ui.Widget] = [ui.Box()]
         cells += [_heading(name, _PRECISIONS.get(name, ""), "pwb-centre") for name in precisions]
-        self._cells, reasons = {}, {}
+        reasons: dict[str, str] = {}
+        self._cells = {}
         for backend, rows in table.groupby("backend", sort=False):
             cells.append(_heading(*_BACKENDS.get(str(backend), (str(backend), ""))))
             for precision, reason in zip(rows["precision"], rows["reason"], strict=True):
