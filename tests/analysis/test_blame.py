@@ -3,8 +3,9 @@ import pytest
 
 from tests.analysis import cases
 from tests.graphs import mlp, model_from_text, root_of_square
-from workbench.engines import Variant
-from workbench.study.analysis import find_blame
+from workbench.engines import Variant, onnx_runtime
+from workbench.results.analyses import NotedTable
+from workbench.study.analysis import find_blame, probes
 
 FP16, INT8 = Variant("sim", "fp16"), Variant("sim", "int8")
 
@@ -106,20 +107,19 @@ def test_an_overflow_inside_a_branch_is_filed_under_its_if():
 
 
 def test_errors_that_matter_only_together_are_called_so():
-    # Each constant rounds up. Together they lift the sum past the threshold.
+    # Near 1024 fp16 counts in ones, so each sum rounds up. Only all three pass the threshold.
     graph = model_from_text(
         """g (float[N,1] x) => (float[N,1] y) {
-            a = Add(x, c)\n b = Add(x, d)\n total = Add(a, b)
-            wide = Cast<to=11>(total)\n over = Greater(wide, threshold)
+            a = Add(x, step)\n b = Add(a, step)\n c = Add(b, step)
+            wide = Cast<to=11>(c)\n over = Greater(wide, threshold)
             flag = Cast<to=1>(over)\n y = Add(flag, one)
         }""",
-        c=np.float32(1000.3),
-        d=np.float32(-999.2),
-        threshold=np.float64(1.4),
+        step=np.float32(0.6),
+        threshold=np.float64(1026.7),
         one=np.float32(1),
     )
-    table = blame(graph, np.zeros((4, 1), "f"))
-    assert table.effect[0] == 1
+    first = blame(graph, np.full((4, 1), 1024, "f")).iloc[0]
+    assert (first.node, first.cause, first.effect) == ("over", "accumulation", 1)
 
 
 def test_fp32_has_nothing_to_blame():
@@ -140,3 +140,31 @@ def test_integer_outputs_are_judged_by_agreement():
     )
     first = blame(graph, np.array([[300, 400, 1, 1], [2, 1, 1, 1]] * 4, "f")).iloc[0]
     assert (first.node, first.effect) == ("square", 0.5)
+
+
+def test_the_table_shows_whole_sentences_and_its_notes_and_names_stay_text():
+    graph = root_of_square()
+    graph.graph.node[0].name = "<script>"
+    found = blame(graph, np.full((4, 4), 300, "f"))
+    table = NotedTable.of(found, ["a <b>note</b>"]).head(1)
+    assert found.explanation[0] in repr(table)
+    page = table._repr_html_()
+    assert "fp16 ends at 65,504." in page
+    assert "a &lt;b&gt;note" in page
+    assert "<script>" not in page
+    assert "Empty" in repr(table[table.effect < 0])
+
+
+def test_an_error_that_the_formats_do_not_explain_is_put_down_to_the_back_end(monkeypatch):
+    def with_a_faulty_relu(lower):
+        def lowered(*args):
+            graph = lower(*args)
+            graph.graph.node("active").op_type = "Abs"
+            return graph
+
+        return lowered
+
+    for module in (onnx_runtime, probes):
+        monkeypatch.setattr(module, "lower_typed", with_a_faulty_relu(module.lower_typed))
+    first = blame(mlp(), cases.normal(8, 16), Variant("ort", "fp16")).iloc[0]
+    assert (first.node, first.cause) == ("active", "back end")

@@ -105,8 +105,8 @@ def _interaction(subject: Subject, total: float, explained: float) -> Finding:
     error = table["error"].clip(upper=1e30)
     at = _worst_step(subject, table, error - error.cummax().ffill().shift(fill_value=0))
     text = (
-        f"Errors that are small alone ({figure(explained)} in all) add up to tip "
-        f"{subject.label(at)} over: the error grows most there."
+        f"Errors that are small alone ({figure(explained)} in all) add up, and together "
+        f"they change the result of {subject.label(at)}."
     )
     return Finding(at, (at,), "accumulation", total, text)
 
