@@ -228,3 +228,12 @@ def test_a_class_defined_on_the_spot_is_exported_from_the_data_and_left_unchange
     np.testing.assert_allclose(got, expected, atol=1e-5)
     assert 1e-4 < study.table().loc["torch:bf16", "rel_error"] < 1e-2
     study.assert_close("ort:fp32")
+
+
+def test_tables_display_whole_sentences_and_no_empty_column(study):
+    table, blame = study.table(), study.blame("ort:int8")
+    assert table["psnr_db"].isna().all()
+    for text in (repr, lambda frame: frame._repr_html_()):
+        assert "psnr_db" not in text(table)
+        assert blame["explanation"][0][-30:] in text(blame)
+        assert blame.attrs["notes"][0][:30] in text(blame)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.errors import Cancelled
 from workbench.progress import Progress, ignore
-from workbench.study.progress_bar import watch
 from workbench.study.workers import Crew
 
 if TYPE_CHECKING:
@@ -29,7 +28,10 @@ class Step(NamedTuple):
 class Job:
     """What `wb.start` returns. `study` holds the rows that have finished so far."""
 
-    def __init__(self, study: Study, names: Iterable[str], work: Work) -> None:
+    def __init__(
+        self, study: Study, names: Iterable[str], work: Work, watcher: Progress | None
+    ) -> None:
+        """With a `watcher` the work is done here and now, and without one in the background."""
         self.study = study
         self._steps = {
             name: Step("done", 1.0) if name in study.record.rows else Step("waiting", 0.0)
@@ -39,6 +41,10 @@ class Job:
         self._crew = Crew()
         self._finished = threading.Event()
         self._error: BaseException | None = None
+        if watcher:
+            self._run(watcher)
+        else:
+            threading.Thread(target=self._run, args=(ignore,), daemon=True).start()
 
     @property
     def progress(self) -> dict[str, Step]:
@@ -68,15 +74,6 @@ class Job:
     def __repr__(self) -> str:
         steps = ", ".join(f"{name}: {step.stage}" for name, step in self.progress.items())
         return f"<Job {steps}>"
-
-    def start(self) -> Job:
-        threading.Thread(target=self._run, args=(ignore,), daemon=True).start()
-        return self
-
-    def run(self, progress: bool | Progress) -> Study:
-        with watch(progress) as watcher:
-            self._run(watcher)
-        return self.result()
 
     def _run(self, watcher: Progress) -> None:
         def reporter(name: str) -> Progress:

@@ -23,6 +23,7 @@ from workbench.progress import Progress
 from workbench.results import closeness, storage, tables
 from workbench.results.analyses import LayerSample, Search
 from workbench.results.record import REFERENCE, Record, Row
+from workbench.results.shown import shown
 from workbench.results.text import summary_text
 from workbench.results.verdict import verdict
 from workbench.study import analysis, tasks
@@ -32,7 +33,7 @@ from workbench.study.progress_bar import watch
 from workbench.study.rows import RowMaker, unfinished_row
 from workbench.study.setup import Setup, Variants, checked_variants
 from workbench.study.source import Source
-from workbench.study.workers import Crew
+from workbench.study.workers import Crew, WorkerDied
 
 if TYPE_CHECKING:
     from workbench.plots import StudyPlots
@@ -54,11 +55,11 @@ class Study:
 
     def table(self) -> pd.DataFrame:
         """A row for each variant, the reference first."""
-        return tables.summary_table(self.record)
+        return shown(tables.summary_table(self.record))
 
     def latency(self) -> pd.DataFrame:
         """A row for each timed variant and shape."""
-        return tables.latency_table(self.record)
+        return shown(tables.latency_table(self.record))
 
     def outputs(self, variant: str | Variant) -> dict[str, np.ndarray]:
         """The measured samples' outputs in order, whole up to 64 MiB a variant."""
@@ -115,11 +116,12 @@ class Study:
 
     def add(self, variants: Variants, *, progress: bool | Progress = True) -> Study:
         """Measure more variants. Finished rows are not run again, but all are timed anew."""
-        return self._job(variants).run(progress)
+        with watch(progress) as watcher:
+            return self._job(variants, watcher).result()
 
     def start(self, variants: Variants) -> Job:
         """`add` without blocking."""
-        return self._job(variants).start()
+        return self._job(variants, None)
 
     def cancel(self) -> None:
         """From another thread, stop whatever this study is running."""
@@ -139,9 +141,8 @@ class Study:
             found = self._in_worker(analysis.analyse_layers, self._variant(name), progress=progress)
             self.record.layers = self.record.layers | {name: found}
         found = self.record.layers[name]
-        table = analysis.group_by_module(found.table) if by == "module" else found.table.copy()
-        table.attrs["notes"] = list(found.notes)
-        return table
+        table = analysis.group_by_module(found.table) if by == "module" else found.table
+        return shown(table, found.notes)
 
     def blame(self, variant: str | Variant, *, progress: bool | Progress = True) -> pd.DataFrame:
         """The causes of a variant's error, ranked by their measured effect on the outputs."""
@@ -149,7 +150,8 @@ class Study:
         if name not in self.record.blame:
             found = self._in_worker(analysis.find_blame, self._variant(name), progress=progress)
             self.record.blame = self.record.blame | {name: found}
-        return self.record.blame[name].copy()
+        causes = self.record.blame[name]
+        return shown(causes, causes.attrs.get("notes", ()))
 
     def inspect(
         self, variant: str | Variant, node: str, *, progress: bool | Progress = True
@@ -187,7 +189,7 @@ class Study:
         task = partial(analysis.search_plan, budget=budget, time_limit=time_limit)
         try:
             search = self._in_worker(task, start, progress=progress, on_update=updates.append)
-        except (Cancelled, KeyboardInterrupt):
+        except (Cancelled, KeyboardInterrupt, WorkerDied):
             if not updates:
                 raise
             tuned = self._keep_search(updates[-1], start, name)
@@ -294,7 +296,7 @@ class Study:
         self.record.searches = self.record.searches | {name: search}
         return tuned
 
-    def _job(self, variants: Variants) -> Job:
+    def _job(self, variants: Variants, watcher: Progress | None) -> Job:
         new = checked_variants(self._live()[0].model, variants)
         for variant in new:
             known = self.record.rows.get(variant.name)
@@ -304,7 +306,7 @@ class Study:
                     "Give the new one a name= of its own."
                 )
         names = [REFERENCE, *self.record.rows, *(variant.name for variant in new)]
-        return Job(self, names, partial(self._measure, new))
+        return Job(self, names, partial(self._measure, new), watcher)
 
     def _measure(
         self, new: Sequence[Variant], crew: Crew, reporter: Callable[[str], Progress]
