@@ -152,7 +152,7 @@ def test_quantized_weights_are_symmetric_per_channel_and_biases_stay_float():
     assert (np.abs(codes).max((1, 2, 3)) == 127).all()
     steps = scales.astype("f").reshape(-1, 1, 1, 1)
     assert (np.abs(codes * steps - weights(model)["w1"]) <= steps * 0.5001).all()
-    assert stored[convolution.input[2]].dtype == np.float16
+    assert stored[convolution.input[2]].dtype == scales.dtype == np.float32
 
 
 def test_no_matrix_product_has_fp16_scales_for_each_channel():
@@ -162,6 +162,13 @@ def test_no_matrix_product_has_fp16_scales_for_each_channel():
         proto = typed(plan_of(model, precision, feeds))
         scales = weights(proto)[maker(proto, node(proto, "up").input[1]).input[1]]
         assert (scales.dtype, scales.ndim) == expected
+
+
+def test_fp8_leaves_a_grouped_convolution_alone_and_says_so():
+    text = "g (float[N,8,6,6] x) => (float[N,8,4,4] y) { y = Conv<group=8>(x, w) }"
+    plan = plan_of(model_from_text(text, w=normal(8, 1, 3, 3)), "fp8", {"x": normal(2, 8, 6, 6)})
+    assert plan.formats == {"y": "fp16"}
+    assert "depthwise" in plan.notes[0]
 
 
 def test_a_convolution_does_not_round_what_a_kept_layer_reads():
@@ -179,8 +186,10 @@ def test_a_residual_sum_reads_its_skip_quantized_and_its_convolution_directly():
     assert maker(proto, skip).op_type == "DequantizeLinear"
     assert skip == node(proto, "inner").input[0]
     assert list(node(proto, "active").input) == ["inner"]
+    assert list(node(proto, "block").input) == ["sum"]
+    assert maker(proto, maker(proto, skip).input[0]).input[0] == "skip"
     kept = typed(plan_of(model, "int8", feeds, keep=["node:branch"]))
-    assert maker(kept, node(kept, "sum").input[1]).op_type == "Relu"
+    assert maker(kept, node(kept, "sum").input[1]).op_type != "DequantizeLinear"
 
 
 def test_lowering_converts_no_weight_until_it_is_read():

@@ -105,8 +105,10 @@ class _Lowering:
         name, slots = node.name or "", self.slots[node]
         planned = self.plan.all_formats[self.serves.get(name, name)] if slots else "fp32"
         quantized, held = FORMATS[planned].quantized, self.plan.carrier(planned)
+        if name in self.plan.placement.fused:
+            held = "fp32"
         within = self.plan.survey.layers[name].within(planned, held) if quantized else held
-        operand = self.writer.operand_format(within if quantized else planned)
+        operand = self.writer.operand_format("tf32" if planned == "tf32" else within)
         pairs = self.plan.placement.inputs.get(name, {})
         self.editor.write_before(node)
         for index, value in enumerate(node.inputs):
@@ -144,7 +146,7 @@ class _Lowering:
             output.type = ir.TensorType(storage)
             if not output.name:
                 continue
-            if self.plan.formats.get(node.name or "") == "int8" and held == "fp32":
+            if self.plan.formats.get(node.name or "") == "int8" and self.plan.rest == "fp32":
                 result = self._for_integer_kernel(node)
             if storage != self.writer.storage(held):
                 result = self.editor.cast(result, FORMATS[held].dtype, f"{output.name}/{held}")
@@ -253,7 +255,7 @@ class _Lowering:
 
             return self._tensor(value, dtype, how, compute)
 
-        layout = {"axis": layer.output_axis} if name == "int8" else {}
+        layout = {"axis": layer.output_axis} if layer.scales_by_channel(name) else {}
         if name == "int4":
             layout = {"axis": layer.input_axis, "block_size": INT4_BLOCK}
         label = f"{layer.weight}/{name}"

@@ -12,6 +12,10 @@ from workbench.precision.recipe import Recipe
 from workbench.precision.survey import Peak, Role, Survey
 
 _NAMES_SHOWN = 3
+_LIMITS = {
+    "fp8": "fp8 does not apply to grouped or depthwise convolutions, which TensorRT cannot run.",
+    "int4": f"int4 applies to matrix products whose inner size is a multiple of {INT4_BLOCK}.",
+}
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
@@ -80,10 +84,7 @@ def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
             "a constant weight, and this model has none."
         )
     if refused := [name for name, layer in survey.layers.items() if not layer.takes(precision)]:
-        found.append(
-            f"int4 applies to matrix products whose inner size is a multiple of {INT4_BLOCK}. "
-            f"Left in {base}: {_some(map(repr, refused))}."
-        )
+        found.append(f"{_LIMITS[precision]} Left in {base}: {_some(map(repr, refused))}.")
     products = ("Conv", "ConvTranspose", "Gemm", "MatMul")
     if nested := [n for n, f in survey.nodes.items() if f.nested and f.op_type in products]:
         found.append(
@@ -94,7 +95,7 @@ def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
 
 
 def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Placement) -> list[str]:
-    convolutions = (n for n, layer in survey.layers.items() if layer.op_type.startswith("Conv"))
+    convolutions = (n for n, layer in survey.layers.items() if layer.is_convolution)
     floating = [n for n in convolutions if formats[n] == "int8" and n not in placement.outputs]
     if not floating:
         return []

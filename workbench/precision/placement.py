@@ -1,5 +1,6 @@
 """Where activations are quantized, so that back ends can fuse the pairs into their kernels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from workbench.precision.formats import CALIBRATED
@@ -28,6 +29,8 @@ class Placement:
     inputs: dict[str, dict[str, Pair]] = field(default_factory=dict)
     #: The nodes whose result goes through a pair before anything reads it.
     outputs: dict[str, Pair] = field(default_factory=dict)
+    #: Quantized convolutions and what a kernel does before it writes. No cast may part them.
+    fused: set[str] = field(default_factory=set)
 
 
 def place(survey: Survey, formats: dict[str, str], rest: str, smooth: bool) -> Placement:
@@ -40,8 +43,11 @@ def place(survey: Survey, formats: dict[str, str], rest: str, smooth: bool) -> P
     for name, (convolution, skip) in _residual_sums(survey).items():
         if convolution in layers and formats.get(name) == rest and _is_low(survey, formats, skip):
             placement.inputs[name] = {
-                skip: Pair(_site_of(survey, skip), formats[convolution], rest)
+                skip: Pair(_site_of(survey, skip), formats[convolution], "fp32")
             }
+    for name, layer in layers.items():
+        if layer.is_convolution and rest != "fp32":
+            placement.fused.update(_epilogue(survey, formats, rest, placement, name))
     if rest == "fp32":
         # ONNX Runtime's integer convolution can only write integers.
         for name, layer in layers.items():
@@ -63,6 +69,19 @@ def possible_sites(survey: Survey) -> list[Site]:
     sites += [_site_of(survey, skip) for _, skip in _residual_sums(survey).values()]
     sites += [_site_after(survey, n) for n, x in survey.layers.items() if x.op_type == "Conv"]
     return list(dict.fromkeys(sites))
+
+
+def _epilogue(
+    survey: Survey, formats: dict[str, str], rest: str, placement: Placement, name: str
+) -> Iterator[str]:
+    """A convolution, and the normalisation, residual sum and activation that alone follow it."""
+    yield name
+    while len(readers := survey.readers.get(survey.nodes[name].outputs[0], ())) == 1:
+        name, facts = readers[0], survey.nodes[readers[0]]
+        joins = facts.op_type in (*_COMMUTING, "BatchNormalization") or name in placement.inputs
+        if not joins or facts.nested or formats.get(name) != rest:
+            return
+        yield name
 
 
 def _residual_sums(survey: Survey) -> dict[str, tuple[str, str]]:
