@@ -33,11 +33,12 @@ from workbench.engines import (
 )
 from workbench.engines.backend import Request
 from workbench.engines.tensorrt import library
-from workbench.engines.tensorrt.backend import build_parts, what_really_runs
+from workbench.engines.tensorrt.backend import what_really_runs
 from workbench.engines.tensorrt.builder import PLAN_FILE, build_plan
 from workbench.engines.tensorrt.caches import KernelCache
 from workbench.engines.tensorrt.inspector import read_layers
 from workbench.engines.tensorrt.partition import partition
+from workbench.engines.tensorrt.parts import build_parts
 from workbench.errors import BuildError, Cancelled
 from workbench.models import load_model
 from workbench.progress import ignore
@@ -54,7 +55,9 @@ def empty_cache(monkeypatch, tmp_path):
 def build(model, variant, x=None, profiles=(), progress=ignore):
     samples = None if x is None else to_samples(model, x)
     plan = lambda: plan_for(model, variant, samples)  # noqa: E731
-    return build_parts(Request(model, variant, plan, tuple(profiles), progress))
+    return build_parts(
+        Request(model, variant, plan, tuple(profiles), progress, samples and samples.fingerprint)
+    )
 
 
 def plan_of(built):
@@ -119,6 +122,13 @@ def test_a_second_build_comes_from_the_cache_unless_something_changed():
     assert plan_of(again) == plan_of(first)
     assert not build(dense(), FP16, profiles=[ONE_TO_EIGHT]).cached
     assert not build(dense(), FP16.replace(optimization_level=0, workspace=2**26)).cached
+    assert not build(dense(), FP16.replace(keep="logits")).cached
+    int8 = Variant("trt", "int8")
+    assert [build(dense(), int8, rows(8) * gain).cached for gain in (1, 2, 1)] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_a_damaged_cache_entry_is_rebuilt():
@@ -201,6 +211,38 @@ def test_what_follows_a_size_that_depends_on_the_data_falls_back_too():
     parts, outside = partition(load_model(non_zero()).graph(), [ONE_TO_EIGHT])
     assert outside == {"found", "twice"}
     assert run_parts(parts, x=-np.ones((2, 16), "f"))["twice"].shape == (2, 0)
+
+
+@pytest.mark.parametrize("batch", ["N", 2])
+def test_what_follows_another_vendors_operator_stays_in_tensorrt(batch):
+    proto = model_from_text(
+        f"""g (float[{batch},16] x) => (float[{batch},16] y) {{
+            first = com.microsoft.QuickGelu(x)
+            product = MatMul(first, w)
+            y = com.microsoft.QuickGelu(product)
+        }}""",
+        w=rows(16),
+    )
+    proto.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    model = load_model(proto)
+    parts, outside = partition(model.graph(), [ONE_TO_EIGHT] * (batch == "N"))
+    assert outside == {"first", "y"}
+    assert parts[1].profiles == (Profile({"first": ONE_TO_EIGHT.ranges["x"]}),) * (batch == "N")
+    first, again = (build(model, FP16.replace(fallback=True)) for _ in range(2))
+    assert (len(first.parts), len(again.parts), again.cached) == (3, 3, True)
+
+
+def test_a_fallback_that_would_leave_tensorrt_nothing_is_refused():
+    model = from_text(
+        "g (float[4] x) => (float y) { found = Unique(x)\n y = MatMul(found, found) }"
+    )
+    with pytest.raises(BuildError, match=r"No part of this graph.*ort variant"):
+        build(model, Variant("trt", "fp32", fallback=True))
+
+
+def test_the_default_profiles_are_the_example_alone_and_a_wide_one():
+    ranges = [one["ranges"]["x"] for one in build(dense(), FP16).settings["profiles"]]
+    assert ranges == [[[1, 16]] * 3, [[1, 16], [1, 16], [32, 16]]]
 
 
 def test_parts_share_constants_and_branches_read_across_them():

@@ -52,6 +52,8 @@ class Request:
     plan: Callable[[], Plan]
     profiles: tuple[Profile, ...]
     progress: Progress
+    #: The fingerprint of the samples that `plan` calibrates on.
+    calibration: str | None = None
 
 
 class Runner(ABC):

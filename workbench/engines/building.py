@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import onnx_ir as ir
 
@@ -53,9 +54,9 @@ def build_engine(
     ranges = tuple(chosen.profiles or profiles or ())
     for profile in ranges:
         profile.check(model)
-    request = Request(
-        model, chosen, lambda: plan_for(model, chosen, calibration, progress), ranges, progress
-    )
+    plan = partial(plan_for, model, chosen, calibration, progress)
+    calibrated_on = calibration.fingerprint if calibration and chosen.recipe.calibrates else None
+    request = Request(model, chosen, plan, ranges, progress, calibrated_on)
     runner = BACKENDS[chosen.backend].build(request)
     ranges = runner.profiles or ranges
     interface = Interface(

@@ -11,7 +11,7 @@ from workbench.precision import Plan
 
 #: With this at 0, no NVIDIA library uses TF32, whatever it is asked.
 TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
-_PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN"}
+PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN"}
 _FLOATS = {"FLOAT16": "fp16", "BFLOAT16": "bf16"}
 _QUANTIZED = {
     "INT8": "int8",
@@ -79,7 +79,7 @@ def _formats_in(graph: ir.Model) -> set[str]:
 
 
 def _is_fp32_product(node: ir.Node) -> bool:
-    if node.op_type not in _PRODUCTS or node.outputs[0].dtype not in (ir.DataType.FLOAT, None):
+    if node.op_type not in PRODUCTS or node.outputs[0].dtype not in (ir.DataType.FLOAT, None):
         return False
     producer = None if node.inputs[0] is None else node.inputs[0].producer()
     return producer is None or producer.op_type != "DequantizeLinear"

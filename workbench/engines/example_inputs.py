@@ -31,7 +31,10 @@ def example_feeds(model: Model, profiles: Sequence[Profile]) -> Arrays:
 
 
 def default_profiles(model: Model) -> tuple[Profile, ...]:
-    """Tuned for the example, with a batch from 1 to at least 32."""
+    """One for the example alone, and one with a batch from 1 to at least 32.
+
+    TensorRT-RTX picks kernels by a profile's range, so only the narrow one runs at full speed.
+    """
     profile = derive_profile(model, [example_feeds(model, ())])
     if profile is None:
         return ()
@@ -40,4 +43,6 @@ def default_profiles(model: Model) -> tuple[Profile, ...]:
         if spec.name in batch_inputs(model) and spec.shape and isinstance(spec.shape[0], str):
             rows, *rest = usual = ranges[spec.name][1]
             ranges[spec.name] = (1, *rest), usual, (max(rows, _LARGEST_BATCH), *rest)
-    return (Profile(ranges),)
+    if ranges == profile.ranges:
+        return (profile,)
+    return Profile(profile.ranges, "example"), Profile(ranges, "wide")

@@ -1,41 +1,27 @@
 """The `trt` back end."""
 
-import functools
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx_ir as ir
 
-from workbench import cache
 from workbench.data import Profile
 from workbench.engines import effective, machine
 from workbench.engines.backend import Backend, Request, Runner
-from workbench.engines.example_inputs import default_profiles
 from workbench.engines.onnx_runtime import OptimisedRunner
-from workbench.engines.saved import spec_from_json, spec_to_json
-from workbench.engines.session import graph_specs, stored_graph
-from workbench.engines.tensorrt import caches, library, refusals
-from workbench.engines.tensorrt.builder import PLAN_FILE, build_plan
+from workbench.engines.saved import spec_from_json
+from workbench.engines.tensorrt import library
+from workbench.engines.tensorrt.builder import PLAN_FILE
 from workbench.engines.tensorrt.chain import Chain, Link
 from workbench.engines.tensorrt.partition import Part, partition
+from workbench.engines.tensorrt.parts import Built, build_part, build_parts, describe
 from workbench.engines.variant import Variant
 from workbench.errors import UnavailableError
 from workbench.files import PathLike, Scratch, atomic_write
 from workbench.models import Model
-from workbench.precision import Plan, lower_typed
-from workbench.progress import Progress, ignore
-
-_KIND = "engines"
-
-
-class Built(NamedTuple):
-    """An engine that is built but not loaded. Making one needs no GPU with TensorRT-RTX."""
-
-    parts: list[Scratch]
-    settings: dict[str, Any]
-    cached: bool = False
+from workbench.progress import ignore
 
 
 class TensorRT(Backend):
@@ -84,8 +70,8 @@ class TensorRT(Backend):
         parts = partition(graph, profiles)[0] if variant.fallback else []
         parts = parts or [Part(graph, True, tuple(profiles))]
         with _current_gpu(self.device(variant)):
-            files = [_build_part(part, variant, ignore) for part in parts]
-        settings = _settings(effective.of_graph(graph), variant, profiles, graph, parts)
+            files = [build_part(part, variant, ignore) for part in parts]
+        settings = describe(effective.of_graph(graph), variant, profiles, graph, parts)
         return _load(Built(files, settings), self.device(variant), variant.cache_file)
 
     def read(self, files: Scratch, settings: dict[str, Any], device: str) -> Runner:
@@ -111,104 +97,6 @@ class TensorRT(Backend):
     def _require(self, device: str) -> None:
         if reason := self.why_unavailable(Variant(self.name, "fp32", device=device), None):
             raise UnavailableError(reason)
-
-
-def build_parts(request: Request) -> Built:
-    model, variant, progress = request.model, request.variant, request.progress
-    profiles = request.profiles or default_profiles(model)
-    plan = request.plan()
-    progress("converting", None)
-    parts: list[Part] = []
-    if variant.fallback:
-        plan, parts = _partition_for_fallback(model, plan, profiles)
-    # A hook's effect cannot be known, and the user's own timing cache must see a real build.
-    reusable = variant.on_network is None and (
-        variant.cache_file is None or library.load().compiles_at_run_time
-    )
-    options = variant.precision, variant.workspace, variant.optimization_level
-    ranges = [profile.ranges for profile in profiles]
-    subject = model.fingerprint, plan.fingerprint, ranges, options, variant.device, caches.setting()
-    hits = []
-
-    def reuse_or(build: Callable[[], Scratch], index: int | None) -> Scratch:
-        key, files = cache.key(*subject, index), Scratch()
-        hits.append(reusable and cache.read_file(_KIND, key, files.path / PLAN_FILE))
-        if not hits[-1]:
-            files = build()
-            if reusable:
-                cache.write_file(_KIND, key, files.path / PLAN_FILE)
-        return files
-
-    def build_whole() -> Scratch:
-        return _build_part(Part(lower_typed(model, plan), True, profiles), variant, progress)
-
-    files = [] if parts else [reuse_or(build_whole, None)]
-    for index, part in enumerate(parts):
-        build = functools.partial(_build_part, part, variant, progress)
-        files.append(reuse_or(build, index) if part.in_tensorrt else build())
-    settings = _settings(effective.of_plan(model, plan), variant, profiles, model.graph(), parts)
-    return Built(files, settings, all(hits))
-
-
-def _partition_for_fallback(
-    model: Model, plan: Plan, profiles: Sequence[Profile]
-) -> tuple[Plan, list[Part]]:
-    """The parts, or none if TensorRT takes the whole graph, and the plan that they follow."""
-    parts, outside = partition(lower_typed(model, plan), profiles)
-    # ONNX Runtime would compute 16-bit nodes in fp32 anyway, or not at all.
-    widened = {name: "fp32" for name in outside if plan.formats.get(name) in ("fp16", "bf16")}
-    if widened:
-        plan = plan.with_formats(widened)
-        parts, outside = partition(lower_typed(model, plan), profiles)
-    return plan, parts if outside else []
-
-
-def _build_part(part: Part, variant: Variant, progress: Progress) -> Scratch:
-    if not part.in_tensorrt:
-        return stored_graph(part.graph)
-    plan, files = build_plan(part.graph, variant, part.profiles, progress), Scratch()
-    with atomic_write(files.path / PLAN_FILE) as partial:
-        partial.write_bytes(plan)
-    return files
-
-
-def _settings(
-    arithmetic: effective.Arithmetic,
-    variant: Variant,
-    profiles: Sequence[Profile],
-    source: ir.Model,
-    parts: Sequence[Part],
-) -> dict[str, Any]:
-    summary, notes = arithmetic.summary, arithmetic.notes
-    if variant.on_network is not None:
-        notes += ("A hook had the network before the build, and may have changed it.",)
-    names = {node.name for node in source.graph}
-    outside = [
-        node
-        for part in parts
-        for node in part.graph.graph
-        if not part.in_tensorrt and node.name in names and node.op_type != "Constant"
-    ]
-    if outside:
-        summary += f"; {len(outside)} of {len(names)} nodes in ONNX Runtime"
-        notes += (
-            f"ONNX Runtime runs {refusals.name_nodes(outside)} on the CPU, and TensorRT runs the "
-            f"other {len(names) - len(outside)} nodes. Times include the copies between them.",
-        )
-    return {
-        "arithmetic": arithmetic._replace(summary=summary, notes=notes),
-        "outputs": [spec_to_json(spec) for spec in graph_specs(source.graph.outputs)],
-        "profiles": [profile.to_dict() for profile in profiles],
-        "parts": [
-            {
-                "in_tensorrt": part.in_tensorrt,
-                "inputs": [spec_to_json(spec) for spec in graph_specs(part.graph.graph.inputs)],
-                "outputs": [spec_to_json(spec) for spec in graph_specs(part.graph.graph.outputs)],
-            }
-            for part in parts
-            if outside
-        ],
-    }
 
 
 def _load(built: Built, device: str, cache_file: PathLike | None = None) -> Runner:

@@ -4,14 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from workbench.data import Profile
 from workbench.engines.tensorrt.builder import parse
-
-Shapes = dict[str, tuple[int, ...]]
-_LARGEST_SHAPE_CONSTANT = 1024
+from workbench.engines.tensorrt.shapes import Shapes, annotate
 
 
 @dataclass(frozen=True)
@@ -27,8 +24,7 @@ def partition(graph: ir.Model, profiles: Sequence[Profile]) -> tuple[list[Part],
     Besides those that TensorRT rejects, a node leaves if it would need a range that cannot be
     known in advance, such as the size of what NonZero found.
     """
-    graph = _annotated(graph)
-    corners = [[_shapes_at(graph, profile, corner) for corner in range(3)] for profile in profiles]
+    graph, corners = annotate(graph, profiles)
     outside: set[str] = set()
     while True:
         parts, leaving = [], set()
@@ -152,48 +148,3 @@ def _reads(node: ir.Node) -> list[ir.Value]:
     """A node's inputs, and the outer values that its branches or loop body read."""
     every = (value for inner in _with_inner_nodes(node) for value in inner.inputs)
     return [value for value in every if value is not None and value.graph is node.graph]
-
-
-def _annotated(graph: ir.Model) -> ir.Model:
-    """A copy in which each value has what type and shape can be inferred."""
-    graph = graph.clone()
-    inferred = _infer(_skeleton(graph))
-    for node in graph.graph:
-        for value in node.outputs:
-            if value.name in inferred:
-                value.type = value.type or inferred[value.name].type
-                value.shape = inferred[value.name].shape if value.shape is None else value.shape
-    return graph
-
-
-def _shapes_at(graph: ir.Model, profile: Profile, corner: int) -> Shapes:
-    """The shape of each value that has a known one when the inputs are at min, opt or max."""
-    skeleton = _skeleton(graph)
-    for value in skeleton.graph.inputs:
-        if value.name in profile.ranges and value.shape is not None and value.shape.is_dynamic():
-            value.shape = ir.Shape(profile.ranges[value.name][corner])
-    for node in skeleton.graph:
-        for value in node.outputs:
-            if value.shape is not None:
-                value.shape = ir.Shape([n if isinstance(n, int) else None for n in value.shape])
-    shapes = {name: value.shape for name, value in _infer(skeleton).items()}
-    return {name: s.numpy() for name, s in shapes.items() if s is not None and s.is_static()}
-
-
-def _skeleton(graph: ir.Model) -> ir.Model:
-    """A copy whose large weights are inputs, which is all that inference needs of them."""
-    skeleton = graph.clone()
-    for name, value in list(skeleton.graph.initializers.items()):
-        tensor = value.const_value
-        assert tensor is not None
-        value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
-        if tensor.size > _LARGEST_SHAPE_CONSTANT:
-            del skeleton.graph.initializers[name]
-            value.const_value = None
-            skeleton.graph.inputs.append(value)
-    return ir.external_data.load_to_model(skeleton)
-
-
-def _infer(skeleton: ir.Model) -> dict[str, ir.Value]:
-    inferred = onnx.shape_inference.infer_shapes(ir.to_proto(skeleton), data_prop=True)
-    return ir.convenience.create_value_mapping(ir.from_proto(inferred).graph)
