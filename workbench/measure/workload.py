@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,13 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench.data import Samples
+from workbench.engines.machine import usable_cores
 from workbench.measure.program import Program
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 #: More threads than this would wait for the interpreter, and each holds its own activations.
-THREADS = min(getattr(os, "process_cpu_count", os.cpu_count)() or 1, 8)
+THREADS = min(usable_cores(), 8)
 _LARGEST_BATCH = 32
 #: Tensors that fit the processor's cache are also the quickest to compare.
 _LIVE_BYTES_PER_THREAD = 2**24

@@ -103,17 +103,16 @@ class _Tuning:
             check = next(known, None) or self._confirm(candidate)
             checked.append((candidate, check))
             exhausted = not candidate.rounded and not candidate.quantized
-            if budget.allows(check.score) or exhausted or self._time_used() >= 1:
+            out_of_time = self._time_used() * (1 - _RESERVE) >= 1
+            if budget.allows(check.score) or exhausted or out_of_time:
                 break
             self._tighten(candidate, check)
         return self._report(checked)
 
     def _weigh_steps(self) -> tuple[np.ndarray, str]:
         subject = self._subject
-        work, name = (
-            subject.workload.operations * np.array(subject.mixer.formats, bool),
-            "arithmetic",
-        )
+        handles_floats = np.array([bool(name) for name in subject.mixer.formats])
+        work, name = subject.workload.operations * handles_floats, "arithmetic"
         if engines.BACKENDS[subject.variant.backend].device(subject.variant) != "cpu":
             with subject.build(subject.variant) as engine:
                 times = np.nan_to_num(subject.layer_times(engine)[0])
