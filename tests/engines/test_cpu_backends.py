@@ -33,6 +33,15 @@ def test_onnx_runtimes_optimisers_do_not_change_a_quantized_graph(precision, pro
     assert rel_error(result, truth) < 0.6 * rel_error(source, truth)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_onnx_runtimes_fused_convolutions_are_traced_to_their_nodes(precision):
+    model = load_model(cnn())
+    engine = build_engine(model, f"ort:{precision}", calibration=to_samples(model, images(2)))
+    named = {node for nodes in engine.layers().nodes for node in nodes}
+    assert "second" in named
+    assert named & {"first", "active"}
+
+
 def test_int8_with_nothing_to_quantize_is_not_called_int8():
     model = load_model(root_of_square())
     engine = build_engine(model, "ort:int8", calibration=to_samples(model, rows(4, 4)))

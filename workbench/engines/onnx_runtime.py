@@ -1,6 +1,7 @@
 """ONNX Runtime, as it would be deployed: the typed graph, with the optimisers on."""
 
 import json
+import re
 import statistics
 import time
 from collections import defaultdict
@@ -25,6 +26,7 @@ from workbench.precision import lower_typed
 _CUDA = "CUDAExecutionProvider"
 _PROFILED_CALLS = 5
 _KERNEL_EVENT = "_kernel_time"
+_FUSION_MARKS = re.compile(r"^fused |/MatMulAdd.*|(_nhwc)?(_token_\d+)+$|_nhwc$")
 
 
 class OnnxRuntime(Backend):
@@ -131,9 +133,7 @@ class OptimisedRunner(SessionRunner):
         named |= {str(node.name): node.name for node in nodes}
         layers = []
         for (name, operator), calls in times.items():
-            node = named.get(name) or named.get(
-                name.removeprefix("fused ").partition("/MatMulAdd")[0]
-            )
+            node = named.get(name) or named.get(_FUSION_MARKS.sub("", name))
             layers.append(Layer(name, operator, statistics.median(calls), (node,) if node else ()))
         return layers
 
