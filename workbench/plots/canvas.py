@@ -41,9 +41,9 @@ class Panel:
         label = {"text": text, "x": x, "y": y, "xref": self.x, "yref": self.y, "showarrow": False}
         self.canvas.layout["annotations"].append(label | options)
 
-    def heading(self, text: str) -> None:
+    def heading(self, text: str, raised_px: float = 0) -> None:
         frame = {"xref": f"{self.x} domain", "yref": f"{self.y} domain"}
-        self.label(text, 0.5, 1, yanchor="bottom", yshift=2, **frame)
+        self.label(text, 0.5, 1, yanchor="bottom", yshift=2 + raised_px, **frame)
 
     def band(self, low: float, high: float, fill: str) -> None:
         """Shade a range of x, over the panel's whole height."""

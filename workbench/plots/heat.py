@@ -65,7 +65,7 @@ class HeatScale:
             "tickvals": [math.log10(tick) for tick in ticks],
             "ticktext": [number(tick) for tick in ticks],
             **{"thickness": 12, "outlinewidth": 0, "x": 1.01, "y": 0, "yanchor": "bottom"},
-            **{"lenmode": "pixels", "len": min(self._height - 26, 220), "ypad": 0},
+            **{"lenmode": "pixels", "len": self._height - 26, "ypad": 0},
         }
         ends = {"cmin": math.log10(self.low), "cmax": math.log10(self.high)}
         marker = {"color": [ends["cmin"]], "colorscale": colours, "colorbar": bar, **ends}

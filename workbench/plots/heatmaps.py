@@ -112,7 +112,8 @@ def describe_sample(record: Record, position: int) -> str:
     text = f"sample {data.indices[position] if position < len(data.indices) else position}"
     if data.labels is not None and data.labels.ndim == 1 and position < len(data.labels):
         label = int(data.labels[position])
-        text += f" ({data.class_names[label] if 0 <= label < len(data.class_names) else label})"
+        name = data.class_names[label] if 0 <= label < len(data.class_names) else str(label)
+        text += f" (label {name})" if name.lstrip("-").isdigit() else f" ({name})"
     return text
 
 

@@ -24,7 +24,8 @@ def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
     shares = 100 * layer.counts / layer.counts.sum()
     first = np.searchsorted(shares.cumsum(), _HIDDEN_PERCENT)
     edges = layer.bin_edges[first : filled[-1] + 2].astype(float)
-    shares = shares[first : filled[-1] + 1]
+    # The bins are not equally wide on a logarithmic axis.
+    shares = shares[first : filled[-1] + 1] / np.diff(np.log2(edges))
     ends = [
         end for end in (layer.smallest, layer.limit) if edges[0] / _NEAR < end < edges[-1] * _NEAR
     ]
@@ -35,13 +36,13 @@ def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
     canvas = Canvas(
         f"Values {'going into' if quantized else 'after'} {plain(shorten(layer.node, 60))}",
         f"Here {plain(layer.precision)} holds sizes from {number(layer.smallest)} to "
-        f"{number(layer.limit)}. The values reach about {number(edges[-1], 2)}.",
+        f"{number(layer.limit)}. All of these values lie below {number(edges[-1])}.",
         110,
         top=TITLE_PX + 4,
     )
     panel = canvas.panel(
         log_axis("size of the value, |x| (zeros left out)", low, high),
-        linear_axis("values (%)", -0.16 * top, 1.25 * top),
+        linear_axis("% per doubling", -0.16 * top, 1.25 * top),
     )
     panel.add(
         "scatter",
@@ -53,7 +54,7 @@ def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
         fillcolor=colour(record, variant),
         line={"color": colour(record, variant), "width": 1},
         hoveron="points",
-        hovertemplate="%{y:.3g}% near %{x:.3g}<extra></extra>",
+        hovertemplate="%{y:.3g}% per doubling near %{x:.3g}<extra></extra>",
     )
     if layer.smallest > low:
         panel.band(low, layer.smallest, _OUTSIDE)

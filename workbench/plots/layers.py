@@ -24,18 +24,18 @@ from workbench.plots.style import BROKEN, colour, counted, number, plain, shorte
 from workbench.results.record import Record
 
 MOST_ROWS = 32
-_ROW_PX = 15
+_ROW_PX = 14
 _MOST_BARS = 15
 _MEASURES = {"own_error": "error that the layer adds", "error": "error so far"}
 
 
 def layer_names(table: pd.DataFrame) -> list[str]:
     """What to call each row: its module path where it has one, with its operator."""
-    operators = table["op"] if "op" in table else [""] * len(table)
-    return [
-        (module if isinstance(module, str) and module else node) + (f" · {op}" if op else "")
-        for node, module, op in zip(table["node"], table["module"], operators, strict=True)
-    ]
+    names = []
+    for node, module, op in zip(table["node"], table["module"], table["op"], strict=True):
+        name = module if isinstance(module, str) and module else node
+        names.append(name if name.endswith(op) else f"{name} · {op}")
+    return names
 
 
 def _matching(table: pd.DataFrame, match: str | None) -> pd.DataFrame:
@@ -74,23 +74,24 @@ def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = N
     if len(nodes) > len(bands):
         subtitle += f" Each row is the worst of up to {len(bands[0])} layers."
     height, slanted = max(_ROW_PX * len(bands), 150), sum(map(len, variants)) > 30
+    names_px = 0.5 * label_room(variants) + 6 if slanted else 18
     canvas = Canvas(
         f"Errors in {counted(len(nodes), 'layer')}",
         subtitle,
         height,
         left=label_room(labels),
         right=BAR_PX,
-        top=TITLE_PX + 14,
-        bottom=0.5 * label_room(variants) + 18 if slanted else 26,
+        top=TITLE_PX + 12 + names_px,
+        bottom=10,
     )
     scale = HeatScale(shown.values(), "relative error", height)
-    x = named_axis(variants, downward=False) | {"tickangle": -30 if slanted else 0}
+    x = named_axis(variants, downward=False) | {"side": "top", "tickangle": -30 if slanted else 0}
     y = named_axis(labels) | {"tickfont": {"size": 11}}
     for at, (measure, heading) in enumerate(_MEASURES.items()):
         panel = canvas.panel(
             x, without_labels(y) | {"matches": "y"} if at else y, split(2, 0.03)[at]
         )
-        panel.heading(f"<b>{heading}</b>")
+        panel.heading(f"<b>{heading}</b>", names_px)
         cells = [list(zip(variants, row, strict=True)) for row in worst[measure]]
         scale.draw(
             panel,
@@ -144,7 +145,7 @@ def propagation(record: Record, variants: Sequence[str]) -> Figure:
 def layer_times(record: Record, variant: str) -> Figure:
     table = record.layers[variant].table
     if "time_ms" not in table or not table["time_ms"].gt(0).any():
-        raise StudyError(f"{variant!r} has no time for each layer. Choose a TensorRT variant.")
+        raise StudyError(f"{variant!r} has no time for each layer. Choose a trt or ort variant.")
     slowest = table[table["time_ms"] > 0].nlargest(_MOST_BARS, "time_ms")
     total = table["time_ms"].sum()
     return _bars(

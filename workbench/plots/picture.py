@@ -150,11 +150,12 @@ def _frame(x: Axis, y: Axis) -> str:
     """The grid, tick labels and titles of one panel."""
     parts, grid = [], {"width": 1}
     angle = x.spec.get("tickangle", 0)
+    level, anchor = (y.end - 10, "start") if x.spec.get("side") == "top" else (y.start + 11, "end")
     for at, words in x.ticks() if x.spec.get("visible", True) else ():
         if x.spec.get("showgrid", True):
             parts.append(marks.line([at, at], [y.start, y.end], grid, GRID))
         if x.spec.get("showticklabels", True):
-            parts.append(text(at, y.start + 11, words, "end" if angle else "middle", angle=angle))
+            parts.append(text(at, level, words, anchor if angle else "middle", angle=angle))
     widest = 0
     for at, words in y.ticks() if y.spec.get("visible", True) else ():
         if y.spec.get("showgrid", True):

@@ -21,8 +21,8 @@ CHARACTER_PX = 6.8
 _REFERENCE_COLOUR = "#8b929b"
 # From the palettes of Okabe and Ito and of Paul Tol, without the shades that vanish on one theme.
 _COLOURS = [
-    *("#1880c4", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"),
-    *("#d55e00", "#999933", "#aa4499", "#44aa99", "#cc6677"),
+    *("#1880c4", "#e69f00", "#009e73", "#cc79a7", "#d55e00"),
+    *("#56b4e9", "#999933", "#aa4499", "#44aa99", "#cc6677"),
 ]
 _SYMBOLS = ["circle", "square", "diamond"]
 

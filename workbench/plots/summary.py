@@ -6,6 +6,7 @@ from contextlib import suppress
 from html import escape
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from workbench.errors import StudyError
@@ -122,6 +123,7 @@ def notes_html(record: Record) -> str:
 
 def latency_table(record: Record) -> str:
     timings = tables.latency_table(record)
+    timings = timings.iloc[np.argsort(timings["shape"].factorize()[0], kind="stable")]
     columns = dict(_LATENCY)
     if timings["end_to_end_ms"].equals(timings["median_ms"]):
         del columns["end_to_end_ms"]
@@ -176,7 +178,7 @@ def input_values(record: Record, position: int, count: int) -> str:
     return f"<code>{first_values(tensor.samples()[position], count)}</code>"
 
 
-def thumbnail(pixels: Any) -> str:
+def thumbnail(pixels: np.ndarray) -> str:
     return f'<img class="pwb-thumbnail" alt="input" src="{png_source(pixels)}">'
 
 

@@ -28,6 +28,7 @@ from workbench.plots.style import CHARACTER_PX, plain, shorten
 MOST_CELLS = 66_000
 MOST_SIDE = 256
 _MOST_COLUMNS = 6
+_MOST_SQUARES = 4
 _MOST_NAMES = 16
 _HEADING_PX = 26
 
@@ -72,14 +73,18 @@ def tile_figure(
         for at, tile in enumerate(tiles)
         if tile.plane is not None and tile.role != "picture"
     }
-    rows = math.ceil(len(tiles) / _MOST_COLUMNS)
+    rows = math.ceil(len(tiles) / (_MOST_SQUARES if square else _MOST_COLUMNS))
     columns = math.ceil(len(tiles) / rows)
     x, y = _axis(across, shape[1], downward=False), _axis(down, shape[0], downward=True)
     left = label_room(down.names) + 24 if len(y["tickvals"]) == len(down.names) else 56
     bottom = label_room(x["ticktext"]) + 4 if x.get("tickangle") else 46
     width = (WIDTH - left - BAR_PX) / columns
     tall = (
-        min(width * shape[0] / shape[1], 220 / rows**0.5) if square else 250 if rows == 1 else 150
+        min(width * shape[0] / shape[1], (220 if rows == 1 else 170))
+        if square
+        else 250
+        if rows == 1
+        else 150
     )
     height = rows * (max(tall, 110) + _HEADING_PX) - _HEADING_PX
     canvas = Canvas(

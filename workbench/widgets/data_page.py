@@ -26,7 +26,7 @@ _SCALINGS = {
     "-1 to 1": ("0.5", "0.5"),
     "ImageNet": ("0.485, 0.456, 0.406", "0.229, 0.224, 0.225"),
 }
-_CROPS = [("crop the centre", 1.0), ("crop to 87.5% (ImageNet)", 0.875), ("stretch", None)]
+_CROPS = [("crop", 1.0), ("ImageNet crop", 0.875), ("stretch", None)]
 
 
 class DataPage(Page):
@@ -44,9 +44,9 @@ class DataPage(Page):
         )
         settled = {"continuous_update": False}
         self._scaling = field(ui.Dropdown, "Pixels", options=list(_SCALINGS))
-        self._mean = field(ui.Text, "Mean", 200, value="0", **settled)
-        self._std = field(ui.Text, "Deviation", 220, value="1", **settled)
-        self._size = field(ui.Text, "Size", 150, placeholder="the model's", **settled)
+        self._mean = field(ui.Text, "Mean", 180, value="0", **settled)
+        self._std = field(ui.Text, "Deviation", 205, value="1", **settled)
+        self._size = field(ui.Text, "Size", 130, placeholder="the model's", **settled)
         self._crop = field(ui.Dropdown, "Fit", options=_CROPS)
         self._variable, self._labels = field(ui.Dropdown, "Data"), field(ui.Dropdown, "Labels")
         preparing = row(self._scaling, self._mean, self._std, self._size, self._crop)
@@ -172,4 +172,6 @@ def _values(array: np.ndarray) -> str:
     if not array.size:
         return text
     spread = f"from {number(float(array.min()))} to {number(float(array.max()))}"
-    return f"{text}, {spread}: <code>{first_values(array, 10)}</code>"
+    listed = np.atleast_2d(array)[:3] if array.ndim < 4 else ()
+    lines = "".join(f"<br><code>{first_values(sample, 16)}</code>" for sample in listed)
+    return f"{text}, {spread}{lines}"

@@ -82,6 +82,7 @@ class LayersPage(Page):
         timed = analysis is not None and analysis.table["time_ms"].gt(0).any()
         offer(self._view, [_HEATMAP, _CAUSES, _GROWTH, *[_TIME] * bool(timed)])
         view = self._view.value
+        reveal(self._variant, view != _GROWTH)
         reveal(self._match, view == _HEATMAP)
         reveal(self._analyse_button, self._missing() and not self.desk.activity.busy)
         count = {_HEATMAP: 1, _CAUSES: 8}.get(view)

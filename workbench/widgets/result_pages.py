@@ -54,7 +54,7 @@ class LatencyPage(Page):
         self._shape = field(ui.Dropdown, "Input shape")
         self._plot, self._table, self._hint = Plot(), Markup(), Words()
         self.watch(self._shape)
-        self.children = [self._shape, self._plot, self._table, self._hint]
+        self.children = [row(self._shape), self._plot, self._table, self._hint]
 
     def draw(self) -> None:
         shapes = timed_shapes(self.study.record)

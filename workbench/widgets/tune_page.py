@@ -6,7 +6,7 @@ from html import escape
 import ipywidgets as ui
 
 import workbench as wb
-from workbench.plots import markup, summary
+from workbench.plots import summary
 from workbench.plots.style import number
 from workbench.widgets import code
 from workbench.widgets.controls import Words, field, hint, offer, row
@@ -16,6 +16,7 @@ from workbench.widgets.views import Markup, Plot
 _ERROR = ("error at most", "max_error")
 _ACCURACY = ("% accuracy lost, at most", "max_accuracy_drop")
 _LOOSEST_SUGGESTION = 0.02
+_SHORT_CODE = 200
 
 
 class TunePage(Page):
@@ -48,8 +49,8 @@ class TunePage(Page):
         now = f" Now, `{name}` has an error of {number(error)}." if name else ""
         self._help.show(
             hint(
-                "Tuning finds the few layers that need higher precision to meet your budget, and "
-                f"leaves the others as they are.{now}"
+                "Tuning meets your budget with as much work as it can in low precision. It tries "
+                f"better calibration first, then keeps a few layers in higher precision.{now}"
                 if self.study.live
                 else NEEDS_MODEL
             )
@@ -72,7 +73,7 @@ class TunePage(Page):
         return (
             summary.verdict_html(sentences)
             + summary.summary_table(record, only=["reference", search.start, name])
-            + f"<details><summary>{markup.prose(name)} as code</summary>"
+            + f"<details{' open' * (len(repr(tuned)) < _SHORT_CODE)}><summary>What tuning chose, as code</summary>"
             f"<pre>{escape(repr(tuned))}</pre></details>"
         )
 
