@@ -31,12 +31,12 @@ def error(values: np.ndarray, reference: np.ndarray) -> float:
     return float(np.linalg.norm(values.astype(float) - reference) / np.linalg.norm(reference))
 
 
-def single_layer(op_type: str, x: np.ndarray, w: np.ndarray) -> Model:
-    data, weight = (
-        ir.val("x", _FLOAT, x.shape),
-        ir.val("w", _FLOAT, w.shape, const_value=ir.tensor(w)),
-    )
-    node = ir.node(op_type, [data, weight], outputs=[ir.val("y", _FLOAT)])
+def single_layer(name: str, op_type: str, x: np.ndarray, w: np.ndarray) -> Model:
+    """Its ends have the format's own type: a cast after a product would fuse into it."""
+    dtype = FORMATS[name].dtype if name == "fp16" else _FLOAT
+    weight = ir.val("w", dtype, w.shape, const_value=ir.tensor(w.astype(dtype.numpy())))
+    data = ir.val("x", dtype, x.shape)
+    node = ir.node(op_type, [data, weight], outputs=[ir.val("y", dtype)])
     graph = ir.Graph(
         [data], node.outputs, nodes=[node], initializers=[weight], opset_imports={"": 20}, name="g"
     )
@@ -79,16 +79,17 @@ def layers(backend: str) -> dict[str, np.ndarray]:
     raw = {}
     for name, op_type, x, w in products():
         variant = parse_variant(f"{backend}:{name}")
-        with build_engine(single_layer(op_type, x, w), variant, calibration=None, profiles=()) as e:
-            y = e.run({"x": x})["y"]
+        model = single_layer(name, op_type, x, w)
+        with build_engine(model, variant, calibration=None, profiles=()) as engine:
+            y = engine.run({"x": x.astype(model.inputs[0].dtype)})["y"].astype("f")
         left, right = as_matrices(x, w)
         y, exact = np.moveaxis(y, 1, -1).reshape(len(left), -1), left @ right
         label = f"{name} {op_type} of {len(right)} terms"
         raw[label] = y
         fits = (
-            f"{model}: {error(guess, exact):.2e}, "
+            f"{kind}: {error(guess, exact):.2e}, "
             f"{np.isclose(guess, y, rtol=1e-5, atol=0).mean():.0%} equal"
-            for model, guess in candidates(name, left, right).items()
+            for kind, guess in candidates(name, left, right).items()
         )
         print(f"{label:26} error {error(y, exact):.2e} | {' | '.join(fits)}", flush=True)
     return raw
@@ -99,7 +100,11 @@ def force_fp32_sums(graph: ir.Model) -> ir.Model:
     for node in [node for node in graph.graph if node.op_type in PRODUCTS]:
         editor.write_before(node)
         for index, value in enumerate(node.inputs):
-            node.replace_input_with(index, value and editor.cast(value, _FLOAT, "widened"))
+            if value is not None and value.const_value is not None:
+                widened = editor.constant(value.const_value.numpy().astype("f"), "widened")
+            else:
+                widened = value and editor.cast(value, _FLOAT, "widened")
+            node.replace_input_with(index, widened)
         result = node.outputs[0]
         readers, result.dtype = list(result.uses()), _FLOAT
         editor.write_after(node)

@@ -1,6 +1,6 @@
 """Our default INT8 error against ONNX Runtime's quantizer at each of its useful settings.
 
-    python -m benchmarks.int8_quality [resnet18] [minilm]
+    python -m benchmarks.int8_quality [resnet18] [resnet18-timm] [minilm]
 
 Both calibrate on the same samples and are measured on others, with padding left out. The peer gets
 every advantage: its sentences are cut to their true length so that it calibrates on no padding,
@@ -15,13 +15,14 @@ import logging
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from benchmarks import assets
+from benchmarks import assets, timm_resnet
 from workbench.data import to_samples
 from workbench.engines import open_graph
 from workbench.models import Arrays, Model, load_model
@@ -37,17 +38,16 @@ _METHODS = {
 }
 _SCOPES = {
     "every operator": (None, {}),
-    "weighted layers": (_WEIGHTED, {"MatMulConstBOnly": True}),
-    "their inputs only": (
+    "inputs of weighted layers": (
         _WEIGHTED,
         {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": _WEIGHTED},
     ),
 }
 
 
-def resnet18() -> tuple[Model, Arrays, Arrays]:
+def resnet18(load: Callable[[], object]) -> tuple[Model, Arrays, Arrays]:
     data = [{"pixel_values": assets.photographs(64, s)} for s in ("calibration", "held_out")]
-    return load_model(assets.resnet18(), data[0]["pixel_values"][:2]), *data
+    return load_model(load(), data[0]["pixel_values"][:2]), *data
 
 
 def minilm() -> tuple[Model, Arrays, Arrays]:
@@ -69,8 +69,8 @@ def ours(model: Model, data: Arrays) -> Iterator[tuple[str, Run]]:
     recipes = {
         "default": Recipe("int8"),
         "default, rest fp32": Recipe("int8", rest="fp32"),
-        **{name: Recipe("int8", calibrator=name) for name in CALIBRATORS},
-        "smooth=0.5": Recipe("int8", smooth=0.5),
+        **{name: Recipe("int8", calibrator=name) for name in CALIBRATORS[1:]},
+        "smooth=0.75": Recipe("int8", smooth=0.75),
     }
     for name, recipe in recipes.items():
         yield name, open_graph(lower_simulated(model, make_plan(model, recipe, calibration)))
@@ -145,14 +145,21 @@ def compare(model: Model, calibration: Arrays, held_out: Arrays) -> bool:
         for name, run in peer(model, calibration, Path(folder)):
             theirs[name] = error(run)
             print(f"  {theirs[name]:.4f}  ONNX Runtime: {name}", flush=True)
-    best = min(theirs, key=theirs.__getitem__)
-    print(f"  Our default is {mine['default'] / theirs[best]:.2f}× the peer's best ({best}).")
-    return mine["default"] <= theirs[best]
+    symmetric = [name for name in theirs if ", symmetric" in name]
+    for label, names in (("symmetric setting", symmetric), ("of all", theirs)):
+        best = min(names, key=theirs.__getitem__)
+        print(f"  Our default is {mine['default'] / theirs[best]:.2f}× the best {label} ({best}).")
+    return mine["default"] <= min(theirs.values())
 
 
 def main(names: list[str]) -> int:
     logging.disable(logging.WARNING)
-    cases, met = {"resnet18": resnet18, "minilm": minilm}, []
+    cases = {
+        "resnet18": partial(resnet18, assets.resnet18),
+        "resnet18-timm": partial(resnet18, timm_resnet.resnet18),
+        "minilm": minilm,
+    }
+    met = []
     for name in names or cases:
         print(f"{name}: relative error on held-out samples")
         met.append(compare(*cases[name]()))

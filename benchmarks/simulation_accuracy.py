@@ -1,30 +1,32 @@
 """Real TensorRT errors beside the simulated errors of the same plans, on pretrained models.
 
-    python -m benchmarks.simulation_accuracy [resnet18] [minilm] [--no-latency]
+    python -m benchmarks.simulation_accuracy [resnet18] [resnet18-timm] [minilm] [--no-latency]
 
 It needs an NVIDIA GPU, and exits with 1 if a check fails or could not be made.
 """
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import pandas as pd
 
 import workbench as wb
-from benchmarks import assets
+from benchmarks import assets, timm_resnet
 
 #: The simulated error may differ from TensorRT's by this factor, either way.
 AGREEMENT = 1.25
 _COLUMNS = "status effective rel_error max_abs_error cosine top1_agreement latency_ms size_mb"
 
 
-def resnet18(latency: bool) -> Iterator[tuple[str, bool]]:
+def resnet18(load: Callable[[], object], latency: bool) -> Iterator[tuple[str, bool]]:
     data = assets.photographs(32)
     planned = ("tf32", "fp16", "bf16", "fp8", "int8")
+    kept = wb.Variant("trt", "fp16", keep=["op:Conv"], name="trt:fp16, Conv kept")
     study = wb.compare(
-        assets.resnet18(),
-        ["trt:fp32", *_twins(planned), "torch:fp32", "torch:fp16"],
+        load(),
+        ["trt:fp32", *_twins(planned), "torch:fp32", "torch:fp16", kept],
         example=data[:2],
         data=data,
         calibration=assets.photographs(64, "calibration"),
@@ -79,7 +81,11 @@ def _agreement(errors: pd.Series, precisions: tuple[str, ...]) -> Iterator[tuple
 
 
 def main() -> int:
-    cases = {"resnet18": resnet18, "minilm": minilm}
+    cases = {
+        "resnet18": partial(resnet18, assets.resnet18),
+        "resnet18-timm": partial(resnet18, timm_resnet.resnet18),
+        "minilm": minilm,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="|".join(cases))
     parser.add_argument("--no-latency", dest="latency", action="store_false")

@@ -1,11 +1,12 @@
 """Number formats, per-node plans, and their lowering to typed and simulated graphs."""
 
-from workbench.precision.calibration import Calibration, OpenGraph, calibrate
+from workbench.precision.calibration import Calibration, calibrate
 from workbench.precision.constants import remembering
 from workbench.precision.formats import FORMATS, Format, parse_precision
 from workbench.precision.lowering import lower_simulated, lower_typed
 from workbench.precision.plan import Plan, make_plan
 from workbench.precision.recipe import CALIBRATORS, Recipe, select_nodes
+from workbench.precision.trials import OpenGraph
 
 __all__ = [
     "CALIBRATORS",

@@ -1,8 +1,8 @@
 """Run samples through a model once, and keep the statistics that quantizing it needs."""
 
 import io
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -12,18 +12,18 @@ from workbench.data import Batch, Samples
 from workbench.errors import DataError
 from workbench.models import Model
 from workbench.precision.constants import find_constants
+from workbench.precision.formats import FORMATS
 from workbench.precision.placement import Site, possible_sites
 from workbench.precision.ranges import Histogram
 from workbench.precision.recipe import Recipe
 from workbench.precision.survey import survey
+from workbench.precision.trials import OpenGraph, try_clipping
 from workbench.progress import Progress, ignore
-
-Arrays = dict[str, np.ndarray]
-OpenGraph = Callable[[ir.Model], Callable[[Arrays], Arrays]]
 
 #: A batch is as many samples as have this many bytes of watched activations.
 _BATCH_BYTES = 64 * 2**20
 _LARGEST_BATCH = 32
+_TRIAL_BATCH = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +35,31 @@ class Calibration:
     histograms: dict[Site, Histogram] = field(repr=False)
     #: For each input channel of a site: the largest weight that reads it, and their summed squares.
     weights: dict[Site, np.ndarray] = field(repr=False)
-    #: Ranges already chosen from these statistics, since a search asks for each many times.
-    limits: dict[tuple[object, ...], float] = field(default_factory=dict, repr=False)
+    #: The INT8 limits that did better at the model's outputs than those with the least local error.
+    clipped: dict[Site, float] = field(default_factory=dict, repr=False)
+    #: What has been worked out from these statistics, since a search asks for each many times.
+    derived: dict[tuple[object, ...], Any] = field(default_factory=dict, repr=False)
+
+    def limit(self, site: Site, name: str, calibrator: str, factors: np.ndarray | None) -> float:
+        """The magnitude that the end of the format `name` stands for, after any smoothing."""
+        key = site, name, calibrator, None if factors is None else factors.tobytes()
+        if key not in self.derived:
+            self.derived[key] = self._limit(site, name, calibrator, factors)
+        return self.derived[key]
+
+    def _limit(self, site: Site, name: str, calibrator: str, factors: np.ndarray | None) -> float:
+        if calibrator == "auto":
+            if name != "int8" or site not in self.clipped:
+                return self.limit(site, name, "mse", factors)
+            if factors is None:
+                return self.clipped[site]
+            return self.limit(site, name, "percentile", factors)
+        histogram = self.histograms[site]
+        importance = np.ones(len(histogram.peaks))
+        factors = importance if factors is None else factors
+        if site in self.weights and self.weights[site][1].any():
+            importance = self.weights[site][1] / factors**2
+        return histogram.limit(calibrator, FORMATS[name], factors, importance)
 
 
 def calibrate(
@@ -49,32 +72,63 @@ def calibrate(
     """Gather the statistics of every activation that a plan for `model` may quantize."""
     sites = possible_sites(survey(model)) if recipe.calibrates else []
     identity = model.fingerprint, samples.fingerprint, sites
+    result = Calibration(cache.fingerprint(*identity), samples.synthetic, {}, {})
     if not sites:
-        return Calibration(cache.fingerprint(*identity), samples.synthetic, {}, {})
+        return result
     key = cache.key(*identity)
     if stored := cache.read("calibration", key):
-        arrays = dict(np.load(io.BytesIO(stored)))
+        _unpack(stored, sites, result)
     else:
-        arrays = _measure(model, sites, samples, open_graph, progress)
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
-        cache.write("calibration", key, buffer.getbuffer())
-    histograms = {
-        site: Histogram(*(arrays[f"{part}{index}"] for part in ("peaks", "sums", "counts")))
-        for index, site in enumerate(sites)
-    }
-    weights = {s: arrays[f"weights{i}"] for i, s in enumerate(sites) if f"weights{i}" in arrays}
-    return Calibration(cache.fingerprint(*identity), samples.synthetic, histograms, weights)
+        size = _measure(result, model, sites, samples, open_graph, progress)
+        limits = {
+            site: (
+                result.limit(site, "int8", "mse", None),
+                result.limit(site, "int8", "percentile", None),
+            )
+            for site in result.weights
+        }
+        batch = next(iter(samples.batches(min(size, _TRIAL_BATCH))))
+        result.clipped.update(try_clipping(model, limits, batch, open_graph, progress))
+        cache.write("calibration", key, _pack(result, sites))
+    return result
+
+
+def _pack(calibration: Calibration, sites: list[Site]) -> memoryview:
+    arrays: dict[str, Any] = {"clipped": [calibration.clipped.get(site, 0.0) for site in sites]}
+    for index, site in enumerate(sites):
+        arrays |= {f"{part}{index}": a for part, a in vars(calibration.histograms[site]).items()}
+        if site in calibration.weights:
+            arrays[f"weights{index}"] = calibration.weights[site]
+    np.savez(buffer := io.BytesIO(), **arrays)
+    return buffer.getbuffer()
+
+
+def _unpack(stored: bytes, sites: list[Site], calibration: Calibration) -> None:
+    arrays = dict(np.load(io.BytesIO(stored)))
+    for index, site in enumerate(sites):
+        parts = (arrays[f"{part.name}{index}"] for part in fields(Histogram))
+        calibration.histograms[site] = Histogram(*parts)
+        if f"weights{index}" in arrays:
+            calibration.weights[site] = arrays[f"weights{index}"]
+        if limit := float(arrays["clipped"][index]):
+            calibration.clipped[site] = limit
 
 
 def _measure(
-    model: Model, sites: list[Site], samples: Samples, open_graph: OpenGraph, progress: Progress
-) -> Arrays:
+    result: Calibration,
+    model: Model,
+    sites: list[Site],
+    samples: Samples,
+    open_graph: OpenGraph,
+    progress: Progress,
+) -> int:
+    """Fill in the statistics, and return how many samples fit in a batch."""
     if not len(samples):
         raise DataError("The calibration data holds no samples. Give at least one.")
     progress("calibrating", 0.0)
     graph = model.graph()
     values = ir.convenience.create_value_mapping(graph.graph)
-    weights = _weigh_channels(model, graph.graph, values)
+    result.weights.update(_weigh_channels(model, graph.graph, values))
     watched = dict.fromkeys(values[name] for name, _ in sites)
     graph.graph.outputs.extend(
         value for value in watched if not value.is_graph_output() and not value.is_graph_input()
@@ -83,9 +137,8 @@ def _measure(
 
     one_sample = run(next(iter(samples.batches(1))).feeds)
     size = _BATCH_BYTES // max(1, sum(getattr(a, "nbytes", 0) for a in one_sample.values()))
-    histograms: dict[Site, Histogram] = {}
-    done = 0
-    for batch in samples.batches(int(np.clip(size, 1, _LARGEST_BATCH))):
+    size, histograms, done = int(np.clip(size, 1, _LARGEST_BATCH)), result.histograms, 0
+    for batch in samples.batches(size):
         tensors = {**batch.feeds, **run(batch.feeds)}
         for site in sites:
             channels = _by_channel(tensors[site[0]], site[1], batch, values[site[0]].shape)
@@ -95,10 +148,7 @@ def _measure(
         done += batch.count
         progress("calibrating", done / len(samples))
 
-    arrays = {f"weights{i}": weights[site] for i, site in enumerate(sites) if site in weights}
-    for index, site in enumerate(sites):
-        arrays.update({f"{part}{index}": a for part, a in vars(histograms[site]).items()})
-    return arrays
+    return size
 
 
 def _by_channel(

@@ -22,6 +22,7 @@ class Layer:
     shape: tuple[int, ...]
     output_axis: int  # where the weight has its output channels; its inputs are on the other
     groups: int = 1
+    has_plain_bias: bool = False  # a constant for each output channel, added as it is
 
     @property
     def site(self) -> tuple[str, int]:
@@ -84,4 +85,13 @@ def as_layer(node: ir.Node, constants: dict[ir.Value, Constant]) -> Layer | None
         "MatMul": (-1, 1),
     }[node.op_type]
     names = data.name or "", weight.name or ""
-    return Layer(node.op_type, names[0], data_axis, names[1], shape, output_axis, get("group", 1))
+    bias = constants.get(node.inputs[2]) if len(node.inputs) > 2 and node.inputs[2] else None
+    plain = (
+        bias is not None
+        and bias.shape == (shape[output_axis],)
+        and node.op_type != "ConvTranspose"
+        and all(node.attributes.get_float(factor, 1.0) == 1 for factor in ("alpha", "beta"))
+    )
+    return Layer(
+        node.op_type, names[0], data_axis, names[1], shape, output_axis, get("group", 1), plain
+    )

@@ -24,7 +24,7 @@ from workbench.precision.operators import EXACT, Slots, float_slots, native_form
 from workbench.precision.opsets import raise_opset
 from workbench.precision.placement import Pair
 from workbench.precision.plan import Plan
-from workbench.precision.scales import quantize_weight, weight_scales
+from workbench.precision.scales import mean_error, quantize_weight, weight_scales
 from workbench.precision.survey import constant_peaks
 from workbench.precision.writers import FLOAT, SimulatedWriter, TypedWriter, Writer
 
@@ -111,7 +111,8 @@ class _Lowering:
         operand = self.writer.operand_format("tf32" if planned == "tf32" else within)
         pairs = self.plan.placement.inputs.get(name, {})
         self.editor.write_before(node)
-        for index, value in enumerate(node.inputs):
+        sources = list(node.inputs)
+        for index, value in enumerate(sources):
             if value is None or value not in self.native:
                 continue
             if slots and node.op_type == "Cast":
@@ -120,6 +121,8 @@ class _Lowering:
                 read = self._as_in_source(value)
             elif quantized and index == 1:
                 read = self._quantized_weight(name, value, planned, within)
+            elif index == 2 and self.plan.corrects_bias(name) and (weight := sources[1]):
+                read = self._corrected_bias(name, weight, value, within)
             elif self.names[value] in pairs:
                 read = self._quantized_input(node, value, pairs[self.names[value]])
             else:
@@ -262,6 +265,27 @@ class _Lowering:
         write = partial(self.writer.weight, label, make, name, rest, scales, **layout)
         result = self._shared((value, how), write, name)
         self.heirs.setdefault(value, result)
+        return result
+
+    def _corrected_bias(self, node: str, weight: ir.Value, bias: ir.Value, within: str) -> ir.Value:
+        layer, calibration = self.plan.survey.layers[node], self.plan.calibration
+        assert calibration is not None
+        name, factors = self.plan.formats[node], self.plan.smoothing(node)
+        read_weight, read_bias = self.constants[weight].read, self.constants[bias].read
+        key, dtype = (node, name, within, self.plan.recipe.smooth), self.writer.storage(within)
+
+        def compute() -> np.ndarray:
+            if key not in calibration.derived:
+                exact, means = read_weight(), calibration.histograms[layer.site].means
+                scales = weight_scales(exact, layer, name, within, factors)
+                rounded = quantize_weight(exact, layer, name, within, factors, scales, FLOAT)
+                calibration.derived[key] = mean_error(exact, rounded, layer, means, factors)
+            corrected = read_bias().astype(np.float32) + calibration.derived[key]
+            return convert(corrected, within, dtype, FORMATS[within].max)
+
+        tensor = ir.Tensor(compute(), dtype)
+        result = self.editor.constant(tensor, f"{self.names[bias]}/corrected")
+        self.heirs.setdefault(bias, result)
         return result
 
     def _quantized_input(self, node: ir.Node, source: ir.Value, pair: Pair) -> ir.Value:

@@ -106,6 +106,17 @@ def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Place
     ]
 
 
+def on_simulation(formats: dict[str, str]) -> list[str]:
+    """Where the simulation is known to differ from a GPU. See benchmarks/accumulation.py."""
+    names = set(formats.values())
+    if "fp16" not in names or any(FORMATS[name].quantized for name in names):
+        return []
+    return [
+        "Expect about twice this fp16 error on TensorRT (measured: 1.7× to 2.1×), which adds up "
+        "convolutions and matrix products in fp16. The simulation adds them up in fp32."
+    ]
+
+
 def on_constants(survey: Survey, peaks: dict[str, list[Peak]], held: dict[str, str]) -> list[str]:
     """Name the constants that are too large, or too small, for the nodes that read them."""
     found = []
@@ -117,7 +128,7 @@ def on_constants(survey: Survey, peaks: dict[str, list[Peak]], held: dict[str, s
             limit = clamp_limit(name, peak.size, survey.nodes[node].op_type)
             reason = ", which leaves room to add to it" if limit < number.max else ""
             found.append(
-                f"The constant {peak.constant!r} of {node!r} reaches {peak.size:.3g} and {name} "
+                f"The constant {peak.constant!r} of {node!r} reaches {peak.size:.4g} and {name} "
                 f"ends at {number.max:,.5g}, so it is clamped to ±{limit:,.5g}{reason}"
                 f"{_and_more(large)}."
             )

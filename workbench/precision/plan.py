@@ -14,7 +14,7 @@ from workbench.precision.calibration import Calibration
 from workbench.precision.formats import CALIBRATED, FORMATS, HALVES, parse_precision
 from workbench.precision.operators import PRODUCTS, first_opset
 from workbench.precision.placement import Pair, Placement, place
-from workbench.precision.recipe import Recipe, select_each
+from workbench.precision.recipe import DEFAULT_CALIBRATOR, Recipe, select_each
 from workbench.precision.scales import activation_scale, smoothing_factors
 from workbench.precision.survey import NodeFacts, Role, Survey, constant_peaks, survey
 
@@ -117,6 +117,11 @@ class Plan:
             found += notes.on_constants(self.survey, constant_peaks(self.model), held)
         return tuple(found)
 
+    @property
+    def simulation_notes(self) -> tuple[str, ...]:
+        """What to state beside a simulated result of this plan."""
+        return tuple(notes.on_simulation(self.formats))
+
     def scale(self, value: str) -> float | None:
         """The step at which an activation is quantized (after any smoothing), or None."""
         pairs = [read[value] for read in self.placement.inputs.values() if value in read]
@@ -134,6 +139,12 @@ class Plan:
         assert self.calibration is not None
         site = self.survey.layers[node].site
         return smoothing_factors(self.calibration, site, self.recipe.smooth)
+
+    def corrects_bias(self, node: str) -> bool:
+        """Whether a layer's bias makes up for the mean effect of rounding its weights."""
+        automatic = (self.recipe.calibrator or DEFAULT_CALIBRATOR) == "auto"
+        calibrated = self.formats.get(node) in CALIBRATED
+        return automatic and calibrated and self.survey.layers[node].has_plain_bias
 
     def with_formats(self, formats: Mapping[str, str]) -> "Plan":
         """Return this plan with some nodes in other formats, as far as each can take its own."""

@@ -13,9 +13,9 @@ from workbench.errors import VariantError, did_you_mean
 from workbench.models import module_path
 from workbench.precision.formats import CALIBRATED, FORMATS, HALVES, parse_precision
 
-CALIBRATORS = ("max", "percentile", "mse")
-DEFAULT_CALIBRATOR = "mse"
-_DEFAULT_SMOOTHING = 0.5
+CALIBRATORS = ("auto", "max", "percentile", "mse")
+DEFAULT_CALIBRATOR = "auto"
+_DEFAULT_SMOOTHING = 0.75
 _KINDS = ("node", "module", "op")
 _PERCENTILE = re.compile(r"percentile[:= ]\s*(\d+(?:\.\d*)?)")
 
@@ -27,7 +27,7 @@ class Recipe:
     Attributes:
         keep: Patterns for the nodes to hold at fp32, or `{pattern: format}`. Later ones win.
         rest: The format of the nodes that int8, fp8 and int4 do not quantize.
-        calibrator: "max", "mse", "percentile", or a share such as "percentile:99.9".
+        calibrator: One of `CALIBRATORS`, or a share such as "percentile:99.9".
         smooth: How much of the activations' outliers to move into the weights, from 0 to 1.
     """
 
@@ -151,5 +151,5 @@ def _parse_smooth(smooth: object) -> float | None:
     if smooth is True:
         return _DEFAULT_SMOOTHING
     if not isinstance(smooth, Real) or not 0 <= float(smooth) <= 1:
-        raise VariantError(f"smooth={smooth!r} is not a strength from 0 to 1. Try smooth=0.5.")
+        raise VariantError(f"smooth={smooth!r} is not a strength from 0 to 1. Try smooth=0.75.")
     return float(smooth) or None

@@ -35,19 +35,30 @@ def smoothing_factors(calibration: Calibration, site: Site, strength: float) -> 
 
 
 def activation_scale(calibration: Calibration, pair: Pair, recipe: Recipe) -> np.ndarray:
-    number = FORMATS[pair.format]
+    factors = None
+    if pair.smoothed and recipe.smooth:
+        factors = smoothing_factors(calibration, pair.site, recipe.smooth)
     calibrator = recipe.calibrator or DEFAULT_CALIBRATOR
-    strength = recipe.smooth if pair.smoothed else None
-    key = pair.site, pair.format, calibrator, strength
-    if key not in calibration.limits:
-        histogram = calibration.histograms[pair.site]
-        factors = importance = np.ones(len(histogram.peaks))
-        if strength:
-            factors = smoothing_factors(calibration, pair.site, strength)
-        if pair.site in calibration.weights and calibration.weights[pair.site][1].any():
-            importance = calibration.weights[pair.site][1] / factors**2
-        calibration.limits[key] = histogram.limit(calibrator, number, factors, importance)
-    return _scale_for(np.asarray(calibration.limits[key]), number, pair.within)
+    limit = calibration.limit(pair.site, pair.format, calibrator, factors)
+    return _scale_for(np.asarray(limit), FORMATS[pair.format], pair.within)
+
+
+def mean_error(
+    weight: np.ndarray,
+    rounded: np.ndarray,
+    layer: Layer,
+    means: np.ndarray,
+    factors: np.ndarray | None,
+) -> np.ndarray:
+    """What each output channel lacks on average because its weights were rounded."""
+
+    def response(array: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        by_group = inputs.reshape(layer.groups, -1)
+        return np.einsum("goik,gi->go", layer.by_input(array), by_group).ravel()
+
+    return response(weight, means) - response(
+        rounded, means if factors is None else means * factors
+    )
 
 
 def weight_scales(
