@@ -74,7 +74,8 @@ class TunePage(Page):
             summary.verdict_html(sentences)
             + summary.summary_table(record, only=["reference", search.start, name])
             + f"<details{' open' * (len(repr(tuned)) < _SHORT_CODE)}>"
-            f"<summary>What tuning chose, as code</summary><pre>{escape(repr(tuned))}</pre></details>"
+            f"<summary>What tuning chose, as code</summary>"
+            f"<pre>{escape(repr(tuned))}</pre></details>"
         )
 
     def _submit(self) -> None:
