@@ -130,6 +130,15 @@ def test_functions_are_inlined_and_subgraph_nodes_named():
     np.testing.assert_array_equal(result(model, x=np.ones(2, "f"), c=np.array(False)), [-2, -2])
 
 
+def test_types_are_known_after_onnx_runtimes_own_operators():
+    proto = model_from_text("""g (float[2,4] x) => (float[2,4] y) {
+        a = com.microsoft.QuickGelu(x)\n b = Relu(a)\n half = Cast<to=10>(b)
+        c = com.microsoft.FastGelu(half)\n y = Cast<to=1>(c) }""")
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    types = [node.outputs[0].dtype.name for node in load_model(proto).graph().graph]
+    assert types == ["FLOAT", "FLOAT", "FLOAT16", "FLOAT16", "FLOAT"]
+
+
 def test_packed_and_narrow_weights_survive_the_snapshot():
     proto = model_from_text(
         "g (float[64,64] x) => (float[64,64] y) { w = DequantizeLinear(q, s)\n y = Add(x, w) }",

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from workbench.errors import ModelError
+from workbench.models.foreign_types import type_by_schema
 from workbench.models.module_paths import label_modules
 
 #: The first version of the format whose nodes carry metadata.
@@ -36,7 +37,9 @@ def tidy(model: ir.Model) -> None:
 def infer_shapes(model: ir.Model) -> ir.Model:
     """Add the types and shapes that ONNX can work out. The weights must be external by now."""
     _forget_negative_sizes(model.graph)
-    inferred = ir.from_proto(onnx.shape_inference.infer_shapes(ir.to_proto(model), data_prop=True))
+    inferred = _infer(model)
+    while type_by_schema(inferred.graph):
+        inferred = _infer(inferred)
     for value in inferred.graph.outputs:
         _name_dynamic_axes(value, None)
     return inferred
@@ -68,6 +71,10 @@ def unique_name(wanted: str, taken: set[str]) -> str:
         name = f"{wanted}_{number}"
     taken.add(name)
     return name
+
+
+def _infer(model: ir.Model) -> ir.Model:
+    return ir.from_proto(onnx.shape_inference.infer_shapes(ir.to_proto(model), data_prop=True))
 
 
 def _check_connected(graph: ir.Graph) -> None:
