@@ -182,13 +182,16 @@ def test_a_local_function_is_converted_like_any_other_nodes():
     assert simulate(plan_of(model, "fp16"), {"x": np.array([300], "f")}) == np.inf
 
 
-def test_an_operator_from_another_domain_stays_fp32_and_is_named():
+@pytest.mark.parametrize("precision", LOW)
+def test_an_operator_from_another_domain_stays_fp32_and_what_follows_it_converts(precision):
     text = """g (float[N,4] x) => (float[N,4] y) {
-        a = Neg(x)\n b = com.microsoft.Gelu(a)\n c = Neg(b)\n y = Add(c, a) }"""
-    model = model_from_text(text)
+        a = Neg(x)\n b = com.microsoft.Gelu(a)\n c = MatMul(b, w)\n d = Neg(c)\n y = Add(d, a) }"""
+    model = model_from_text(text, w=normal(4, 4, seed=1))
     model.opset_import.add(domain="com.microsoft", version=1)
-    plan, feeds = plan_of(model, "fp16"), {"x": normal(4, 4)}
-    assert 0 < error(simulate(plan, feeds), exact(plan, feeds)) < 1e-3
+    feeds = {"x": normal(16, 4)}
+    plan = plan_of(model, precision, feeds)
+    assert plan.formats == {"a": plan.rest, "c": precision, "d": plan.rest, "y": plan.rest}
+    assert 0 < error(simulate(plan, feeds), exact(plan, feeds)) < 0.03
     assert "Gelu" in plan.notes[0]
     typed(plan)
 

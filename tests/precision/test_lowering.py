@@ -22,9 +22,9 @@ from tests.precision.helpers import (
     typed,
     weights,
 )
-from workbench.engines import open_graph
+from workbench.engines import build_engine, open_graph, parse_variant
 from workbench.models import load_model
-from workbench.precision import FORMATS, lower_simulated, lower_typed
+from workbench.precision import FORMATS, lower_simulated, lower_typed, remembering
 
 
 def test_simulated_fp16_overflows_a_square_at_300_as_the_exported_graph_does():
@@ -202,3 +202,23 @@ def test_lowering_converts_no_weight_until_it_is_read():
     assert peak < plan.model.size_bytes / 4
     stored = onnx.numpy_helper.to_array(ir.to_proto(graph).graph.initializer[0])
     np.testing.assert_array_equal(stored, normal(2048, 2048).astype("e"))
+
+
+def test_a_simulated_fp16_engine_states_how_far_tensorrt_is_from_it():
+    def notes(precision):
+        variant = parse_variant(f"sim:{precision}")
+        return build_engine(load_model(mlp()), variant, calibration=None, profiles=()).info.notes
+
+    assert "twice this fp16 error on TensorRT" in notes("fp16")[0]
+    assert not notes("bf16")
+
+
+def test_a_search_converts_each_weight_once_and_frees_it_afterwards():
+    plan = plan_of(mlp(width=64), "fp16")
+
+    def weight():
+        return lower_simulated(plan.model, plan).graph.initializers["w1"].const_value.numpy()
+
+    with remembering():
+        assert np.shares_memory(weight(), weight())
+    assert not np.shares_memory(weight(), weight())

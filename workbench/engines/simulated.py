@@ -36,7 +36,7 @@ class Simulation(Backend):
         source = model.graph()
         settings = {
             "effective": f"simulated {arithmetic.summary}",
-            "notes": arithmetic.notes,
+            "notes": (*plan.simulation_notes, *arithmetic.notes),
             "size_bytes": _exported_bytes(model, source, lower_typed(model, plan)),
             "nodes": [[node.name, node.op_type] for node in source.graph],
         }

@@ -20,7 +20,7 @@ from workbench.precision.constants import (
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.layers import INT4_BLOCK
-from workbench.precision.operators import EXACT, Slots, float_slots, native_format
+from workbench.precision.operators import EXACT, Slots, fill_in_types, float_slots, native_format
 from workbench.precision.opsets import raise_opset
 from workbench.precision.placement import Pair
 from workbench.precision.plan import Plan
@@ -58,6 +58,7 @@ class _Lowering:
 
     def __init__(self, model: ir.Model, plan: Plan, writer: type[Writer]) -> None:
         self.graph, self.plan = model.graph, plan
+        fill_in_types(self.graph, plan.survey.opset)
         self.editor = Editor(model)
         self.writer = writer(self.editor)
         self.opset = self.writer.opset(plan)

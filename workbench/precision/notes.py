@@ -73,6 +73,11 @@ def on_structure(
             )
         if others := sorted(set(stuck).difference(_CONTROL_FLOW)):
             found.append(f"Left in fp32, with no {base} form to convert to: {_some(others)}.")
+    if survey.untyped and precision not in ("fp32", "tf32"):
+        found.append(
+            "Left as they are, since they follow an operator whose result type ONNX does not "
+            f"know: {_some(map(repr, survey.untyped))}."
+        )
     return found
 
 

@@ -1,5 +1,6 @@
 """What ONNX's operators allow: which of a node's tensors may change type, and to what."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -62,6 +63,22 @@ def native_format(value: ir.Value | None) -> str | None:
     return FORMAT_OF_DTYPE.get(value.type.dtype)
 
 
+def fill_in_types(graph: ir.Graph, opset: int) -> None:
+    """Type what follows an operator that ONNX does not know, wherever a weight gives it away."""
+    for node in graph.all_nodes():
+        values = [value for value in (*node.inputs, *node.outputs) if value is not None]
+        if node.domain or all(value.type for value in values):
+            continue
+        if (signature := _find(node.op_type, opset)) is None:
+            continue
+        slots = [(signature.input(index), value) for index, value in enumerate(node.inputs)]
+        slots += [(signature.output(index), value) for index, value in enumerate(node.outputs)]
+        known = {variable: value.type for variable, value in slots if value and value.type}
+        for variable, value in slots:
+            if variable and value is not None and value.type is None and variable in known:
+                value.type = known[variable]
+
+
 def float_slots(node: ir.Node, opset: int) -> Slots | None:
     """Return where a node takes its format, or None if its types must stay as they are."""
     signature = None if node.domain or node.op_type in _UNTOUCHED else _find(node.op_type, opset)
@@ -109,7 +126,7 @@ class _Signature:
     """An operator's type variables, for those that can stand for a 16-bit float."""
 
     def __init__(self, schema: onnx.defs.OpSchema) -> None:
-        self.allowed: dict[str | None, list[str]] = {
+        self.allowed: dict[str | None, Sequence[str]] = {
             constraint.type_param_str: constraint.allowed_type_strs
             for constraint in schema.type_constraints
             if _TYPE_NAMES["fp16"] in constraint.allowed_type_strs

@@ -78,9 +78,10 @@ def select_each(graph: ir.Model | ir.Graph, patterns: Iterable[str]) -> list[set
     for node in nodes:
         parts = module_path(node).split(".")
         modules = [".".join(parts[: depth + 1]) for depth in range(len(parts)) if parts[0]]
-        for kind, texts in zip(_KINDS, ([node.name], modules, [node.op_type]), strict=True):
+        named = [node.name or ""], modules, [node.op_type]
+        for kind, texts in zip(_KINDS, named, strict=True):
             for text in texts:
-                labels[kind].setdefault(text or "", set()).add(node.name or "")
+                labels[kind].setdefault(text, set()).add(node.name or "")
     return [_select(labels, pattern) for pattern in patterns]
 
 

@@ -18,6 +18,7 @@ from workbench.precision.operators import (
     QUANTIZED,
     SETTINGS,
     Slots,
+    fill_in_types,
     float_slots,
     native_format,
 )
@@ -59,7 +60,7 @@ class NodeFacts:
     native: str
     slots: Slots | None
     sources: tuple[Source, ...]
-    outputs: tuple[str, ...]
+    output: str  # its first
     nested: bool  # inside an If, Loop or Scan
 
 
@@ -73,6 +74,8 @@ class Survey:
     outputs: frozenset[str] = frozenset()
     #: How many of the file's nodes are already quantized to each type.
     file_quantized: Counter[str] = field(default_factory=Counter)
+    #: Nodes left as they are because nothing says what type they work on.
+    untyped: list[str] = field(default_factory=list)
     peaks: dict[str, list[Peak]] | None = None
 
     @cached_property
@@ -123,6 +126,7 @@ def _survey(model: ir.Model) -> Survey:
     graph = model.graph
     result = Survey(model.opset_imports.get("", 0))
     result.outputs = frozenset(value.name or "" for value in graph.outputs)
+    fill_in_types(graph, result.opset)
     constants = find_constants(graph)
     nodes = list(graph.all_nodes())
     exact = _index_arithmetic(nodes, constants)
@@ -131,6 +135,8 @@ def _survey(model: ir.Model) -> Survey:
         name = node.name or ""
         if kind := _quantized_type(node):
             result.file_quantized[kind] += 1
+        if not node.domain and any(value.name and not value.type for value in node.outputs):
+            result.untyped.append(name)
         floats = [found for v in (*node.outputs, *node.inputs) if (found := native_format(v))]
         if not floats or node.outputs[0] in constants:
             continue
@@ -145,9 +151,9 @@ def _survey(model: ir.Model) -> Survey:
             if value is not None and value not in constants and (native := native_format(value))
         )
         nested = node.graph is not graph
-        outputs = tuple(value.name or "" for value in node.outputs)
+        output = node.outputs[0].name or ""
         native = slots.native if slots else floats[0]
-        result.nodes[name] = NodeFacts(node.op_type, role, native, slots, sources, outputs, nested)
+        result.nodes[name] = NodeFacts(node.op_type, role, native, slots, sources, output, nested)
         if slots:
             makers.update((node.outputs[index], name) for index in slots.outputs)
         if role is Role.COMPUTES and not nested and (layer := as_layer(node, constants)):
