@@ -110,3 +110,13 @@ def test_a_users_metric_is_weighted_by_samples():
 def test_labels_past_the_last_class_are_refused():
     with pytest.raises(WorkbenchError, match="from 0 to 2"):
         scores(np.ones((1, 3)), np.ones((1, 3)), labels=np.array([3]))
+
+
+def test_a_large_output_taken_in_pieces_gives_the_figures_of_the_whole():
+    rng = np.random.default_rng(0)
+    expected = rng.normal(size=(7, 100_000))
+    got = expected + rng.normal(size=expected.shape) * np.arange(7)[:, None]
+    found = scores(got, expected, labels=expected.argmax(1))
+    errors = np.linalg.norm(got - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    np.testing.assert_allclose(found.sample_errors, errors)
+    assert found.overall["accuracy"] == np.mean(got.argmax(1) == expected.argmax(1))

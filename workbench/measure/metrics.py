@@ -19,6 +19,8 @@ Metric = Callable[[Any, Any], float]
 TOP_K = 5
 _NOT_CLASS_SCORES = re.compile("hidden|embed|pool|feature|box", re.IGNORECASE)
 _SMALLEST_VOCABULARY = 8000
+# The float64 temporaries take many times an output's size, so it is taken a few rows at a time.
+_PIECE_VALUES = 2**18
 # Of several outputs, the table shows the worst value of these.
 _WORST = {
     "rel_error": max,
@@ -158,6 +160,27 @@ class _Output:
         axes = tuple(range(1, expected.ndim)) if per_sample else None
         if self.kind == "discrete":
             return self._add_discrete(got, expected, valid, axes, labels)
+        if not per_sample:
+            return self._add_piece(got, expected, valid, None, labels)
+        step = max(_PIECE_VALUES * batch.count // max(expected.size, 1), 1)
+        pieces = (slice(start, start + step) for start in range(0, batch.count, step))
+        return np.concatenate(
+            [
+                self._add_piece(
+                    got[at], expected[at], valid[at], axes, None if labels is None else labels[at]
+                )
+                for at in pieces
+            ]
+        )
+
+    def _add_piece(
+        self,
+        got: np.ndarray,
+        expected: np.ndarray,
+        valid: np.ndarray,
+        axes: tuple[int, ...] | None,
+        labels: np.ndarray | None,
+    ) -> np.ndarray:
         with np.errstate(all="ignore"):
             got, expected = got.astype(np.float64), expected.astype(np.float64)
             if self.kind == "logits" and expected.size:

@@ -1,11 +1,16 @@
 """The first samples of a tensor, kept within a size limit."""
 
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from workbench.data import Batch
 from workbench.models import Arrays
+
+_WORTH_MOVING_BYTES = 2**22
 
 
 @dataclass
@@ -64,3 +69,21 @@ class Keeper:
             if count:
                 tensor.batches.append(np.array(array[:count] if batched else array))
         self._room -= size
+
+
+def move_to_disk(tensors: Iterable[KeptTensor]) -> None:
+    """Swap large arrays for maps of a nameless file, so that memory does not grow with the rows."""
+    for tensor in tensors:
+        sizes = [batch.nbytes for batch in tensor.batches]
+        if sum(sizes) < _WORTH_MOVING_BYTES:
+            continue
+        # On a full disk they simply stay in memory.
+        with suppress(OSError), tempfile.TemporaryFile() as file:
+            for batch in tensor.batches:
+                file.write(batch.tobytes())
+            file.flush()
+            parts = np.split(np.asarray(np.memmap(file, mode="r")), np.cumsum(sizes)[:-1])
+            tensor.batches = [
+                part.view(batch.dtype).reshape(batch.shape)
+                for part, batch in zip(parts, tensor.batches, strict=True)
+            ]

@@ -7,6 +7,7 @@ from workbench.engines import Variant
 from workbench.errors import Cancelled
 from workbench.progress import Progress
 from workbench.results.record import REFERENCE, Record, Row
+from workbench.results.tensors import move_to_disk
 from workbench.study.rows import RowMaker, unfinished_row
 from workbench.study.setup import Setup
 from workbench.study.source import Source
@@ -66,6 +67,7 @@ class Measurement:
             self._finish(row)
 
     def _finish(self, row: Row) -> None:
+        move_to_disk(row.outputs.values())
         self._publish(row)
         awaits_timing = row.timed and self._setup.timed_feeds
         self._reporter(row.name)("measured" if awaits_timing else "done", 1.0)
