@@ -130,6 +130,7 @@ def lists_of_digits(count: int, rng: np.random.Generator) -> dict[str, np.ndarra
 
 def train() -> MostFrequentDigit:
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # sums in one order, so that a rerun gives the same weights
     rng = np.random.default_rng(0)
     net = MostFrequentDigit()
     hooks = [

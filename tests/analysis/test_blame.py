@@ -4,7 +4,6 @@ import pytest
 from tests.analysis import cases
 from tests.graphs import mlp, model_from_text, root_of_square
 from workbench.engines import Variant, onnx_runtime
-from workbench.results.analyses import NotedTable
 from workbench.study.analysis import find_blame, probes
 
 FP16, INT8 = Variant("sim", "fp16"), Variant("sim", "int8")
@@ -140,19 +139,6 @@ def test_integer_outputs_are_judged_by_agreement():
     )
     first = blame(graph, np.array([[300, 400, 1, 1], [2, 1, 1, 1]] * 4, "f")).iloc[0]
     assert (first.node, first.effect) == ("square", 0.5)
-
-
-def test_the_table_shows_whole_sentences_and_its_notes_and_names_stay_text():
-    graph = root_of_square()
-    graph.graph.node[0].name = "<script>"
-    found = blame(graph, np.full((4, 4), 300, "f"))
-    table = NotedTable.of(found, ["a <b>note</b>"]).head(1)
-    assert found.explanation[0] in repr(table)
-    page = table._repr_html_()
-    assert "fp16 ends at 65,504." in page
-    assert "a &lt;b&gt;note" in page
-    assert "<script>" not in page
-    assert "Empty" in repr(table[table.effect < 0])
 
 
 def test_an_error_that_the_formats_do_not_explain_is_put_down_to_the_back_end(monkeypatch):

@@ -44,14 +44,15 @@ def test_a_mix_of_steps_equals_the_graph_of_the_plan_that_keeps_the_same_nodes(t
     )
 
 
+@pytest.mark.parametrize("rest", ["fp32", "fp16"])
 @pytest.mark.parametrize("kept", ["expand", "depthwise", "y"])
-def test_a_convolution_writes_integers_only_for_a_reader_that_is_quantized(kept):
+def test_a_mix_of_convolutions_fuses_and_writes_integers_as_the_graph_does(kept, rest):
     source = cases.source_of(cases.depthwise(), cases.normal(4, 3, 8, 8))
-    subject = subject_of(source, "int8", rest="fp32")
-    plan, feeds = subject.mixer.plan.with_formats({kept: "fp32"}), next(source.batches()).feeds
+    subject = subject_of(source, "int8", rest=rest)
+    plan, feeds = subject.mixer.plan.with_formats({kept: rest}), next(source.batches()).feeds
     expected = engines.open_graph(lower_simulated(source.model, plan))(feeds)
     layers = [at for at in subject.mixer.quantizing if subject.program.layers[at].name != kept]
-    outputs = subject.program.run(subject.mixer.mix((), layers), feeds)
+    outputs = subject.program.run(subject.mixer.mix(subject.mixer.rounding, layers), feeds)
     np.testing.assert_allclose(outputs["y"], expected["y"], atol=1e-4)
 
 

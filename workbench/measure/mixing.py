@@ -2,12 +2,12 @@
 
 from bisect import bisect
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from workbench.measure.program import Change, Program, Step
+from workbench.measure.program import Change, Program, Step, is_float
 from workbench.measure.statistics import Spread
 from workbench.precision import FORMATS, Plan, lower_simulated
 
@@ -58,7 +58,7 @@ class Mixer:
         self.stored = [plan.carrier(name or "fp32") for name in self.formats]
         #: The steps that round to a float format, and that `keep` can hold at fp32.
         self.rounding = [at for at in range(len(exact)) if self.keepable(at, rounding=True)]
-        #: Each quantized layer, with the residual sum whose skip is quantized for its sake.
+        #: Each quantized layer, with the nodes that are fused into its kernel.
         self.quantizing = self._quantized_groups()
         #: The steps that overflow early, by `HEADROOM`.
         self.tight: Collection[int] = ()
@@ -67,8 +67,9 @@ class Mixer:
             at for at, name in enumerate(self.stored) if name != "fp32" and at not in self._choices
         ]
         self._reading_fp32 = {
-            at
-            for at in self.quantizing
+            member
+            for at, members in self.quantizing.items()
+            for member in members
             if plan.survey.layers[program.layers[at].name].within(self.formats[at], plan.rest)
             == "fp32"
         }
@@ -137,9 +138,12 @@ class Mixer:
             if member == at or member in rounded or at not in rounded
         }
         steps, low = list(self.exact), self.low(rounded | eight_bit)
+        # What a fused kernel makes is rounded by its reader.
+        fused, layers = self.plan.placement.fused, self.program.layers
+        rounding = low - {at for at in eight_bit if layers[at].name in fused}
         for at in low:
             planned = self.whole if at in eight_bit or at not in rounded else self.unquantized
-            steps[at] = self._entered(at, planned[at], low)
+            steps[at] = self._entered(at, planned[at], rounding)
         for at, readers in self._written_for.items():
             if at in eight_bit and not readers <= eight_bit:
                 steps[at] = self._writing_floats(at)
@@ -150,9 +154,12 @@ class Mixer:
         exact, quantizer = self.exact[at], self.quantizer(at)
         assert quantizer is not None
         if rounded_weights:
-            shape = exact.weights[0].shape
-            weight = next(one for one in self.whole[at].weights if one.shape == shape)
-            return exact.altered({0: read, 1: lambda _: weight})
+            # The weight and the bias lie nearer the result than any other constant of their shapes.
+            lowered = {one.shape: one for one in reversed(self.whole[at].weights)}
+            operands = [
+                lowered.get(one.shape, one) if is_float(one) else one for one in exact.operands
+            ]
+            return replace(exact, operands=tuple(operands)).altered({0: read})
         factors = 1 if quantizer.factors is None else quantizer.factors
         return exact.altered({0: lambda array: read(array) / factors})
 
@@ -224,15 +231,17 @@ class Mixer:
         groups = {
             at: (at,) for at, name in enumerate(self.formats) if name and FORMATS[name].quantized
         }
+        owners = {at: at for at in groups}
+        placement = self.plan.placement
         for at, layer in enumerate(self.program.layers):
-            skips = self.plan.placement.inputs.get(layer.name)
-            if skips and at not in groups:
-                branch = next((n for n in self.exact[at].inputs if n not in skips), None)
-                owner = self.program.producer.get(branch or "")
-                while owner is not None and owner not in groups:  # past a batch norm
-                    owner = self.program.producer.get(self.exact[owner].inputs[0])
-                if owner is not None:
-                    groups[owner] += (at,)
+            skips = placement.inputs.get(layer.name, {})
+            if at not in groups and (skips or layer.name in placement.fused):
+                branch = next(name for name in self.exact[at].inputs if name not in skips)
+                before = self.program.producer[branch]
+                while before not in owners:  # past a batch norm
+                    before = self.program.producer[self.exact[before].inputs[0]]
+                owners[at] = owners[before]
+                groups[owners[at]] += (at,)
         return groups
 
 

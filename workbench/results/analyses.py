@@ -1,51 +1,11 @@
 """What the per-layer analyses and a search leave in a record."""
 
-import html
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
-
-
-class NotedTable(pd.DataFrame):
-    """A DataFrame that shows its sentences whole, and `attrs["notes"]` below itself."""
-
-    @classmethod
-    def of(cls, table: pd.DataFrame, notes: Iterable[str]) -> "NotedTable":
-        noted = cls(table.copy())
-        noted.attrs["notes"] = list(notes)
-        return noted
-
-    @property
-    def _constructor(self) -> type["NotedTable"]:
-        return NotedTable
-
-    def __repr__(self) -> str:
-        shown, sentences = self._shown(), []
-        if "explanation" in shown and len(shown.columns) > 1:
-            sentences = [f"{label}: {text}" for label, text in shown.pop("explanation").items()]
-        return "\n".join([repr(shown), *sentences, *self.attrs.get("notes", ())])
-
-    def _repr_html_(self) -> str:
-        with pd.option_context("display.max_colwidth", None, "display.float_format", _short):
-            table = self._shown()._repr_html_() or ""  # type: ignore[operator]
-        return table + "".join(f"<p>{html.escape(n)}</p>" for n in self.attrs.get("notes", ()))
-
-    def _shown(self) -> pd.DataFrame:
-        """Without the columns that do not apply, and the long lists of `nodes`."""
-        plain = pd.DataFrame(self)
-        shown = [
-            not (column.isna() | column.eq("")).all() and not isinstance(column.iloc[0], list)
-            for _, column in plain.items()
-        ]
-        return plain.loc[:, shown] if any(shown) else plain
-
-
-def _short(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
 @dataclass

@@ -21,7 +21,7 @@ from workbench.study.analysis.scan import find_regions, scan_samples, telling_sa
 from workbench.study.analysis.subject import Subject
 from workbench.study.analysis.suspects import Bench, Suspect
 
-_SMOOTHING = (None, 0.35, 0.5, 0.65, 0.8)
+_SMOOTHING = (0.5, 0.8, 0.65, 0.35, None)
 #: An option is taken if it brings the error down to this share.
 _WORTHWHILE = 0.97
 #: Casts surround a kept node. Keeping every node would add this share of the model's work.
@@ -77,6 +77,7 @@ class Planner:
         self.ceiling = math.inf
         self._bench: Bench | None = None
         self._rounding: list[Suspect] = []
+        self._negligible = 0.0
         self._mixer = subject.mixer
         self._ranked: list[Suspect] = []
 
@@ -97,9 +98,17 @@ class Planner:
         if self.passes(unchanged):
             return unchanged
         self._rank()
+        start, ranked = self._mixer, self._ranked
+        if not start.plan.placement.inputs or not self._requantize():
+            return self._choose()
         best = self._choose()
-        if self._mixer.plan.placement.inputs and any(one.quantized for one in best.kept):
-            best = self._with_better_options(best)
+        # The options were chosen on few samples. Where it costs little, let the first ones compete.
+        if any(one.quantized for one in best.kept) and self._time_used() < 0.2:
+            chosen, self._mixer, self._ranked = (self._mixer, self._ranked), start, ranked
+            rival = self._choose()
+            if (not self.passes(rival), rival.cost) <= (not self.passes(best), best.cost):
+                return rival
+            self._mixer, self._ranked = chosen
         return best
 
     # Ranking
@@ -115,7 +124,8 @@ class Planner:
         quantized = bench.rank_quantized(mixer)
         effects = [suspect.effect for suspect in quantized if math.isfinite(suspect.effect)]
         scale = self._budget.limit if self._budget.measure == "rel_error" else min(effects or [0])
-        self._rounding = bench.rank_rounding(mixer, regions, _NEGLIGIBLE * scale)
+        self._negligible = _NEGLIGIBLE * scale
+        self._rounding = bench.rank_rounding(mixer, regions, self._negligible)
         self._order(quantized)
 
     def _order(self, quantized: list[Suspect]) -> None:
@@ -207,14 +217,16 @@ class Planner:
 
     # Calibration and smoothing
 
-    def _with_better_options(self, best: Candidate) -> Candidate:
-        """Try the calibrators and smoothing on the layers that `best` gives up."""
+    def _requantize(self) -> bool:
+        """Take the best smoothing and calibrator, if a layer would otherwise be given up."""
         assert self._bench is not None
-        start, ranked = self._mixer, self._ranked
-        layers = [one for one in ranked if one.quantized and one in best.kept]
-        # An option may rescue the worst layers, or those near the line, which the worst drown out.
-        plans = {best.kept - set(layers), best.kept - set(layers[len(layers) // 2 :])}
-        effect = self._bench.effect
+        start, effect = self._mixer, self._bench.effect
+        layers = [one for one in self._ranked if one.quantized]
+        repairs = {one for one in self._rounding if one.region and one.effect > self._negligible}
+        if repairs and self.passes(self._try(repairs)):
+            return False
+        # An option may rescue the worst layers, or the next worst, which those drown out.
+        plans = [repairs, repairs | set(layers[: math.ceil(len(layers) / 10)])][: len(layers)]
 
         def error_with(mixer: Mixer) -> float:
             errors = list(in_parallel(effect, [_steps(mixer, kept) for kept in plans]))
@@ -223,11 +235,11 @@ class Planner:
         chosen, least = start, error_with(start)
         for option, values in (("smooth", _SMOOTHING), ("calibrator", CALIBRATORS)):
             recipe = chosen.plan.recipe
-            current = getattr(recipe, option) or (
-                DEFAULT_CALIBRATOR if option == "calibrator" else None
+            current = (
+                recipe.smooth if option == "smooth" else recipe.calibrator or DEFAULT_CALIBRATOR
             )
             for value in values:
-                if value == current or self._time_used() > 0.5:
+                if value == current or self._time_used() > 0.6:
                     continue
                 self._subject.progress(f"trying {option}={value}", None)
                 changed = dataclasses.replace(recipe, **{option: value})  # type: ignore[arg-type]
@@ -238,16 +250,13 @@ class Planner:
                     chosen, least = mixer, error
                 mixer.forget()
         if chosen is start:
-            return best
+            return False
         start.forget()
         self._mixer = chosen
-        self._order(self._bench.rank_quantized(chosen))
-        rival = self._choose()
-        if (not self.passes(rival), rival.cost) < (not self.passes(best), best.cost):
-            return rival
-        chosen.forget()
-        self._mixer, self._ranked = start, ranked
-        return best
+        # With little time left, the old order is a better guide than half of a new one.
+        if self._time_used() < 0.45:
+            self._order(self._bench.rank_quantized(chosen))
+        return True
 
 
 def _still_low(mixer: Mixer, kept: Iterable[Suspect]) -> tuple[set[int], set[int]]:
