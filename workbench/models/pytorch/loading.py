@@ -88,6 +88,9 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
                     flat, inputs, outputs, dynamic, kind == "script"
                 )
             scratch = onnx_source.snapshot(graph)
+            # The exporter's rewrite rules hold on to their last graph, and through it to these.
+            for tensor in copy.tensors:
+                tensor.data = tensor.new_empty(0)
             if key and not any(export.TRACED_NOTE in note for note in notes):
                 _write_cached(key, scratch, notes)
     notes += [
