@@ -223,6 +223,7 @@ def test_a_study_from_a_cell_can_be_taken_further(notebook):
     for node in ("hidden", "logits"):
         user.click_layer("sim:int8", node)
         user.click("Keep this layer in higher precision")
+        user.click("All layers")
     user.click("Run")
     assert list(study.table().index) == ["reference", "sim:int8", "sim:int8, 2 kept"]
     assert "study = found" in user.bench.code

@@ -13,7 +13,7 @@ from workbench.plots.style import CHARACTER_PX, number, plain, shorten
 
 Spec = dict[str, Any]
 TITLE_PX = 58
-LONGEST_LABEL = 34
+LONGEST_LABEL = 42
 
 
 @dataclass

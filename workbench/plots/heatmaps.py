@@ -140,7 +140,7 @@ def _errors(values: np.ndarray, reference: np.ndarray, relative: bool) -> np.nda
 def _by_sample(record: Record, tensors: Tensors, sample: int | None, relative: bool) -> Figure:
     positions = range(tensors.count) if sample is None else [sample]
     reference = [planes.as_float(tensors.reference[at]) for at in positions]
-    tiles = [Tile("reference values", "values", planes.stacked(reference))]
+    tiles = [Tile("reference", "values", planes.stacked(reference))]
     for name, samples in tensors.variants.items():
         pairs = [(samples[at], tensors.reference[at]) for at in positions]
         if all(values.shape != exact.shape for values, exact in pairs):
@@ -180,9 +180,9 @@ def _by_position(
     if picture is None:
         shown = np.fmax.reduce(reference)
         shown[padding] = np.nan
-        tiles.append(Tile("reference values", "values", shown))
+        tiles.append(Tile("reference", "values", shown))
     else:
-        tiles.append(Tile("reference output", "picture", picture))
+        tiles.append(Tile("reference", "picture", picture))
     for name, samples in tensors.variants.items():
         if samples[sample].shape != exact.shape:
             tiles.append(Tile(name, "errors", None, "size<br>differs"))

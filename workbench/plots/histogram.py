@@ -37,7 +37,7 @@ def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
         f"Values {'going into' if quantized else 'after'} {plain(shorten(layer.node, 60))}",
         f"Here {plain(layer.precision)} holds sizes from {number(layer.smallest)} to "
         f"{number(layer.limit)}. All of these values lie below {number(edges[-1])}.",
-        110,
+        125,
         top=TITLE_PX + 4,
     )
     panel = canvas.panel(

@@ -81,7 +81,7 @@ def _draw_distributions(
     low = min(values.min() for values in calls.values())
     high = max(map(_tail_end, calls.values()))
     margin = max(0.08 * (high - low), 0.02)
-    x = log_axis("time of one call (ms)", 10 ** (low - margin), 10 ** (high + 2 * margin))
+    x = log_axis("time of one call (ms)", 10 ** (low - margin), 10 ** (high + 3 * margin))
     y = named_axis(list(timings)) | {"range": [len(timings) - 0.45, -0.8]}
     panel = canvas.panel(x, y, across)
     for at, (name, timing) in enumerate(timings.items()):
@@ -108,6 +108,7 @@ def _draw_distributions(
             marker={"color": ink, "size": 10, "symbol": symbol(record, name)},
             text=[f"{number(median.middle)} ms"],
             textposition="bottom right",
+            cliponaxis=False,
             hoverinfo="text",
             hovertext=f"<b>{plain(name)}</b> on {plain(record.rows[name].device)}"
             f"<br>median {number(median.middle)} ms ({number(median.low)} to {number(median.high)})"

@@ -74,7 +74,8 @@ def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = N
     if len(nodes) > len(bands):
         subtitle += f" Each row is the worst of up to {len(bands[0])} layers."
     height, slanted = max(_ROW_PX * len(bands), 150), sum(map(len, variants)) > 30
-    names_px = 0.5 * label_room(variants) + 6 if slanted else 18
+    columns = [shorten(name, 20) for name in variants]
+    names_px = 0.64 * label_room(columns) if slanted else 18
     canvas = Canvas(
         f"Errors in {counted(len(nodes), 'layer')}",
         subtitle,
@@ -85,7 +86,7 @@ def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = N
         bottom=10,
     )
     scale = HeatScale(shown.values(), "relative error", height)
-    x = named_axis(variants, downward=False) | {"side": "top", "tickangle": -30 if slanted else 0}
+    x = named_axis(columns, downward=False) | {"side": "top", "tickangle": -40 if slanted else 0}
     y = named_axis(labels) | {"tickfont": {"size": 11}}
     for at, (measure, heading) in enumerate(_MEASURES.items()):
         panel = canvas.panel(

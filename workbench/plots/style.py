@@ -50,8 +50,11 @@ def plain(text: object) -> str:
 
 
 def shorten(text: str, length: int) -> str:
-    """Cut from the front, since the end of a layer's path is what tells it from its neighbours."""
-    return text if len(text) <= length else "…" + text[1 - length :]
+    """Cut out the middle: a name's start says what it is, and its end tells it from its kin."""
+    if len(text) <= length:
+        return text
+    start = length // 2
+    return f"{text[:start]}…{text[start + 1 - length :]}"
 
 
 def number(value: float, digits: int = 3) -> str:

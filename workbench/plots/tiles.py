@@ -109,7 +109,7 @@ def tile_figure(
             anchor = {"scaleanchor": f"x{at + 1}" if at else "x", "constrain": "domain"}
             ours = [ours[0] | {"constrain": "domain"}, ours[1] | anchor]
         panel = canvas.panel(ours[0], ours[1], lefts[column], tops[row])
-        heading = plain(shorten(tile.heading, int(width / CHARACTER_PX)))
+        heading = plain(shorten(tile.heading, int(width / CHARACTER_PX / 1.15)))
         panel.heading(f"<b>{heading}</b>" if tile.role == "errors" else heading)
         hover = f"{plain(tile.heading)}<br>{where}<br>%{{z:.3g}}<extra></extra>"
         if tile.plane is None:

@@ -13,15 +13,17 @@ from workbench.plots.canvas import (
     Panel,
     Spec,
     linear_axis,
+    log_axis,
     split,
     without_labels,
 )
 from workbench.plots.figure import Figure
 from workbench.plots.picture import WIDTH
+from workbench.plots.picture_axes import Axis
 from workbench.plots.style import CHARACTER_PX, INK, colour, number, plain, shorten, symbol
 from workbench.results.record import REFERENCE, Record, Row
 
-_HEIGHT = 200
+_WIDE_SPREAD = 4
 _LONGEST_NAME = 26
 _POSITIONS = {
     "middle right": (1, 0),
@@ -54,15 +56,16 @@ def tradeoff(record: Record) -> Figure:
     subtitle = "Lower left is better. The dotted line joins the variants that none beats on both."
     if any(row.backend == "sim" for row in rows):
         subtitle += " Hollow points are simulated."
-    canvas = Canvas("Error against cost", subtitle, _HEIGHT, left=72)
+    height = float(np.clip(34 * len(rows), 200, 400))
+    canvas = Canvas("Error against cost", subtitle, height, left=72)
     shares = split(len(costs) + bool(searches), 0.04)
     error_axis = errors.spec("relative error")
     for at, cost in enumerate(costs):
-        x = linear_axis(cost.title, 0, 1.3 * max(cost.by_variant.values()) or 1, showline=True)
+        x = _cost_axis(cost) | {"showline": True}
         y = without_labels(error_axis) | {"matches": "y"} if at else error_axis
         panel = canvas.panel(x, y, shares[at])
         width = (WIDTH - 90) * (shares[at][1] - shares[at][0])
-        _draw_variants(panel, record, cost, errors, (x, y), width)
+        _draw_variants(panel, record, cost, errors, Axis(x, 0, width, []), Axis(y, 0, height, []))
     if searches:
         _draw_searches(canvas, record, searches, errors, shares[-1])
     return canvas.figure()
@@ -100,13 +103,22 @@ def _costs(rows: list[Row]) -> list[_Cost]:
     return costs
 
 
+def _cost_axis(cost: _Cost) -> Spec:
+    """Logarithmic where one slow variant would squeeze the interesting ones into a corner."""
+    low, high = min(cost.by_variant.values()), max(cost.by_variant.values())
+    if low > 0 and high / low > _WIDE_SPREAD:
+        margin = (high / low) ** 0.18
+        return log_axis(cost.title, low / margin, high * margin, 5)
+    return linear_axis(cost.title, 0, 1.3 * high or 1)
+
+
 def _draw_variants(
     panel: Panel,
     record: Record,
     cost: _Cost,
     errors: ErrorAxis,
-    axes: tuple[Spec, Spec],
-    width: float,
+    across: Axis,
+    up: Axis,
 ) -> None:
     points = {name: (x, _error(record.rows[name])) for name, x in cost.by_variant.items()}
     placed = {name: (x, float(errors.place(error))) for name, (x, error) in points.items()}
@@ -120,13 +132,9 @@ def _draw_variants(
         line={"color": INK, "width": 1.5, "dash": "dot", "shape": "hv"},
         hoverinfo="skip",
     )
-    (_, right), (bottom, top) = axes[0]["range"], axes[1]["range"]
-    pixels = {
-        name: (x / right * width, (math.log10(y) - bottom) / (top - bottom) * _HEIGHT)
-        for name, (x, y) in placed.items()
-    }
+    pixels = {name: (across.pixels([x])[0], up.pixels([y])[0]) for name, (x, y) in placed.items()}
     corners = [pixels[name] for name in pareto_front(points)]
-    for name, position in _label_positions(pixels, corners, width).items():
+    for name, position in _label_positions(pixels, corners, across.end, up.end).items():
         row, (x, y) = record.rows[name], placed[name]
         shape = symbol(record, name) + ("-open" if row.backend == "sim" else "")
         ink = colour(record, name)
@@ -152,25 +160,31 @@ def _draw_variants(
 
 
 def _label_positions(
-    pixels: dict[str, tuple[float, float]], front: list[tuple[float, float]], width: float
+    pixels: dict[str, tuple[float, float]],
+    front: list[tuple[float, float]],
+    width: float,
+    height: float,
 ) -> dict[str, str]:
     """Put each label on the side of its point where it covers the least."""
     taken = [(x - 7, y - 7, x + 7, y + 7) for x, y in pixels.values()]
     taken += [(-1e4, -1e4, 0, 1e4), (width, -1e4, 1e4, 1e4)]
-    taken += [(0, -1e4, width, 0), (0, _HEIGHT + 8, width, 1e4)]
+    taken += [(0, -1e4, width, 0), (0, height + 8, width, 1e4)]
     for (x, y), (next_x, next_y) in pairwise(front):
         taken += [(x, y - 1, next_x, y + 1), (next_x - 1, next_y, next_x + 1, y)]
-    positions = {}
-    for name, (x, y) in pixels.items():
+    positions: dict[str, str] = {}
+    labels: dict[str, tuple[float, float, float, float]] = {}
+    # The second round moves a label that took the only free side of a later point.
+    for name, (x, y) in [*pixels.items()] * 2:
         half = CHARACTER_PX * min(len(name), _LONGEST_NAME) / 2
         middles = {
             position: (x + right * (half + 9), y + up * 15)
             for position, (right, up) in _POSITIONS.items()
         }
         boxes = {side: (a - half, b - 7, a + half, b + 7) for side, (a, b) in middles.items()}
-        covered = {side: _overlap(box, taken) for side, box in boxes.items()}
+        others = [box for other, box in labels.items() if other != name]
+        covered = {side: _overlap(box, taken + others) for side, box in boxes.items()}
         positions[name] = min(covered, key=covered.__getitem__)
-        taken.append(boxes[positions[name]])
+        labels[name] = boxes[positions[name]]
     return positions
 
 

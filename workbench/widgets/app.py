@@ -91,7 +91,7 @@ class Workbench(ui.VBox):
         self._cancel = button(activity, "Cancel", activity.cancel)
         self._lay_out()
         options = _given({"example": example, **load_options})
-        chosen = code.given(_FIRST_MODEL if source is None else source, "source")
+        chosen = code.given(_FIRST_MODEL if source is None else source, "model")
         activity.guard(self._model.take)(chosen, options, data)
         self._turn_to(self._page.title)
 

@@ -26,14 +26,14 @@ def literal(value: Any) -> Chosen:
     return Chosen(value, repr(value))
 
 
-def given(value: Any, placeholder: str) -> Chosen:
+def given(value: Any, role: str) -> Chosen:
     """For an argument of `Workbench`: the name of the variable that holds it, if any does."""
     if isinstance(value, os.PathLike):
         return literal(os.fspath(value))
     if isinstance(value, str | bool | wb.ImageFolder):
         return literal(value)
     names = variables(lambda other: other is value)
-    return Chosen(value, next(iter(names), placeholder))
+    return Chosen(value, next(iter(names), f"your_{role}"))
 
 
 def variable(name: str | None) -> Chosen | None:
