@@ -249,6 +249,15 @@ def test_a_file_that_another_tool_quantized_is_compared_as_it_is(form, precision
     np.testing.assert_array_equal(simulate(plan, feeds), exact(plan, feeds))
 
 
+def test_the_integer_sums_of_a_dynamically_quantized_file_do_not_pass_through_fp16(tmp_path):
+    text = "g (float[N,256] x) => (float[N,4] y) { z = MatMul(x, w)\n y = Sqrt(z) }"
+    source = model_from_text(text, w=np.abs(normal(256, 4)))
+    quantization.quantize_dynamic(source, tmp_path / "int8.onnx")
+    plan = plan_of(tmp_path / "int8.onnx", "fp16")
+    assert plan.formats == {"y": "fp16"}
+    assert_lowers_faithfully(plan, {"x": np.abs(normal(2, 256))}, 1e-3)
+
+
 def test_a_depthwise_layer_with_uneven_channels_suffers_in_int8_and_smoothing_cures_it():
     text = "g (float[N,8,6,6] x) => (float[N,8,4,4] y) { y = Conv<group=8>(x, w) }"
     ranges = np.geomspace(1, 1000, 8, dtype="f").reshape(8, 1, 1)

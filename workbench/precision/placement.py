@@ -76,7 +76,7 @@ def _epilogue(
 ) -> Iterator[str]:
     """A convolution, and the normalisation, residual sum and activation that alone follow it."""
     yield name
-    while len(readers := survey.readers.get(survey.nodes[name].output, ())) == 1:
+    while len(readers := survey.readers.get(survey.nodes[name].output, [])) == 1:
         name, facts = readers[0], survey.nodes[readers[0]]
         joins = facts.op_type in (*_COMMUTING, "BatchNormalization") or name in placement.inputs
         if not joins or facts.nested or formats.get(name) != rest:
@@ -126,7 +126,7 @@ def _site_of(survey: Survey, value: str) -> Site:
 def _site_after(survey: Survey, name: str) -> Site:
     """The site whose scale suits a node's result: past any activation that only clips it."""
     value = survey.nodes[name].output
-    while value not in survey.outputs and len(readers := survey.readers.get(value, ())) == 1:
+    while value not in survey.outputs and len(readers := survey.readers.get(value, [])) == 1:
         reader = survey.nodes[readers[0]]
         if reader.op_type not in _COMMUTING or reader.nested or len(reader.sources) != 1:
             break

@@ -166,8 +166,10 @@ def _role(node: ir.Node, slots: Slots | None, constants: dict[ir.Value, Constant
         return Role.FIXED
     if not slots.outputs:
         return Role.FOLLOWS
-    # A cast between DequantizeLinear and its reader would undo another tool's quantization.
-    if any(before.op_type == "DequantizeLinear" for before in node.predecessors()):
+    # 16 bits would undo another tool's quantization, or overflow on its integer sums.
+    before = list(node.predecessors())
+    before += [n for cast in before if cast.op_type == "Cast" for n in cast.predecessors()]
+    if any(earlier.op_type in QUANTIZED for earlier in before):
         return Role.FIXED
     moves = node.op_type in MOVES or node.op_type == "Cast"
     if moves and slots.inputs and not any(node.inputs[i] in constants for i in slots.inputs):
