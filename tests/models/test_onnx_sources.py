@@ -176,6 +176,10 @@ def test_module_paths_are_recovered_from_scopes_and_weights():
         key="pkg.torch.onnx.name_scopes", value="['', 'head', 'head.act', 'relu']"
     )
     assert list(map(module_path, load_model(proto).graph().graph)) == ["head.scale", "head.act"]
+    proto.graph.node[1].metadata_props[
+        0
+    ].value = "['_empty_nn_module_stack_from_metadata_hook', 'n']"
+    assert module_path(load_model(proto).graph().graph[1]) == ""
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ import onnx_ir as ir
 
 MODULE_KEY = "workbench.module"
 _TORCH_SCOPES = "pkg.torch.onnx.name_scopes"
+#: What PyTorch writes for a node that one of its own passes added.
+_NO_SCOPE = "_empty_nn_module_stack_from_metadata_hook"
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
@@ -35,7 +37,7 @@ def _find_path(node: ir.Node) -> str:
 def _from_scopes(text: str) -> str:
     """PyTorch lists the modules from the outside in, and last the operator."""
     try:
-        return str(ast.literal_eval(text)[-2])
+        return str(ast.literal_eval(text)[-2]).removeprefix(_NO_SCOPE)
     except (ValueError, SyntaxError, IndexError, TypeError, KeyError):
         return ""
 
