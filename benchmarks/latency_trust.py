@@ -42,7 +42,8 @@ def gpu_study() -> wb.Study:
         f'<ir_version: 10, opset_import: ["": 21]> chain ({square} x0, {square} w) '
         f"=> ({square} x{PRODUCTS}) {{ {chain} }}"
     )
-    x, w = np.random.default_rng(0).normal(0, WIDTH**-0.5, (2, WIDTH, WIDTH)).astype(np.float16)
+    noise = np.random.default_rng(0).standard_normal((2, WIDTH, WIDTH), np.float32)
+    x, w = (noise / WIDTH**0.5).astype(np.float16)
     variants = [
         wb.Variant("trt", "fp16", name="first"),
         wb.Variant("trt", "fp16", name="copy"),
@@ -65,21 +66,20 @@ def memory_mb(on_gpu: bool) -> tuple[float, float]:
 
 def main(where: str) -> None:
     on_gpu = where == "gpu"
-    equal, found, ratios, memory = 0, 0, [], []
-    for _ in range(STUDIES):
+    equal, found, ratios = 0, 0, []
+    for count in range(1, STUDIES + 1):
         latency = (gpu_study() if on_gpu else cpu_study()).latency().set_index("variant")
         ties = latency.loc["first", "same_speed_as"].split(", ")
         equal += "copy" in ties
         if on_gpu:
             ratios.append(latency.loc["longer", "median_ms"] / latency.loc["first", "median_ms"])
             found += "longer" not in ties and ratios[-1] > 1
-        memory.append(memory_mb(on_gpu))
-    print(f"Two copies were called equal in {equal} of {STUDIES} studies.")
-    if on_gpu:
-        print(f"5% more work measured {np.median(ratios):.3f}× and was found in {found}.")
-    for study in (2, STUDIES // 2, STUDIES):
-        host, gpu = memory[study - 1]
-        print(f"After study {study}: {host:.0f} MB on the host, {gpu:.0f} MB on the GPU.")
+        host, gpu = memory_mb(on_gpu)
+        slower = f", 5% more work ({np.median(ratios):.3f}×) found in {found}" if on_gpu else ""
+        print(
+            f"After {count} studies: copies equal in {equal}{slower}; "
+            f"{host:.0f} MB on the host, {gpu:.0f} MB on the GPU"
+        )
 
 
 if __name__ == "__main__":
