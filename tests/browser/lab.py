@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -23,6 +24,8 @@ _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "docmanager-extension/plugin": {"autosave": False},
 }
+# ipywidgets throws this for any notebook that has no kernel, even an empty one.
+_NO_KERNEL = re.compile(r"TypeError: .* null \(reading 'kernel'\)\n.*/@jupyter-widgets/")
 _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 
 
@@ -108,7 +111,8 @@ class Lab:
             notebook.end_kernel()
             notebook.page.context.close()
         until(lambda: not any(map(_is_alive, started)), "the kernel's processes to end")
-        assert notebook.faults == []
+        faults = [fault for fault in notebook.faults if kernel or not _NO_KERNEL.match(fault)]
+        assert faults == [], faults
 
 
 def _is_alive(process):

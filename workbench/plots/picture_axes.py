@@ -19,7 +19,7 @@ def linear_ticks(low: float, high: float, most: int = 7) -> list[float]:
 
 def log_ticks(low: float, high: float, most: int = 7) -> list[float]:
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    if high / low < 5:
+    if high / low < 8:
         return linear_ticks(low, high, most - 1)
     for factors in ((1, 2, 5), (1, 3), (1,)):
         ticks = [float(f"{factor}e{decade}") for decade in decades for factor in factors]

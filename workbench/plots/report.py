@@ -78,11 +78,6 @@ def _sections(record: Record) -> dict[str, str]:
         "Worst samples": _about(record, worst.name, summary.worst_samples_table) if worst else "",
         "Layers": "".join(layers),
         "Causes": "".join(_about(record, name, summary.blame_table) for name in record.blame),
-        "Tuning": markup.bullet_list(
-            f"<b>{escape(name)}</b>: {markup.prose(note)}"
-            for name, search in record.searches.items()
-            for note in search.notes
-        ),
         "How this was measured": _provenance(record),
     }
 

@@ -29,10 +29,11 @@ class TunePage(Page):
         self._limit = field(ui.BoundedIntText, "Time limit (s)", 160, value=180, min=1, max=86_400)
         self._start = self.button("Start tuning", self._submit, button_style="primary")
         self._help, self._found, self._plot = Words(), Markup(), Plot()
+        self._notes = Words()
         self._suggested_for: object = None
         self.watch(self._variant, self._kind)
         pickers = row(self._variant, self._kind, self._budget, self._limit, self._start)
-        self.children = [self._help, pickers, self._found, self._plot]
+        self.children = [self._help, pickers, self._found, self._plot, self._notes]
 
     def draw(self) -> None:
         record = self.study.record
@@ -56,6 +57,7 @@ class TunePage(Page):
             )
         )
         self._found.show(self._last_search() if record.searches else "")
+        self._notes.show(summary.notes_html(record) if record.searches else "")
         if record.searches:
             self._plot.draw(self.study.plot.tradeoff)
         else:
