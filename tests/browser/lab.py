@@ -15,7 +15,9 @@ import nbformat
 import psutil
 from playwright.sync_api import expect, sync_playwright
 
+from workbench.engines import BACKENDS
 from workbench.plots.style import plain
+from workbench.precision import FORMATS
 
 #: Only a broken run waits this long.
 PATIENCE_S = 240
@@ -185,10 +187,10 @@ class Notebook:
 
     def turn_to(self, tab):
         self.click(tab)
-        expect(self.widget.locator(".pwb-current")).to_have_text(tab)
-        expect(
-            self.widget.locator(f".pwb-page.pwb-{tab.lower().replace(' ', '-')}")
-        ).to_be_visible()
+        expect(self.tab(tab)).to_be_visible()
+
+    def tab(self, title):
+        return self.widget.locator(f".pwb-page.pwb-{title.lower().replace(' ', '-')}")
 
     def plot(self, title):
         titled = self.page.locator(".gtitle", has_text=title)
@@ -201,7 +203,7 @@ class Notebook:
     def run(self):
         """From any tab but the summary, which a run turns to."""
         self.click("Run")
-        expect(self.widget.locator(".pwb-current")).to_have_text("Summary")
+        expect(self.tab("Summary")).to_be_visible()
         self.wait_until_idle()
 
     def wait_until_idle(self):
@@ -227,7 +229,7 @@ class Notebook:
     def tick_only(self, *variants):
         self.turn_to("Variants")
         cells = self.widget.locator(".pwb-grid button:enabled")
-        expect(cells.last).to_be_visible()
+        expect(self.widget.locator(".pwb-grid button")).to_have_count(len(BACKENDS) * len(FORMATS))
         for cell in cells.all():
             is_ticked = "mod-active" in cell.get_attribute("class")
             if is_ticked != (cell.inner_text().strip() in variants):

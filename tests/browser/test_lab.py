@@ -166,7 +166,7 @@ def test_names_stay_text_in_a_cell_and_in_the_widget(lab):
         expect(notebook.outputs.first.locator("td.pwb-name").last).to_contain_text(HOSTILE)
         for tab in ("Model", "Summary", "Latency", "Errors", "Worst samples", "Tune", "Layers"):
             notebook.turn_to(tab)
-            expect(notebook.widget.locator(".pwb-page")).to_contain_text(HOSTILE)
+            expect(notebook.tab(tab)).to_contain_text(HOSTILE)
         notebook.click_layer(HOSTILE, f"{HOSTILE}_2")
         expect(notebook.plot("Errors after")).to_contain_text('window.ran=1">$x$_2')
         assert notebook.page.evaluate("window.ran") is None
