@@ -27,6 +27,8 @@ _WORTHWHILE = 0.97
 #: Casts surround a kept node. Keeping every node would add this share of the model's work.
 _CASTS = 0.25
 _NEGLIGIBLE = 0.1
+#: A change must save this share of a plan's cost. Many smaller ones would only fit the samples.
+_LEAST_SAVING = 0.02
 _MOST_RELEASES, _MOST_SWAPS = 24, 3
 
 
@@ -181,7 +183,12 @@ class Planner:
         return best
 
     def _dearest(self, candidate: Candidate) -> list[Suspect]:
-        kept = (one for one in reversed(self._ranked) if one in candidate.kept)
+        least = _LEAST_SAVING * candidate.cost
+        kept = (
+            one
+            for one in reversed(self._ranked)
+            if one in candidate.kept and self._cost([one]) >= least
+        )
         return sorted(
             (one for one in kept if one.effect < math.inf), key=lambda one: -self._cost([one])
         )

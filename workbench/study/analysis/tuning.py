@@ -98,12 +98,13 @@ class _Tuning:
         for left in reversed(range(_MOST_ROUNDS)):
             if not left:  # the last try keeps all that it can
                 self._planner.ceiling = 0.0
+            # A round that begins out of time takes the first plan that passes, and is the last.
+            out_of_time = self._time_used() >= 1
             candidate = self._planner.search()
             known = (check for one, check in checked if self._same(one, candidate))
             check = next(known, None) or self._confirm(candidate)
             checked.append((candidate, check))
             exhausted = not candidate.rounded and not candidate.quantized
-            out_of_time = self._time_used() * (1 - _RESERVE) >= 1
             if budget.allows(check.score) or exhausted or out_of_time:
                 break
             self._tighten(candidate, check)
