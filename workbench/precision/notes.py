@@ -117,7 +117,7 @@ def on_simulation(formats: dict[str, str]) -> list[str]:
     if "fp16" not in names or any(FORMATS[name].quantized for name in names):
         return []
     return [
-        "Expect about twice this fp16 error on TensorRT (measured: 1.7× to 2.1×), which adds up "
+        "Expect about twice this fp16 error on TensorRT (measured: 1.7× to 2.8×), which adds up "
         "convolutions and matrix products in fp16. The simulation adds them up in fp32."
     ]
 
