@@ -122,3 +122,20 @@ def test_a_study_past_the_limit_is_refused_both_ways(study, path, monkeypatch):
         with pytest.raises(wb.WorkbenchError, match="the limit"):
             attempt(path)
     assert path.read_bytes() == before
+
+
+def test_a_file_of_format_1_opens_whole_with_every_plot(tmp_path):
+    study = wb.load_study(Path(__file__).with_name("version_1.study"))
+    errors = study.table()["rel_error"].dropna().to_dict()
+    assert errors == pytest.approx(
+        {"reference": 0, "sim:fp16": 5.033e-4, "ort:int8": 0.012938, "ort:int8 tuned": 0.006413},
+        rel=1e-3,
+    )
+    assert study.latency()["median_ms"][0] == pytest.approx(0.066695)
+    assert study.outputs("sim:fp16")["logits"][0, 0] == pytest.approx(0.4645996)
+    assert study.blame("ort:int8")["node"].tolist() == ["logits", "hidden"]
+    assert study.variants[-1].keep
+    plot = study.plot
+    figures = [plot.tradeoff(), plot.latency(), plot.throughput(), plot.errors(), plot.layers()]
+    assert all(figure.data for figure in [*figures, plot.histogram("ort:int8", "hidden")])
+    assert "ort:int8 tuned" in study.report(tmp_path / "report.html").read_text()

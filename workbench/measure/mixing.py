@@ -228,7 +228,7 @@ class Mixer:
         return self._altered[at]
 
     def _quantized_groups(self) -> dict[int, tuple[int, ...]]:
-        groups = {
+        groups: dict[int, tuple[int, ...]] = {
             at: (at,) for at, name in enumerate(self.formats) if name and FORMATS[name].quantized
         }
         owners = {at: at for at in groups}

@@ -68,7 +68,7 @@ class Distance:
         """Leave out the positions that are not `valid`, and those that a mask fills."""
         got, exact = as_floats(got), as_floats(exact)
         if got.shape != exact.shape:
-            return cls(math.inf, 1.0, np.count_nonzero(~np.isfinite(got)))
+            return cls(math.inf, 1.0, int(np.count_nonzero(~np.isfinite(got))))
         with np.errstate(all="ignore"):
             difference = np.asarray(got - exact)
             kept = exact
@@ -89,7 +89,7 @@ class Distance:
             error = (
                 math.inf if (real & ~finite & ~same).any() else sum_of_squares(got[usable] - wide)
             )
-            return cls(error, sum_of_squares(wide), np.count_nonzero(~finite))
+            return cls(error, sum_of_squares(wide), int(np.count_nonzero(~finite)))
 
     def __add__(self, other: "Distance") -> "Distance":
         return Distance(
@@ -124,14 +124,14 @@ class Spread:
         if not found.peak < min(masks, default=math.inf) / 2:
             with np.errstate(all="ignore"):
                 filled, finite = masked(sizes, masks), np.isfinite(sizes)
-            found.has_mask, found.nonfinite = bool(filled.any()), np.count_nonzero(~finite)
+            found.has_mask, found.nonfinite = bool(filled.any()), int(np.count_nonzero(~finite))
             sizes = sizes[finite & ~filled]
             found.peak = float(sizes.max(initial=0))
         found.squares = sum_of_squares(sizes)
         if found.peak > limit:
-            found.above = np.count_nonzero(sizes > limit)
+            found.above = int(np.count_nonzero(sizes > limit))
         if tiny := np.count_nonzero(sizes <= smallest / 2):
-            found.below = tiny - np.count_nonzero(sizes == 0)
+            found.below = int(tiny - np.count_nonzero(sizes == 0))
         return found
 
     def __add__(self, other: "Spread") -> "Spread":

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from workbench.progress import Progress, ignore
+from workbench.progress import Progress
 
 
 @contextmanager
 def watch(progress: bool | Progress) -> Iterator[Progress]:
     """Turn a `progress=` argument (True, False or a callback) into a callback."""
-    if not isinstance(progress, bool):
-        yield progress or ignore
+    if callable(progress):
+        yield progress
         return
     # Text rather than a widget, which would leave "Loading widget…" in a saved notebook.
     in_notebook = "ipykernel" in sys.modules

@@ -85,11 +85,11 @@ class Worker:
             raise
         if kind == "result":
             return content
-        error, trace = content
+        raised, trace = content
         if trace:  # a fault that nobody expected may have left CUDA unusable
-            error.add_note(f"In the worker:\n{trace}")
+            raised.add_note(f"In the worker:\n{trace}")
             self.stop()
-        raise error
+        raise raised
 
     def stop(self) -> None:
         if self.alive:
