@@ -1,3 +1,4 @@
+import inspect
 import math
 
 import numpy as np
@@ -194,6 +195,9 @@ def test_a_profile_as_a_variant_is_timed_only_where_it_fits(model, x):
         (None, {"batch_sizes": [0]}, "batch_sizes"),
         (None, {"batch_sizes": [10**12]}, "limit"),
         (None, {"runs": 0}, "runs"),
+        (None, {"seed": -1}, "seed"),
+        (None, {"shapes": 5}, "as a shape"),
+        (5, {}, "not a variant"),
         (None, {"metrics": {"cosine": max}}, "already has a column"),
         (None, {"reference": "torch:fp32"}, "cannot run here"),
     ],
@@ -237,3 +241,19 @@ def test_tables_display_whole_sentences_and_no_empty_column(study):
         assert "psnr_db" not in text(table)
         assert blame["explanation"][0][-30:] in text(blame)
         assert blame.attrs["notes"][0][:30] in text(blame)
+
+
+def test_rows_that_depend_on_each_other_run_together(x):
+    centred = model_from_text(
+        "g (float[N,16] x) => (float[N,16] y) { mean = ReduceMean(x, axes)\n y = Sub(x, mean) }",
+        axes=np.array([0]),
+    )
+    study = wb.compare(centred, "ort:fp32, sim:fp16", data=x, latency=False)
+    np.testing.assert_allclose(study.outputs("ort:fp32")["y"], x - x.mean(0), atol=1e-6)
+    assert "ran 50 at a time" in " ".join(study.notes)
+
+
+def test_the_options_show_in_the_signature_and_a_misspelt_one_is_corrected(model):
+    assert {"data", "batch_sizes", "progress"} <= set(inspect.signature(wb.compare).parameters)
+    with pytest.raises(TypeError, match="Did you mean 'batch_sizes'"):
+        wb.start(model, batch_size=4)

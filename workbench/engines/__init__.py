@@ -14,6 +14,7 @@ from workbench.engines.choosing import (
 from workbench.engines.engine import Engine, EngineInfo, Timer
 from workbench.engines.onnx_runtime import OnnxRuntime
 from workbench.engines.pytorch.backend import PyTorch
+from workbench.engines.rows import why_graph_mixes_rows
 from workbench.engines.session import open_graph
 from workbench.engines.simulated import Simulation
 from workbench.engines.tensorrt.backend import TensorRT
@@ -40,6 +41,7 @@ __all__ = [
     "plan_for",
     "reference_variant",
     "runtime_identity",
+    "why_graph_mixes_rows",
     "why_unavailable",
     "worker_environment",
 ]

@@ -24,15 +24,12 @@ _TOLERANCE = 1e-4
 
 def why_rows_mix(model: Model, profiles: Sequence[Profile]) -> str | None:
     """Return None if rows are independent, and otherwise the reason to think that they are not."""
+    if reason := why_graph_mixes_rows(model):
+        return reason
     batched = batch_inputs(model)
-    graph = model.graph()
-    symbols = {spec.shape[0] for spec in model.inputs if spec.name in batched and spec.shape}
-    for node in graph.graph.all_nodes():
-        if symbols & _axes_worked_along(node):
-            return f"node {node.name!r} ({node.op_type}) works across the rows"
     try:
         feeds = synthetic_samples(model, _PROBE_ROWS, profiles=profiles).feeds_at(_PROBE_ROWS)
-        run = open_graph(graph)
+        run = open_graph(model.graph())
         whole = run(feeds)
         pieces = [run(feeds | {name: feeds[name][rows] for name in batched}) for rows in _PIECES]
     except WorkbenchError as error:
@@ -42,6 +39,16 @@ def why_rows_mix(model: Model, profiles: Sequence[Profile]) -> str | None:
             return f"output {name!r} does not have a row for each input row"
         if not all(_same(p[name], expected[rows]) for p, rows in zip(pieces, _PIECES, strict=True)):
             return f"a row of output {name!r} changes with the rest of the batch"
+    return None
+
+
+def why_graph_mixes_rows(model: Model) -> str | None:
+    """The first test alone, which runs nothing."""
+    batched = batch_inputs(model)
+    symbols = {spec.shape[0] for spec in model.inputs if spec.name in batched and spec.shape}
+    for node in model.graph().graph.all_nodes():
+        if symbols & _axes_worked_along(node):
+            return f"node {node.name!r} ({node.op_type}) works across the rows"
     return None
 
 

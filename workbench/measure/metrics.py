@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.data import Batch
-from workbench.errors import DataError
+from workbench.errors import DataError, StudyError
 from workbench.models import Arrays, TensorSpec
 
 #: A user's `metric(output, reference) -> float`, called on each batch and averaged over the
@@ -109,8 +109,16 @@ class Comparison:
             errors = np.maximum(errors, output.add(batch, outputs[name], expected, labels))
         self._sample_errors.append(errors)
         for name, metric in self._metrics.items():
-            value = metric(_as_passed(batch, outputs), _as_passed(batch, reference))
-            self._metric_sums[name] += float(value) * batch.count
+            try:
+                value = float(metric(_as_passed(batch, outputs), _as_passed(batch, reference)))
+            except MemoryError:
+                raise
+            except Exception as error:
+                raise StudyError(
+                    f"The metric {name!r} gave {type(error).__name__}: {error}. It is called as "
+                    "metric(output, reference), and must return one number."
+                ) from error
+            self._metric_sums[name] += value * batch.count
         self._seen = end
 
     def scores(self) -> Scores:

@@ -1,11 +1,14 @@
 """`compare` and `start`."""
 
+import functools
+import inspect
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from workbench import engines
 from workbench.data import derive_profile, to_samples
+from workbench.errors import did_you_mean
 from workbench.measure.latency import Schedule
 from workbench.measure.metrics import Metric
 from workbench.models import needs_example
@@ -17,39 +20,7 @@ from workbench.study.setup import Reference, Setup, Variants
 from workbench.study.study import Study
 from workbench.study.workers import Crew
 
-
-def compare(
-    model: Any,
-    variants: Variants | None = None,
-    *,
-    progress: bool | Progress = True,
-    **options: Any,
-) -> Study:
-    """Run a model at several precisions, and measure each one's error and latency.
-
-    `model` is whatever `load` takes. `variants` are like "trt:fp16" or `Variant(...)`; without
-    them, those that make sense on this machine are picked. The options, all by keyword:
-
-    - `example`: an input to export a PyTorch source with. By default, the start of `data`.
-    - `data`, `labels`: the samples to measure on. By default the model's own, or synthetic ones.
-    - `calibration`: the samples that set int8 and fp8 scales. By default, a part of `data`.
-    - `batch_sizes`, `shapes`: what to time, such as `[1, 8]` or `[{"x": (1, 3, 64, 64)}]`.
-    - `profiles`: the ranges of shapes to build for. By default, derived from the data.
-    - `reference`: a variant or callable to compare with. By default, the source in strict fp32.
-    - `latency=False` skips the timing. `warmup` and `runs` fix the numbers of calls; without
-      them, timing stops when it is precise or after `time_budget` seconds a variant and shape.
-    - `metrics`: more columns, as `{name: function(output, reference)}`.
-    - `seed`: for synthetic data and for the choice of calibration samples.
-    - `progress`: False hides the bar, and a `function(stage, fraction)` replaces it.
-    """
-    study, chosen = _prepare(model, variants, **options)
-    return study.add(chosen, progress=progress)
-
-
-def start(model: Any, variants: Variants | None = None, **options: Any) -> Job:
-    """`compare` without blocking. A bad model, data or variant still raises at once."""
-    study, chosen = _prepare(model, variants, **options)
-    return study.start(chosen)
+Result = TypeVar("Result")
 
 
 def _prepare(
@@ -71,6 +42,7 @@ def _prepare(
     metrics: Mapping[str, Metric] | None = None,
     seed: int = 0,
 ) -> tuple[Study, list[engines.Variant]]:
+    seed = checks.checked_seed(seed)
     schedule = checks.checked_schedule(warmup, runs, time_budget)
     if needs_example(model):
         _start_pytorch_worker(model)
@@ -111,3 +83,57 @@ def _start_pytorch_worker(source: Any) -> None:
     with Crew() as crew:
         environment = engines.worker_environment(engines.Variant("torch", "fp32"))
         crew.worker(environment, ["torch", *[home] * installed])
+
+
+def _takes_options(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Show `_prepare`'s options in place of `**options`, so that Jupyter completes them."""
+    own = inspect.signature(function)
+    known = dict(inspect.signature(_prepare).parameters) | dict(own.parameters)
+    del known["options"]
+
+    @functools.wraps(function)
+    def checked(*args: Any, **keywords: Any) -> Result:
+        for name in keywords.keys() - known.keys():
+            raise TypeError(
+                f"{function.__name__}() has no option {name!r}.{did_you_mean(name, known)}"
+            )
+        return function(*args, **keywords)
+
+    checked.__signature__ = own.replace(parameters=list(known.values()))  # type: ignore[attr-defined]
+    return checked
+
+
+@_takes_options
+def compare(
+    model: Any,
+    variants: Variants | None = None,
+    *,
+    progress: bool | Progress = True,
+    **options: Any,
+) -> Study:
+    """Run a model at several precisions, and measure each one's error and latency.
+
+    `model` is whatever `load` takes. `variants` are like "trt:fp16" or `Variant(...)`; without
+    them, those that make sense on this machine are picked. The options, all by keyword:
+
+    - `example`: an input to export a PyTorch source with. By default, the start of `data`.
+    - `data`, `labels`: the samples to measure on. By default the model's own, or synthetic ones.
+    - `calibration`: the samples that set int8 and fp8 scales. By default, a part of `data`.
+    - `batch_sizes`, `shapes`: what to time, such as `[1, 8]` or `[{"x": (1, 3, 64, 64)}]`.
+    - `profiles`: the ranges of shapes to build for. By default, derived from the data.
+    - `reference`: a variant or callable to compare with. By default, the source in strict fp32.
+    - `latency=False` skips the timing. `warmup` and `runs` fix the numbers of calls; without
+      them, timing stops when it is precise or after `time_budget` seconds a variant and shape.
+    - `metrics`: more columns, as `{name: function(output, reference)}`.
+    - `seed`: for synthetic data and for the choice of calibration samples.
+    - `progress`: False hides the bar, and a `function(stage, fraction)` replaces it.
+    """
+    study, chosen = _prepare(model, variants, **options)
+    return study.add(chosen, progress=progress)
+
+
+@_takes_options
+def start(model: Any, variants: Variants | None = None, **options: Any) -> Job:
+    """`compare` without blocking. A bad model, data or variant still raises at once."""
+    study, chosen = _prepare(model, variants, **options)
+    return study.start(chosen)

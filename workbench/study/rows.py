@@ -59,8 +59,8 @@ class RowMaker:
             raise
         except WorkbenchError as error:
             raise StudyError(
-                f"The reference ({reference.name}) failed, so there is nothing to compare with. "
-                f"{error}"
+                f"The reference failed on {reference.backend}:{reference.precision}, so there is "
+                f"nothing to compare with. {error}"
             ) from error
 
     def _measure(self, variant: Variant, name: str, progress: Progress) -> Row:

@@ -27,6 +27,8 @@ Variants = str | Variant | Iterable[str | Variant]
 Reference = Variant | Callable[..., Any]
 
 _LARGEST_BATCH = 32
+# Where rows depend on each other, cutting the data up changes the outputs.
+_LARGEST_MIXING_BATCH = 256
 _BATCH_BYTES = 32 * 2**20
 _KEPT_INPUT_BYTES = 16 * 2**20
 _MOST_RUNS = 1_000_000
@@ -65,7 +67,14 @@ class Setup:
         if set_apart:
             calibration, measured, note = split_calibration(self.samples, self.seed)
             notes.append(note)
-        batch_size = self._batch_size()
+        several = len(measured) > 1 and not measured.layout.fixed_batch
+        mixing = several and engines.why_graph_mixes_rows(self.model)
+        batch_size = self._batch_size(_LARGEST_MIXING_BATCH if mixing else _LARGEST_BATCH)
+        if mixing:
+            notes.append(
+                f"A sample's outputs depend on the rest of its batch, as {mixing}. "
+                f"The samples ran {min(batch_size, len(measured))} at a time."
+            )
         profiles = self.profiles or self._derived_profiles(batch_size, measured)
         if profiles and not self.profiles:
             timed = " Each timed shape has one of its own." * (len(profiles) > 1)
@@ -93,7 +102,7 @@ class Setup:
         )
         return source, record
 
-    def _batch_size(self) -> int:
+    def _batch_size(self, most: int) -> int:
         """As many samples as keep a batch's inputs and outputs small, and fit the profiles."""
         one = next(self.samples.batches(1))
         sizes = {
@@ -110,7 +119,7 @@ class Setup:
             for spec in self.model.outputs
         )
         sample_bytes = sum(array.nbytes for array in one.feeds.values()) + 4 * output_values
-        size = min(_LARGEST_BATCH, _BATCH_BYTES // max(sample_bytes, 1))
+        size = min(most, _BATCH_BYTES // max(sample_bytes, 1))
         if limits := batch_limits(self.model, self.profiles):
             size = min(size, limits[1])
         return max(size, 1)
@@ -141,7 +150,11 @@ def batch_limits(model: Model, profiles: Sequence[Profile]) -> tuple[int, int] |
 
 def checked_variants(model: Model, variants: Variants) -> list[Variant]:
     """Parse the variants, and raise for whatever is wrong with them on any machine."""
-    listed = [variants] if isinstance(variants, str | Variant) else list(variants)
+    listed: list[Any] = [variants]
+    if isinstance(variants, str):
+        listed = [text.strip() for text in variants.split(",")]
+    elif isinstance(variants, Iterable):
+        listed = list(variants)
     parsed = [engines.parse_variant(variant, model) for variant in listed]
     if not parsed:
         raise VariantError("The list of variants is empty. Leave it out to get the usual ones.")
@@ -193,6 +206,12 @@ def checked_schedule(warmup: int | None, runs: int | None, time_budget: float) -
     return Schedule(warmup, runs, time_budget)
 
 
+def checked_seed(seed: int) -> int:
+    if not _is_whole(seed) or seed < 0:
+        raise StudyError(f"seed is {seed!r}, but must be a whole number from 0 up.")
+    return int(seed)
+
+
 def feeds_to_time(
     samples: Samples,
     batch_sizes: int | Iterable[int] | None,
@@ -203,9 +222,9 @@ def feeds_to_time(
     sizes = [] if batch_sizes is None else np.ravel(np.array(batch_sizes, object)).tolist()
     if not all(_is_whole(size) and size > 0 for size in sizes):
         raise DataError(f"batch_sizes is {batch_sizes!r}, but must be like [1, 8, 32].")
-    if isinstance(shapes, str | Mapping) or (shapes and _is_whole(shapes[0])):
-        shapes = [shapes]
-    wanted = list(shapes or ())
+    wanted = [] if shapes is None else [shapes]
+    if isinstance(shapes, list | tuple) and not any(map(_is_whole, shapes)):
+        wanted = list(shapes)
     if not sizes and not wanted:
         wanted = [{name: r[1] for name, r in profile.ranges.items()} for profile in profiles]
     if not sizes and not wanted:

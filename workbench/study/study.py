@@ -200,7 +200,7 @@ class Study:
         self.add(tuned, progress=progress)
         row = self.record.rows[tuned.name]
         self._publish(dataclasses.replace(row, notes=[*search.notes, *row.notes]))
-        if not search.met:
+        if not search.met or not search.low_share:
             warnings.warn(search.notes[0], stacklevel=2)
         return tuned
 
