@@ -4,6 +4,7 @@ import io
 import json
 import math
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,6 +12,7 @@ import plotly.graph_objects as go
 import pytest
 from PIL import Image
 
+import workbench as wb
 from tests.plots.records import add_layers, add_timings, noisy_record, record_of
 from workbench.errors import StudyError
 from workbench.plots import Figure, StudyPlots, summary_bundle, write_report
@@ -258,3 +260,14 @@ def test_names_stay_text_in_every_figure_table_and_report(tmp_path):
     report = write_report(record, tmp_path / "report.html").read_text("utf-8")
     for page in (summary_bundle(record)["text/html"], report):
         assert "<script>alert" not in page and "&lt;script&gt;alert" in page
+
+
+def test_throughput_shows_the_interval_that_the_latency_table_gives():
+    study = wb.load_study(Path(__file__).parents[1] / "results" / "version_1.study")
+    rows = study.latency().query("variant == 'ort:int8'")
+    (trace,) = (one for one in study.plot.throughput().data if one.name == "ort:int8")
+    rates = np.array(trace.y)
+    np.testing.assert_allclose(rates + trace.error_y.array, 1000 * rows.batch / rows.ci_low_ms)
+    np.testing.assert_allclose(
+        rates - trace.error_y.arrayminus, 1000 * rows.batch / rows.ci_high_ms
+    )

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from workbench.plots.picture import picture_html
-from workbench.plots.style import CLEAR, FONT, GRID, INK, static_file
+from workbench.plots.style import CLEAR, COLOURS, FONT, GRID, INK, static_file
 
 _CONFIG = {
     "showSendToCloud": False,
@@ -32,6 +32,7 @@ _TEMPLATE = {
         "plot_bgcolor": CLEAR,
         "modebar": {"bgcolor": CLEAR, "color": "rgba(128,134,144,0.6)", "activecolor": INK},
         "hoverlabel": {"bgcolor": "#262b33", "bordercolor": INK, "font": {"color": "#ffffff"}},
+        "colorway": COLOURS,
         "hovermode": "closest",
         "xaxis": _AXIS,
         "yaxis": _AXIS,

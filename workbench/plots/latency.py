@@ -57,7 +57,7 @@ def throughput(record: Record) -> Figure:
     names = [row.name for row in timed_rows(record)]
     canvas = Canvas(
         "Throughput",
-        "From the median latency. Higher is better.",
+        "From the median latency, with its 99% interval. Higher is better.",
         250,
         right=label_room(names) + 60,
     )
@@ -149,18 +149,27 @@ def _draw_throughput(
         x |= {"title": {"text": "input shape"}}
     rates = {
         row.name: sorted(
-            (places[t.shape_text], 1000 * t.batch / t.median.middle) for t in row.timings
+            (places[t.shape_text], *(1000 * t.batch / ms for ms in t.median)) for t in row.timings
         )
         for row in timed_rows(record)
     }
-    highest = max(rate for points in rates.values() for _, rate in points if math.isfinite(rate))
+    highest = max(
+        rate for points in rates.values() for _, rate, *_ in points if math.isfinite(rate)
+    )
     panel = canvas.panel(x, linear_axis("throughput (samples/s)", 0, 1.08 * highest), across)
     for name, points in rates.items():
+        at, most, middle, least = map(np.array, zip(*points, strict=True))
         panel.add(
             "scatter",
             name=plain(shorten(name, 34)),
-            x=[place for place, _ in points],
-            y=[rate for _, rate in points],
+            x=at.tolist(),
+            y=middle.tolist(),
+            error_y={
+                "array": (most - middle).tolist(),
+                "arrayminus": (middle - least).tolist(),
+                "color": colour(record, name),
+                "thickness": 1,
+            },
             mode="lines+markers",
             marker={"color": colour(record, name), "size": 8, "symbol": symbol(record, name)},
             line={"color": colour(record, name)},

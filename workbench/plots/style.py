@@ -20,7 +20,7 @@ CHARACTER_PX = 6.8
 
 _REFERENCE_COLOUR = "#8b929b"
 # From the palettes of Okabe and Ito and of Paul Tol, without the shades that vanish on one theme.
-_COLOURS = [
+COLOURS = [
     *("#1880c4", "#e69f00", "#009e73", "#cc79a7", "#d55e00"),
     *("#56b4e9", "#999933", "#aa4499", "#44aa99", "#cc6677"),
 ]
@@ -30,12 +30,12 @@ _SYMBOLS = ["circle", "square", "diamond"]
 def colour(record: Record, variant: str) -> str:
     if variant == REFERENCE:
         return _REFERENCE_COLOUR
-    return _COLOURS[_position(record, variant) % len(_COLOURS)]
+    return COLOURS[_position(record, variant) % len(COLOURS)]
 
 
 def symbol(record: Record, variant: str) -> str:
     """The marker's shape, which tells variants apart once the colours repeat."""
-    turn = 0 if variant == REFERENCE else _position(record, variant) // len(_COLOURS)
+    turn = 0 if variant == REFERENCE else _position(record, variant) // len(COLOURS)
     return _SYMBOLS[turn % len(_SYMBOLS)]
 
 

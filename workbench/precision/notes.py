@@ -13,7 +13,7 @@ from workbench.precision.survey import Peak, Role, Survey
 
 _NAMES_SHOWN = 3
 _LIMITS = {
-    "fp8": "fp8 does not apply to grouped or depthwise convolutions, which TensorRT cannot run.",
+    "fp8": "fp8 does not apply to grouped or depthwise convolutions, which crash TensorRT-RTX 1.6.",
     "int4": f"int4 applies to matrix products whose inner size is a multiple of {INT4_BLOCK}.",
 }
 _CONTROL_FLOW = ("If", "Loop", "Scan")
