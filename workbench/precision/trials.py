@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.data import Batch
-from workbench.models import Arrays, Model
+from workbench.models import Arrays, Model, release_memory
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS
 from workbench.precision.opsets import raise_opset
@@ -42,7 +42,9 @@ def try_clipping(
     doubtful = sorted((s for s in gains if gains[s] > _WORTH_TRYING), key=lambda s: -gains[s])
     if not doubtful:
         return {}
+    release_memory()
     reference = open_graph(model.graph())(batch.feeds)
+    release_memory()
     graph, inputs = _with_limits_as_inputs(model, list(gains))
     run = open_graph(graph)
 
@@ -90,5 +92,10 @@ def _error(values: np.ndarray, reference: np.ndarray, batch: Batch) -> float:
         return 0.0
     valid = batch.valid(reference)
     counted = np.isfinite(reference) & (True if valid is None else valid)
-    expected = reference[counted].astype(np.float64)
-    return float(np.linalg.norm(values[counted] - expected) / (np.linalg.norm(expected) or 1))
+    error = size = 0.0
+    # A row at a time, as float64 copies of a language model's logits outweigh the model.
+    for got, exact, real in zip(*map(np.atleast_2d, (values, reference, counted)), strict=True):
+        expected = exact[real].astype(np.float64)
+        error += np.square(got[real] - expected).sum()
+        size += np.square(expected).sum()
+    return float(np.sqrt(error / (size or 1)))
