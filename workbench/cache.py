@@ -153,6 +153,6 @@ def _shrink_to(limit: int) -> int:
 def _code_digest() -> str:
     """A change to our code retires the results that the old code computed."""
     package = Path(__file__).parent
-    parts = ("models", "data", "precision", "engines", "measure", "results", "study")
+    parts = ("models", "data", "precision", "engines", "evaluation", "results", "study")
     sources = sorted(path for part in parts for path in (package / part).rglob("*.py"))
     return fingerprint(*(path.read_bytes() for path in sources))

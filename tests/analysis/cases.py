@@ -5,32 +5,34 @@ import numpy as np
 from tests.graphs import model_from_text
 from workbench import engines
 from workbench.data import to_samples
-from workbench.measure.metrics import Comparison
+from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.metrics import Comparison
 from workbench.models import load_model
-from workbench.study.source import Source
 
 
 def normal(*shape, deviation=1.0, seed=0):
     return np.random.default_rng(seed).normal(0, deviation, shape).astype("f")
 
 
-def source_of(graph, data=None, labels=None, reference=None, calibration=None):
+def evaluation_of(graph, data=None, labels=None, reference=None, calibration=None):
     model = load_model(graph)
     if data is None:
         data, labels = model.samples, model.labels
     samples = to_samples(model, data, labels)
     calibration = samples if calibration is None else to_samples(model, calibration)
-    source = Source(model, samples, calibration, custom_reference=reference is not None)
+    evaluation = Evaluation(model, samples, calibration, custom_reference=reference is not None)
     run = reference or engines.open_graph(model.graph())
-    source.store_expected(run(batch.feeds) for batch in source.batches())
-    return source
+    evaluation.store_expected(run(batch.feeds) for batch in evaluation.batches())
+    return evaluation
 
 
-def scores_of(source, variant):
+def scores_of(evaluation, variant):
     """What the study's table would show, from the variant's own engine."""
-    comparison = Comparison(source.samples.labels, None, source.model.outputs)
-    with engines.build_engine(source.model, variant, calibration=source.calibration) as engine:
-        for batch, expected in source.expected():
+    comparison = Comparison(evaluation.samples.labels, None, evaluation.model.outputs)
+    with engines.build_engine(
+        evaluation.model, variant, calibration=evaluation.calibration
+    ) as engine:
+        for batch, expected in evaluation.expected():
             comparison.add(batch, engine.run(batch.feeds), expected)
     return comparison.scores().overall
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.analysis.cases import source_of
+from tests.analysis.cases import evaluation_of
 from workbench.examples import load_example
 
 
@@ -8,4 +8,4 @@ from workbench.examples import load_example
 def transformer():
     model = load_example("transformer")
     data = {name: array[:48] for name, array in model.samples.items()}
-    return source_of(model, data, model.labels[:48])
+    return evaluation_of(model, data, model.labels[:48])

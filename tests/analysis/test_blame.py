@@ -3,14 +3,14 @@ import pytest
 
 from tests.analysis import cases
 from tests.graphs import mlp, model_from_text, root_of_square
+from workbench.analysis import find_blame, probes
 from workbench.engines import Variant, onnx_runtime
-from workbench.study.analysis import find_blame, probes
 
 FP16, INT8 = Variant("sim", "fp16"), Variant("sim", "int8")
 
 
 def blame(graph, data, variant=FP16, **options):
-    return find_blame(cases.source_of(graph, data, **options), variant)
+    return find_blame(cases.evaluation_of(graph, data, **options), variant)
 
 
 def test_the_square_of_a_decomposed_layer_norm_is_blamed_for_its_zeros():
@@ -23,9 +23,9 @@ def test_the_square_of_a_decomposed_layer_norm_is_blamed_for_its_zeros():
 
 
 def test_keeping_the_nodes_of_a_cause_gives_the_error_that_blame_promised():
-    source = cases.source_of(cases.layer_norm(), cases.normal(32, 32, deviation=300))
-    first = find_blame(source, FP16).iloc[0]
-    fixed = cases.scores_of(source, FP16.replace(keep=[f"node:{name}" for name in first.nodes]))
+    evaluation = cases.evaluation_of(cases.layer_norm(), cases.normal(32, 32, deviation=300))
+    first = find_blame(evaluation, FP16).iloc[0]
+    fixed = cases.scores_of(evaluation, FP16.replace(keep=[f"node:{name}" for name in first.nodes]))
     assert fixed["rel_error"] == pytest.approx(first.if_fixed, rel=0.02)
 
 

@@ -5,25 +5,25 @@ import pytest
 from tests.analysis import cases
 from tests.graphs import mlp, model_from_text
 from workbench import engines
+from workbench.analysis.mixing import round_digits
+from workbench.analysis.statistics import Distance, Spread
+from workbench.analysis.subject import Subject
+from workbench.analysis.trials import Trials
 from workbench.engines import Variant
-from workbench.measure.mixing import round_digits
-from workbench.measure.statistics import Distance, Spread
-from workbench.measure.trials import Trials
 from workbench.precision import lower_simulated
 from workbench.progress import ignore
-from workbench.study.analysis.subject import Subject
 
 
-def subject_of(source, *args, **options):
-    return Subject(source, Variant("sim", *args, **options), ignore)
+def subject_of(evaluation, *args, **options):
+    return Subject(evaluation, Variant("sim", *args, **options), ignore)
 
 
 @pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16", "int8", "fp8", "int4"])
 def test_the_steps_of_a_plan_give_the_very_outputs_of_its_graph(precision):
-    source = cases.source_of(mlp(width=64), cases.normal(8, 64))
-    subject = subject_of(source, precision)
-    feeds = next(source.batches()).feeds
-    whole = engines.open_graph(lower_simulated(source.model, subject.mixer.plan))(feeds)
+    evaluation = cases.evaluation_of(mlp(width=64), cases.normal(8, 64))
+    subject = subject_of(evaluation, precision)
+    feeds = next(evaluation.batches()).feeds
+    whole = engines.open_graph(lower_simulated(evaluation.model, subject.mixer.plan))(feeds)
     stepped = subject.program.run(subject.mixer.whole, feeds)
     np.testing.assert_allclose(stepped["logits"], whole["logits"], rtol=0, atol=1e-6)
 
@@ -47,19 +47,19 @@ def test_a_mix_of_steps_equals_the_graph_of_the_plan_that_keeps_the_same_nodes(t
 @pytest.mark.parametrize("rest", ["fp32", "fp16"])
 @pytest.mark.parametrize("kept", ["expand", "depthwise", "y"])
 def test_a_mix_of_convolutions_fuses_and_writes_integers_as_the_graph_does(kept, rest):
-    source = cases.source_of(cases.depthwise(), cases.normal(4, 3, 8, 8))
-    subject = subject_of(source, "int8", rest=rest)
-    plan, feeds = subject.mixer.plan.with_formats({kept: rest}), next(source.batches()).feeds
-    expected = engines.open_graph(lower_simulated(source.model, plan))(feeds)
+    evaluation = cases.evaluation_of(cases.depthwise(), cases.normal(4, 3, 8, 8))
+    subject = subject_of(evaluation, "int8", rest=rest)
+    plan, feeds = subject.mixer.plan.with_formats({kept: rest}), next(evaluation.batches()).feeds
+    expected = engines.open_graph(lower_simulated(evaluation.model, plan))(feeds)
     layers = [at for at in subject.mixer.quantizing if subject.program.layers[at].name != kept]
     outputs = subject.program.run(subject.mixer.mix(subject.mixer.rounding, layers), feeds)
     np.testing.assert_allclose(outputs["y"], expected["y"], atol=1e-4)
 
 
 def test_a_trial_that_resumes_from_a_checkpoint_equals_a_run_from_the_start():
-    source = cases.source_of(cases.chain(40), cases.normal(6, 8))
-    subject, rng = subject_of(source, "bf16"), np.random.default_rng(0)
-    batches = list(source.samples.batches(3))
+    evaluation = cases.evaluation_of(cases.chain(40), cases.normal(6, 8))
+    subject, rng = subject_of(evaluation, "bf16"), np.random.default_rng(0)
+    batches = list(evaluation.samples.batches(3))
     trials = Trials(subject.program, subject.workload, batches, subject.exact)
     rounded = set()
     for at in rng.choice(subject.mixer.rounding, 12):
@@ -70,7 +70,7 @@ def test_a_trial_that_resumes_from_a_checkpoint_equals_a_run_from_the_start():
 
 
 def test_like_nodes_share_a_session():
-    subject = subject_of(cases.source_of(cases.chain(30), cases.normal(2, 8)), "fp16")
+    subject = subject_of(cases.evaluation_of(cases.chain(30), cases.normal(2, 8)), "fp16")
     assert len({step.compute for step in subject.exact}) == 3
 
 
@@ -86,7 +86,7 @@ def test_sequences_constant_outputs_and_exotic_types_pass_between_steps():
         w=np.ones(4, "f"),
     )
     x = cases.normal(3, 4)
-    subject = subject_of(cases.source_of(graph, x), "fp32")
+    subject = subject_of(cases.evaluation_of(graph, x), "fp32")
     expected = onnx.reference.ReferenceEvaluator(graph).run(None, {"x": x})
     outputs = subject.program.run(subject.program.steps, {"x": x})
     assert all(map(np.array_equal, outputs.values(), expected))

@@ -5,14 +5,20 @@ import pytest
 
 from tests.analysis import cases
 from tests.graphs import mlp
+from workbench.analysis import (
+    Budget,
+    analyse_layers,
+    exposing,
+    find_blame,
+    inspect_layer,
+    search_plan,
+)
+from workbench.analysis.subject import Subject
 from workbench.data import derive_profile
 from workbench.engines import Variant
 from workbench.engines.tensorrt.builder import build_plan
-from workbench.measure import exposing
 from workbench.precision import lower_typed
 from workbench.progress import ignore
-from workbench.study.analysis import Budget, analyse_layers, find_blame, inspect_layer, search_plan
-from workbench.study.analysis.subject import Subject
 
 FP16 = Variant("trt", "fp16")
 
@@ -37,10 +43,10 @@ def test_tensorrt_builds_the_graphs_that_show_every_tensor(transformer, apart):
 
 @pytest.mark.gpu
 def test_each_layer_of_a_real_engine_errs_as_its_simulation_does():
-    source = cases.source_of(mlp(width=64, classes=32), cases.normal(32, 64))
+    evaluation = cases.evaluation_of(mlp(width=64, classes=32), cases.normal(32, 64))
     for precision in ("bf16", "int8"):
-        real = analyse_layers(source, Variant("trt", precision))
-        simulated = analyse_layers(source, Variant("sim", precision)).table
+        real = analyse_layers(evaluation, Variant("trt", precision))
+        simulated = analyse_layers(evaluation, Variant("sim", precision)).table
         assert not any("simulated" in note for note in real.notes)
         assert real.table.time_ms.sum() > 0
         np.testing.assert_allclose(real.table.error, simulated.error, rtol=0.5)
@@ -62,7 +68,7 @@ def test_the_overflows_of_the_transformer_show_in_a_real_engine(transformer):
 
 @pytest.mark.gpu
 def test_a_real_engine_shows_one_tensor():
-    layer = inspect_layer(cases.source_of(mlp(), cases.normal(8, 16)), FP16, "hidden")
+    layer = inspect_layer(cases.evaluation_of(mlp(), cases.normal(8, 16)), FP16, "hidden")
     np.testing.assert_allclose(layer.values, layer.reference, atol=0.02)
     assert not np.array_equal(layer.values, layer.reference)
 

@@ -4,33 +4,33 @@ import pytest
 import workbench as wb
 from tests.analysis import cases
 from tests.graphs import mlp, model_from_text, root_of_square
+from workbench.analysis import Budget, search_plan
+from workbench.analysis.holdout import Holdout
+from workbench.analysis.patterns import keep_patterns
+from workbench.analysis.subject import Subject
 from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError
 from workbench.precision import select_nodes
-from workbench.study.analysis import Budget, search_plan
-from workbench.study.analysis.holdout import Holdout
-from workbench.study.analysis.patterns import keep_patterns
-from workbench.study.analysis.subject import Subject
 
 FP16, INT8 = Variant("sim", "fp16"), Variant("sim", "int8")
 
 
-def tune(source, variant, *budget, **options):
-    search = search_plan(source, variant, Budget(*budget), **options)
+def tune(evaluation, variant, *budget, **options):
+    search = search_plan(evaluation, variant, Budget(*budget), **options)
     return search, Variant.from_dict(search.variant)
 
 
-def kept(source, variant):
-    return select_nodes(source.model.graph(), variant.keep)
+def kept(evaluation, variant):
+    return select_nodes(evaluation.model.graph(), variant.keep)
 
 
 def test_a_decomposed_layer_norm_is_repaired_and_its_dense_layer_stays_fp16():
-    source = cases.source_of(cases.layer_norm(), cases.normal(64, 32, deviation=300))
-    search, tuned = tune(source, FP16, 0.002)
+    evaluation = cases.evaluation_of(cases.layer_norm(), cases.normal(64, 32, deviation=300))
+    search, tuned = tune(evaluation, FP16, 0.002)
     assert search.met
     assert search.confirmed <= 0.002
-    assert cases.scores_of(source, tuned)["rel_error"] <= 0.002
-    assert kept(source, tuned) == {"square", "variance", "padded", "deviation"}
+    assert cases.scores_of(evaluation, tuned)["rel_error"] <= 0.002
+    assert kept(evaluation, tuned) == {"square", "variance", "padded", "deviation"}
 
 
 def test_both_faults_of_the_transformer_are_repaired_and_the_harmless_one_is_left(transformer):
@@ -43,12 +43,12 @@ def test_both_faults_of_the_transformer_are_repaired_and_the_harmless_one_is_lef
 
 
 def test_smoothing_is_preferred_to_giving_a_layer_up():
-    source = cases.source_of(cases.depthwise(), cases.normal(64, 3, 8, 8))
-    assert cases.scores_of(source, INT8)["rel_error"] > 0.1
-    _, tuned = tune(source, INT8, 0.05)
+    evaluation = cases.evaluation_of(cases.depthwise(), cases.normal(64, 3, 8, 8))
+    assert cases.scores_of(evaluation, INT8)["rel_error"] > 0.1
+    _, tuned = tune(evaluation, INT8, 0.05)
     assert tuned.smooth
     assert not tuned.keep
-    assert cases.scores_of(source, tuned)["rel_error"] <= 0.05
+    assert cases.scores_of(evaluation, tuned)["rel_error"] <= 0.05
 
 
 def test_of_two_equal_causes_the_cheaper_layer_is_kept():
@@ -59,50 +59,52 @@ def test_of_two_equal_causes_the_cheaper_layer_is_kept():
         w1=cases.normal(1024, 64, seed=1) / 4,
         w2=cases.normal(64, 64, seed=2),
     )
-    source = cases.source_of(graph, {"x": cases.normal(64, 1024), "z": cases.normal(64, 64)})
+    evaluation = cases.evaluation_of(
+        graph, {"x": cases.normal(64, 1024), "z": cases.normal(64, 64)}
+    )
     int4 = Variant("sim", "int4")
-    _, tuned = tune(source, int4, 0.85 * cases.scores_of(source, int4)["rel_error"])
+    _, tuned = tune(evaluation, int4, 0.85 * cases.scores_of(evaluation, int4)["rel_error"])
     assert tuned.keep == {"node:cheap": "fp16"}
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_budget_that_is_called_met_holds_on_the_real_engine(seed):
-    source = cases.source_of(cases.chain(5, 16, seed), cases.normal(48, 16, seed=seed))
+    evaluation = cases.evaluation_of(cases.chain(5, 16, seed), cases.normal(48, 16, seed=seed))
     variant = [Variant("ort", "int8"), Variant("sim", "bf16"), Variant("sim", "fp8"), INT8][seed]
-    budget = 0.6 * cases.scores_of(source, variant)["rel_error"]
-    search, tuned = tune(source, variant, budget)
+    budget = 0.6 * cases.scores_of(evaluation, variant)["rel_error"]
+    search, tuned = tune(evaluation, variant, budget)
     assert search.met
     assert 0 < search.low_share < 1
-    assert cases.scores_of(source, tuned)["rel_error"] <= budget
+    assert cases.scores_of(evaluation, tuned)["rel_error"] <= budget
 
 
 def test_an_overflow_that_only_an_unseen_sample_has_tightens_the_plan():
     x = cases.normal(64, 32)
-    probe = cases.source_of(cases.layer_norm(), x)
+    probe = cases.evaluation_of(cases.layer_norm(), x)
     x[Holdout(Subject(probe, FP16, lambda *_: None)).unseen[3]] *= 300
-    source = cases.source_of(cases.layer_norm(), x)
-    search, tuned = tune(source, FP16, 0.002)
+    evaluation = cases.evaluation_of(cases.layer_norm(), x)
+    search, tuned = tune(evaluation, FP16, 0.002)
     assert search.met
-    assert "square" in kept(source, tuned)
-    assert "y" not in kept(source, tuned)
+    assert "square" in kept(evaluation, tuned)
+    assert "y" not in kept(evaluation, tuned)
     assert "plan 2" in search.notes[1]
 
 
 def test_a_variant_within_its_budget_is_unchanged():
-    search, tuned = tune(cases.source_of(mlp(), cases.normal(16, 16)), FP16, 0.01)
+    search, tuned = tune(cases.evaluation_of(mlp(), cases.normal(16, 16)), FP16, 0.01)
     assert tuned == FP16
     assert "already meets" in search.notes[0]
 
 
 def test_what_the_user_kept_stays_kept():
-    source = cases.source_of(cases.layer_norm(), cases.normal(32, 32, deviation=300))
-    _, tuned = tune(source, FP16.replace(keep="MatMul"), 0.002)
-    assert {"y", "square"} <= kept(source, tuned)
+    evaluation = cases.evaluation_of(cases.layer_norm(), cases.normal(32, 32, deviation=300))
+    _, tuned = tune(evaluation, FP16.replace(keep="MatMul"), 0.002)
+    assert {"y", "square"} <= kept(evaluation, tuned)
 
 
 def test_an_overflow_inside_a_branch_is_repaired():
-    source = cases.source_of(cases.branching(), np.full((8, 4), 300, "f"))
-    assert cases.scores_of(source, tune(source, FP16, 0.01)[1])["rel_error"] <= 0.01
+    evaluation = cases.evaluation_of(cases.branching(), np.full((8, 4), 300, "f"))
+    assert cases.scores_of(evaluation, tune(evaluation, FP16, 0.01)[1])["rel_error"] <= 0.01
 
 
 def test_a_budget_on_accuracy(transformer):
@@ -112,35 +114,35 @@ def test_a_budget_on_accuracy(transformer):
 
 
 def test_a_budget_on_the_users_metric():
-    source = cases.source_of(mlp(), cases.normal(32, 16))
+    evaluation = cases.evaluation_of(mlp(), cases.normal(32, 16))
 
     def worst(output, reference):
         return abs(output - reference).max()
 
-    search, tuned = tune(source, Variant("sim", "fp8"), 0.02, None, worst)
+    search, tuned = tune(evaluation, Variant("sim", "fp8"), 0.02, None, worst)
     assert (search.met, search.measure) == (True, "metric")
-    assert cases.scores_of(source, tuned)["max_abs_error"] <= 0.02
+    assert cases.scores_of(evaluation, tuned)["max_abs_error"] <= 0.02
 
 
 def test_a_budget_below_the_distance_to_a_custom_reference_cannot_be_met():
-    source = cases.source_of(
+    evaluation = cases.evaluation_of(
         root_of_square(), cases.normal(16, 4), reference=lambda f: {"y": 1.1 * abs(f["x"])}
     )
-    search, _ = tune(source, FP16, 0.01)
+    search, _ = tune(evaluation, FP16, 0.01)
     assert not search.met
     assert "cannot be met" in search.notes[0]
     assert "0.091" in search.notes[0]
 
 
 def test_a_budget_that_only_fp32_meets_says_so():
-    search, _ = tune(cases.source_of(mlp(), cases.normal(16, 16)), FP16, 1e-6)
+    search, _ = tune(cases.evaluation_of(mlp(), cases.normal(16, 16)), FP16, 1e-6)
     assert search.low_share == 0
     assert "cannot be met with any node in fp16" in search.notes[0]
 
 
 def test_one_sample_cannot_confirm_and_the_note_says_so():
     search, _ = tune(
-        cases.source_of(cases.layer_norm(), cases.normal(1, 32, deviation=300)), FP16, 0.01
+        cases.evaluation_of(cases.layer_norm(), cases.normal(1, 32, deviation=300)), FP16, 0.01
     )
     assert search.met
     assert np.isnan(search.confirmed)
@@ -153,7 +155,7 @@ def test_outputs_without_a_sample_axis_are_held_out_by_batch():
             small = Neg(x)\n square = Mul(small, small)\n y = ReduceMean<keepdims=0>(square)
         }"""
     )
-    search, _ = tune(cases.source_of(graph, cases.normal(96, 4, deviation=300)), FP16, 0.01)
+    search, _ = tune(cases.evaluation_of(graph, cases.normal(96, 4, deviation=300)), FP16, 0.01)
     assert search.confirmed <= 0.01
 
 
@@ -206,7 +208,7 @@ def test_patterns_name_whole_modules_and_nothing_more(transformer):
 )
 def test_a_bad_budget_is_refused(budget, message):
     with pytest.raises(StudyError, match=message):
-        tune(cases.source_of(mlp(), cases.normal(4, 16)), FP16, *budget)
+        tune(cases.evaluation_of(mlp(), cases.normal(4, 16)), FP16, *budget)
 
 
 def test_a_study_diagnoses_and_repairs_the_example_and_the_result_prints_as_code():

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from workbench.data import Batch
-from workbench.measure.latency import Timing
-from workbench.measure.metrics import Comparison
+from workbench.evaluation.metrics import Comparison
 from workbench.results.analyses import LayerAnalysis, LayerSample, Search, SearchStep
 from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record, Row
 from workbench.results.tensors import KeptTensor
+from workbench.timing.rounds import Timing
 
 NOISE = {"ort:fp32": 1e-7, "ort:int8": 0.03, "sim:fp16": 5e-4, "sim:int8": 0.08}
 

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 import workbench as wb
 from tests.graphs import mlp, model_from_text, root_of_square
 from workbench.study import tasks
-from workbench.study.workers import Crew
+from workbench.study.workers import WorkerPool
 
 
 def exact(x):
@@ -124,7 +124,9 @@ def test_with_only_a_model_it_picks_variants_and_data_and_says_so(model):
 
 def test_a_repeated_study_runs_nothing_but_new_data_does(model, x, monkeypatch):
     first = wb.compare(model, ["sim:bf16", "ort:int8"], data=x, latency=False)
-    monkeypatch.setattr(Crew, "call", lambda *args, **kwargs: pytest.fail("a worker was called"))
+    monkeypatch.setattr(
+        WorkerPool, "call", lambda *args, **kwargs: pytest.fail("a worker was called")
+    )
     again = wb.compare(model, ["ort:int8", "sim:bf16"], data=x, latency=False)
     assert again.table().sort_index().equals(first.table().sort_index())
     with pytest.raises(pytest.fail.Exception):
@@ -203,7 +205,7 @@ def test_a_profile_as_a_variant_is_timed_only_where_it_fits(model, x):
     ],
 )
 def test_bad_input_raises_before_anything_runs(model, variants, options, message, monkeypatch):
-    monkeypatch.setattr(Crew, "worker", lambda *args: pytest.fail("a worker was started"))
+    monkeypatch.setattr(WorkerPool, "worker", lambda *args: pytest.fail("a worker was started"))
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.start(model, variants, **options)
 

@@ -6,11 +6,11 @@ import numpy as np
 from PIL import ImageColor
 
 from workbench.errors import StudyError
-from workbench.measure.latency import Timing
 from workbench.plots.canvas import Canvas, Spec, label_room, linear_axis, log_axis, named_axis
 from workbench.plots.figure import Figure
 from workbench.plots.style import colour, number, plain, shorten, symbol
 from workbench.results.record import Record, Row
+from workbench.timing.rounds import Timing
 
 _ROW_PX = 48
 _CURVE_POINTS = 90

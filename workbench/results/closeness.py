@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from workbench.data import Batch
-from workbench.measure.metrics import is_discrete
+from workbench.evaluation.metrics import is_discrete
 from workbench.models import Arrays, TensorSpec
 from workbench.results.record import REFERENCE, Port, Record, Row
 

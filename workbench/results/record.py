@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import StudyError, did_you_mean
-from workbench.measure.latency import Timing
-from workbench.measure.metrics import Scores
+from workbench.evaluation.metrics import Scores
 from workbench.results.analyses import LayerAnalysis, LayerSample, Search
 from workbench.results.tensors import KeptTensor
+from workbench.timing.rounds import Timing
 
 REFERENCE = "reference"
 

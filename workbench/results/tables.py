@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.measure.latency import Timing, same_speed
 from workbench.results.record import REFERENCE, Record, Row
+from workbench.timing.rounds import Timing, same_speed
 
 _ERROR_COLUMNS = [
     "rel_error",

@@ -2,9 +2,9 @@
 
 import math
 
-from workbench.measure.latency import RESOLUTION, Interval, differs
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.tables import equally_fast
+from workbench.timing.rounds import RESOLUTION, Interval, differs
 
 #: A variant is "close" with at most this error, and at most this share of its answers changed.
 CLOSE_ERROR = 0.05

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from workbench import engines
 from workbench.data import derive_profile, to_samples
 from workbench.errors import did_you_mean
-from workbench.measure.latency import Schedule
-from workbench.measure.metrics import Metric
+from workbench.evaluation.metrics import Metric
 from workbench.models import needs_example
 from workbench.progress import Progress
 from workbench.study import setup as checks
@@ -18,7 +17,8 @@ from workbench.study.job import Job
 from workbench.study.loading import Profiles, checked_profiles, load_for, preview_data
 from workbench.study.setup import Reference, Setup, Variants
 from workbench.study.study import Study
-from workbench.study.workers import Crew
+from workbench.study.workers import WorkerPool
+from workbench.timing.rounds import Schedule
 
 Result = TypeVar("Result")
 
@@ -80,9 +80,9 @@ def _start_pytorch_worker(source: Any) -> None:
     home = type(source).__module__
     # The user's own modules go to the worker by value, and importing one could run their script.
     installed = "site-packages" in str(getattr(sys.modules.get(home), "__file__", ""))
-    with Crew() as crew:
+    with WorkerPool() as pool:
         environment = engines.worker_environment(engines.Variant("torch", "fp32"))
-        crew.worker(environment, ["torch", *[home] * installed])
+        pool.worker(environment, ["torch", *[home] * installed])
 
 
 def _takes_options(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.errors import Cancelled
 from workbench.progress import Progress, ignore
-from workbench.study.workers import Crew
+from workbench.study.workers import WorkerPool
 
 if TYPE_CHECKING:
     from workbench.study.study import Study
 
-#: Does the measuring with a crew, given a way to get each variant's `Progress`.
-Work = Callable[[Crew, Callable[[str], Progress]], None]
+#: Does the measuring with a pool, given a way to get each variant's `Progress`.
+Work = Callable[[WorkerPool, Callable[[str], Progress]], None]
 
 # The share of a row's work that is over once its errors are measured.
 _MEASURED = 0.7
@@ -38,7 +38,7 @@ class Job:
             for name in names
         }
         self._work = work
-        self._crew = Crew()
+        self._pool = WorkerPool()
         self._finished = threading.Event()
         self._error: BaseException | None = None
         if watcher:
@@ -56,7 +56,7 @@ class Job:
 
     def cancel(self) -> None:
         """Stop now. Finished rows stay, and the others become failed rows that say so."""
-        self._crew.cancelled.set()
+        self._pool.cancelled.set()
 
     def result(self, timeout: float | None = None) -> Study:
         """Wait for the study. Interrupting the wait cancels the job."""
@@ -78,7 +78,7 @@ class Job:
     def _run(self, watcher: Progress) -> None:
         def reporter(name: str) -> Progress:
             def report(stage: str, fraction: float | None) -> None:
-                if self._crew.cancelled.is_set():
+                if self._pool.cancelled.is_set():
                     raise Cancelled("Cancelled.")
                 self._steps[name] = Step(stage, fraction)
                 watcher(f"{name}: {stage}", self._fraction())
@@ -86,7 +86,7 @@ class Job:
             return report
 
         try:
-            self._work(self._crew, reporter)
+            self._work(self._pool, reporter)
         except BaseException as error:  # `result` raises it, in the caller's thread
             self._error = error
         finally:

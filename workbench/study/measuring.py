@@ -5,26 +5,26 @@ from collections.abc import Callable, Mapping, Sequence
 from workbench import engines
 from workbench.engines import Variant
 from workbench.errors import Cancelled
+from workbench.evaluation.evaluation import Evaluation
 from workbench.progress import Progress
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.tensors import move_to_disk
 from workbench.study.rows import RowMaker, unfinished_row
 from workbench.study.setup import Setup
-from workbench.study.source import Source
 from workbench.study.timing import Timekeeper
-from workbench.study.workers import Crew
+from workbench.study.workers import WorkerPool
 
 
 class Measurement:
     def __init__(
         self,
         setup: Setup,
-        source: Source,
-        crew: Crew,
+        evaluation: Evaluation,
+        pool: WorkerPool,
         reporter: Callable[[str], Progress],
         publish: Callable[[Row], None],
     ) -> None:
-        self._setup, self._source, self._crew = setup, source, crew
+        self._setup, self._evaluation, self._pool = setup, evaluation, pool
         self._reporter, self._publish = reporter, publish
 
     def run(
@@ -39,7 +39,9 @@ class Measurement:
             self._start_workers(everyone)
             self._measure_errors(record, missing)
             if self._setup.timed_feeds:
-                timer = Timekeeper(self._setup, self._source, self._crew, everyone, self._reporter)
+                timer = Timekeeper(
+                    self._setup, self._evaluation, self._pool, everyone, self._reporter
+                )
                 timer.time(record.rows, self._publish)
         except (Cancelled, KeyboardInterrupt) as stop:
             if REFERENCE not in record.rows:
@@ -53,12 +55,12 @@ class Measurement:
     def _start_workers(self, variants: Mapping[str, Variant]) -> None:
         """Timing will need them whatever is cached, so let them load side by side."""
         for variant in variants.values() if self._setup.timed_feeds else ():
-            if not engines.why_unavailable(variant, self._source.model):
-                self._crew.worker(engines.worker_environment(variant))
+            if not engines.why_unavailable(variant, self._evaluation.model):
+                self._pool.worker(engines.worker_environment(variant))
 
     def _measure_errors(self, record: Record, missing: list[Variant]) -> None:
         """Variants leave `missing` as they get their rows."""
-        maker = RowMaker(self._setup, self._source, self._crew)
+        maker = RowMaker(self._setup, self._evaluation, self._pool)
         if not _is_ok(record, REFERENCE):
             self._finish(maker.reference_row(self._reporter(REFERENCE)))
         while missing:

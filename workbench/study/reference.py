@@ -7,28 +7,32 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import StudyError
+from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays
 from workbench.progress import Progress
 from workbench.results.record import Row
-from workbench.study.source import Source
 from workbench.study.tasks import score_reference
 
 
-def measure_callable(source: Source, function: Callable[..., Any], progress: Progress) -> Row:
-    source.store_expected(_outputs(source, function, progress))
-    row = score_reference(source)
+def measure_callable(
+    evaluation: Evaluation, function: Callable[..., Any], progress: Progress
+) -> Row:
+    evaluation.store_expected(_outputs(evaluation, function, progress))
+    row = score_reference(evaluation)
     row.backend, row.device, row.effective = "python", "unknown", "unknown"
     name = getattr(function, "__name__", type(function).__name__)
     row.notes = [f"The reference is the callable '{name}'. It is not timed."]
     return row
 
 
-def _outputs(source: Source, function: Callable[..., Any], progress: Progress) -> Iterator[Arrays]:
-    names = [spec.name for spec in source.model.outputs]
+def _outputs(
+    evaluation: Evaluation, function: Callable[..., Any], progress: Progress
+) -> Iterator[Arrays]:
+    names = [spec.name for spec in evaluation.model.outputs]
     done = 0
-    for batch in source.batches():
-        progress("running", done / len(source.samples))
-        inputs = [np.array(batch.feeds[spec.name]) for spec in source.model.inputs]
+    for batch in evaluation.batches():
+        progress("running", done / len(evaluation.samples))
+        inputs = [np.array(batch.feeds[spec.name]) for spec in evaluation.model.inputs]
         try:
             result = _call(function, inputs)
         except Exception as error:

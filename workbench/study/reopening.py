@@ -6,13 +6,13 @@ from typing import Any
 from workbench.data import Profile, Samples, to_samples
 from workbench.engines import Variant
 from workbench.errors import StudyError
+from workbench.evaluation.evaluation import Evaluation
 from workbench.files import PathLike
 from workbench.models import Model
 from workbench.results.record import REFERENCE, Record
 from workbench.results.storage import load_record
 from workbench.study.loading import load_for, preview_data
 from workbench.study.setup import Reference, Setup, checked_reference
-from workbench.study.source import Source
 from workbench.study.study import Study
 
 
@@ -49,7 +49,7 @@ def load_study(
     if calibrating.store.fingerprint != record.data.calibration_fingerprint:
         raise StudyError("Pass as calibration= the same samples that this study was calibrated on.")
     calibrating = calibrating.take(record.data.calibration_indices)
-    source = Source(
+    evaluation = Evaluation(
         loaded,
         measured,
         calibrating,
@@ -60,7 +60,7 @@ def load_study(
     )
     chosen = checked_reference(loaded, reference or _saved_reference(record))
     setup = Setup(loaded, measured, calibrating, chosen, record.custom_reference, profiles)
-    return Study(record, setup, source)
+    return Study(record, setup, evaluation)
 
 
 def _matching_data(

@@ -3,34 +3,34 @@
 from workbench import cache, engines
 from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError, UnavailableError, WorkbenchError
+from workbench.evaluation.evaluation import Evaluation
 from workbench.progress import Progress
 from workbench.results import storage
 from workbench.results.record import REFERENCE, Row
 from workbench.study import tasks
 from workbench.study.reference import measure_callable
 from workbench.study.setup import Reference, Setup
-from workbench.study.source import Source
-from workbench.study.workers import Crew, WorkerDied
+from workbench.study.workers import WorkerDied, WorkerPool
 
 _LARGE_MODEL_BYTES = 50_000_000
 
 
 class RowMaker:
-    def __init__(self, setup: Setup, source: Source, crew: Crew) -> None:
+    def __init__(self, setup: Setup, evaluation: Evaluation, pool: WorkerPool) -> None:
         self._reference: Reference = setup.reference
         self._will_time = bool(setup.timed_feeds)
-        self._source, self._crew = source, crew
+        self._evaluation, self._pool = evaluation, pool
 
     def reference_row(self, progress: Progress) -> Row:
         return self._cached(self._reference, REFERENCE) or self._run_reference(progress)
 
     def ensure_expected(self, progress: Progress) -> None:
         """The reference's outputs are made only once something is to be compared with them."""
-        if not self._source.has_expected:
+        if not self._evaluation.has_expected:
             self._run_reference(progress)
 
     def row(self, variant: Variant, progress: Progress) -> Row:
-        if reason := engines.why_unavailable(variant, self._source.model):
+        if reason := engines.why_unavailable(variant, self._evaluation.model):
             return unfinished_row(variant, "unavailable", reason)
         if row := self._cached(variant, variant.name):
             return row
@@ -47,7 +47,7 @@ class RowMaker:
     def _run_reference(self, progress: Progress) -> Row:
         reference = self._reference
         if not isinstance(reference, Variant):
-            row = measure_callable(self._source, reference, progress)
+            row = measure_callable(self._evaluation, reference, progress)
             row.name = REFERENCE
             return row
         try:
@@ -65,17 +65,17 @@ class RowMaker:
 
     def _measure(self, variant: Variant, name: str, progress: Progress) -> Row:
         environment = engines.worker_environment(variant)
-        row = self._crew.call(
+        row = self._pool.call(
             environment,
             tasks.measure,
-            *(self._source, variant, name == REFERENCE, self._will_time),
+            *(self._evaluation, variant, name == REFERENCE, self._will_time),
             progress=progress,
         )
         row.name = name
-        large = self._source.model.size_bytes > _LARGE_MODEL_BYTES
+        large = self._evaluation.model.size_bytes > _LARGE_MODEL_BYTES
         if large and not self._will_time and (row.backend, row.device) == ("torch", "cpu"):
             # PyTorch's libraries would sit under every later row, and a restart is quick.
-            self._crew.worker(environment).stop()
+            self._pool.worker(environment).stop()
         if key := self._key(variant, name):
             cache.write("rows", key, storage.to_bytes(row))
         return row
@@ -91,18 +91,23 @@ class RowMaker:
 
     def _key(self, variant: Reference, name: str) -> str | None:
         """None where the user's own code takes part, as its behaviour cannot be hashed."""
-        source, identities = self._source, []
+        evaluation, identities = self._evaluation, []
         for one in (variant, self._reference):
-            if not isinstance(one, Variant) or one.on_network or one.cache_file or source.metrics:
+            if (
+                not isinstance(one, Variant)
+                or one.on_network
+                or one.cache_file
+                or evaluation.metrics
+            ):
                 return None
-            calibration = source.calibration.fingerprint if one.recipe.calibrates else None
+            calibration = evaluation.calibration.fingerprint if one.recipe.calibrates else None
             settings = one.to_dict() | {"name": name == REFERENCE}
             identities.append((settings, engines.runtime_identity(one), calibration))
         return cache.key(
-            source.model.fingerprint,
-            source.samples.fingerprint,
-            source.batch_size,
-            [profile.to_dict() for profile in source.profiles],
+            evaluation.model.fingerprint,
+            evaluation.samples.fingerprint,
+            evaluation.batch_size,
+            [profile.to_dict() for profile in evaluation.profiles],
             identities,
         )
 

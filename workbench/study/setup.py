@@ -14,14 +14,14 @@ from workbench import engines
 from workbench.data import Profile, Samples, batch_inputs, derive_profile, split_calibration
 from workbench.engines import Variant
 from workbench.errors import DataError, StudyError, UnavailableError, VariantError
-from workbench.measure.latency import Schedule
-from workbench.measure.metrics import Metric
+from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.metrics import Metric
 from workbench.models import Arrays, Model, TensorSpec
 from workbench.precision import select_nodes
 from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record
 from workbench.results.tables import RESERVED_COLUMNS
 from workbench.results.tensors import Keeper
-from workbench.study.source import Source
+from workbench.timing.rounds import Schedule
 
 Variants = str | Variant | Iterable[str | Variant]
 Reference = Variant | Callable[..., Any]
@@ -60,7 +60,7 @@ class Setup:
             for variant in everyone
         )
 
-    def begin(self, set_apart: bool) -> tuple[Source, Record]:
+    def begin(self, set_apart: bool) -> tuple[Evaluation, Record]:
         """The source, and a record with no rows yet."""
         notes = [*self.model.notes, *self.samples.notes]
         calibration, measured = self.calibration or self.samples, self.samples
@@ -79,7 +79,7 @@ class Setup:
         if profiles and not self.profiles:
             timed = " Each timed shape has one of its own." * (len(profiles) > 1)
             notes.append(f"No profile was given, so the data gave one: {profiles[-1]!r}.{timed}")
-        source = Source(
+        evaluation = Evaluation(
             self.model,
             measured,
             calibration,
@@ -91,7 +91,7 @@ class Setup:
         )
         record = Record(
             _describe_model(self.model),
-            _describe_data(source),
+            _describe_data(evaluation),
             notes=list(dict.fromkeys(filter(None, notes))),
             machine=engines.describe_machine(),
             created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -100,7 +100,7 @@ class Setup:
             batch_size=batch_size,
             profiles=[profile.to_dict() for profile in profiles],
         )
-        return source, record
+        return evaluation, record
 
     def _batch_size(self, most: int) -> int:
         """As many samples as keep a batch's inputs and outputs small, and fit the profiles."""
@@ -261,24 +261,24 @@ def _describe_model(model: Model) -> ModelInfo:
     )
 
 
-def _describe_data(source: Source) -> DataInfo:
+def _describe_data(evaluation: Evaluation) -> DataInfo:
     inputs, masks = Keeper(_KEPT_INPUT_BYTES), Keeper(_KEPT_INPUT_BYTES)
-    for batch in source.batches():
+    for batch in evaluation.batches():
         inputs.add(batch, batch.feeds)
         if batch.mask is not None:
             masks.add(batch, {"mask": batch.mask})
         elif inputs.full:
             break
-    samples = source.samples
+    samples = evaluation.samples
     return DataInfo(
         samples.store.fingerprint,
         samples.synthetic,
         np.asarray(samples.indices),
         samples.labels,
-        list(samples.class_names or source.model.class_names or ()),
+        list(samples.class_names or evaluation.model.class_names or ()),
         inputs.tensors,
         masks.tensors.get("mask"),
         batch.dynamic_tokens,
-        source.calibration.store.fingerprint,
-        source.calibration.indices,
+        evaluation.calibration.store.fingerprint,
+        evaluation.calibration.indices,
     )

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from workbench import engines
+from workbench import analysis, engines
 from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError, UnavailableError
+from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.metrics import Metric
 from workbench.files import PathLike, user_path
-from workbench.measure.metrics import Metric
 from workbench.progress import Progress
 from workbench.results import closeness, storage, tables
 from workbench.results.analyses import LayerSample, Search
@@ -26,14 +27,13 @@ from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.shown import shown
 from workbench.results.text import summary_text
 from workbench.results.verdict import verdict
-from workbench.study import analysis, tasks
+from workbench.study import tasks
 from workbench.study.job import Job
 from workbench.study.measuring import Measurement
 from workbench.study.progress_bar import watch
 from workbench.study.rows import RowMaker, unfinished_row
 from workbench.study.setup import Setup, Variants, checked_variants
-from workbench.study.source import Source
-from workbench.study.workers import Crew, WorkerDied
+from workbench.study.workers import WorkerDied, WorkerPool
 
 if TYPE_CHECKING:
     from workbench.plots import StudyPlots
@@ -44,12 +44,14 @@ _EXPORT_SUFFIXES = (".onnx", *tasks.ENGINE_SUFFIXES)
 class Study:
     """What `compare` returns. Wherever a method takes a variant, its name will do."""
 
-    def __init__(self, record: Record, setup: Setup | None = None, source: Source | None = None):
+    def __init__(
+        self, record: Record, setup: Setup | None = None, evaluation: Evaluation | None = None
+    ):
         self.record = record
-        self._setup, self._source = setup, source
+        self._setup, self._evaluation = setup, evaluation
         self._variants: dict[str, Variant] = {}
         self._working = threading.RLock()
-        self._crew: Crew | None = None
+        self._pool: WorkerPool | None = None
 
     # Results
 
@@ -89,7 +91,7 @@ class Study:
     @property
     def live(self) -> bool:
         """Whether it has its model and data, as new rows and analyses need."""
-        return self._source is not None
+        return self._evaluation is not None
 
     @property
     def plot(self) -> StudyPlots:
@@ -125,8 +127,8 @@ class Study:
 
     def cancel(self) -> None:
         """From another thread, stop whatever this study is running."""
-        if crew := self._crew:
-            crew.cancelled.set()
+        if pool := self._pool:
+            pool.cancelled.set()
 
     # Analyses
 
@@ -214,9 +216,9 @@ class Study:
         if file.suffix.lower() not in _EXPORT_SUFFIXES:
             raise StudyError(f"End the name '{file.name}' in {', '.join(_EXPORT_SUFFIXES)}.")
         chosen = variant if isinstance(variant, Variant) else self._variant(variant)
-        with self._work() as crew, watch(progress) as report:
+        with self._work() as pool, watch(progress) as report:
             # A TensorRT plan loads only in the environment that built it, so take the user's.
-            effective = crew.call({}, tasks.export, self._live()[1], chosen, file, progress=report)
+            effective = pool.call({}, tasks.export, self._live()[1], chosen, file, progress=report)
         row = self.record.rows.get(chosen.name)
         if effective and row and row.ok and effective != row.effective:
             message = f"The study measured {row.effective}, but the saved engine is {effective}."
@@ -248,22 +250,22 @@ class Study:
             raise StudyError("The reference is a Python callable, so it has no graph to work on.")
         return self._variants.get(name) or Variant.from_dict(settings)
 
-    def _live(self) -> tuple[Setup, Source]:
-        if self._setup is None or self._source is None:
+    def _live(self) -> tuple[Setup, Evaluation]:
+        if self._setup is None or self._evaluation is None:
             raise StudyError(
                 "This needs the model and the data, which a saved study does not hold. "
                 "Open it with wb.load_study(path, model=..., data=...)."
             )
-        return self._setup, self._source
+        return self._setup, self._evaluation
 
     @contextmanager
-    def _work(self, crew: Crew | None = None) -> Iterator[Crew]:
+    def _work(self, pool: WorkerPool | None = None) -> Iterator[WorkerPool]:
         """One piece of work at a time; a second caller waits its turn."""
-        with self._working, crew or Crew() as self._crew:
+        with self._working, pool or WorkerPool() as self._pool:
             try:
-                yield self._crew
+                yield self._pool
             finally:
-                self._crew.call_each(tasks.close_engines)
+                self._pool.call_each(tasks.close_engines)
 
     def _in_worker(
         self,
@@ -273,14 +275,14 @@ class Study:
         progress: bool | Progress = True,
         **callbacks: Callable[..., None],
     ) -> Any:
-        with self._work() as crew, watch(progress) as report:
-            setup, source = self._live()
-            if reason := engines.why_unavailable(variant, source.model):
+        with self._work() as pool, watch(progress) as report:
+            setup, evaluation = self._live()
+            if reason := engines.why_unavailable(variant, evaluation.model):
                 raise UnavailableError(f"{variant.name} cannot run here. {reason}")
-            RowMaker(setup, source, crew).ensure_expected(report)
+            RowMaker(setup, evaluation, pool).ensure_expected(report)
             environment = engines.worker_environment(variant)
-            return crew.call(
-                environment, task, source, variant, *args, progress=report, **callbacks
+            return pool.call(
+                environment, task, evaluation, variant, *args, progress=report, **callbacks
             )
 
     def _publish(self, row: Row) -> None:
@@ -309,23 +311,23 @@ class Study:
         return Job(self, names, partial(self._measure, new), watcher)
 
     def _measure(
-        self, new: Sequence[Variant], crew: Crew, reporter: Callable[[str], Progress]
+        self, new: Sequence[Variant], pool: WorkerPool, reporter: Callable[[str], Progress]
     ) -> None:
-        with self._work(crew):
-            setup, source = self._live()
+        with self._work(pool):
+            setup, evaluation = self._live()
             self._variants |= {variant.name: variant for variant in new}
             everyone = {variant.name: variant for variant in [*self.variants, *new]}
             wanted = new
-            if source.calibration is source.samples and setup.sets_apart(new):
+            if evaluation.calibration is evaluation.samples and setup.sets_apart(new):
                 divided, record = setup.begin(set_apart=True)
-                if len(divided.samples) < len(source.samples):
+                if len(divided.samples) < len(evaluation.samples):
                     # Every row must be measured on the same samples, so all start again.
                     record.searches = self.record.searches
-                    self.record, source, wanted = record, divided, list(everyone.values())
-                    self._source = divided
+                    self.record, evaluation, wanted = record, divided, list(everyone.values())
+                    self._evaluation = divided
                 else:
                     self.record.notes = list(dict.fromkeys(self.record.notes + record.notes))
-            measurement = Measurement(setup, source, crew, reporter, self._publish)
+            measurement = Measurement(setup, evaluation, pool, reporter, self._publish)
             measurement.run(self.record, wanted, everyone)
 
 

@@ -11,7 +11,8 @@ import psutil
 from workbench import engines
 from workbench.data import Batch
 from workbench.engines import Engine, Timer, Variant
-from workbench.measure.metrics import Comparison
+from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.metrics import Comparison
 from workbench.models import Arrays, save_onnx
 from workbench.precision import FORMATS, lower_typed
 from workbench.progress import Progress
@@ -19,7 +20,6 @@ from workbench.results.closeness import find_mismatch
 from workbench.results.record import Row
 from workbench.results.tensors import Keeper
 from workbench.study.setup import batch_limits
-from workbench.study.source import Source
 
 KEPT_OUTPUT_BYTES = 64 * 2**20
 ENGINE_SUFFIXES = (".engine", ".plan")
@@ -30,16 +30,20 @@ _timers: dict[str, Timer] = {}
 
 
 def measure(
-    source: Source, variant: Variant, is_reference: bool, will_time: bool, progress: Progress
+    evaluation: Evaluation,
+    variant: Variant,
+    is_reference: bool,
+    will_time: bool,
+    progress: Progress,
 ) -> Row:
-    engine = _build(source, variant, progress)
+    engine = _build(evaluation, variant, progress)
     try:
-        outputs = _run_all(source, engine, progress)
+        outputs = _run_all(evaluation, engine, progress)
         if is_reference:
-            source.store_expected(outputs)
-            row = score_reference(source)
+            evaluation.store_expected(outputs)
+            row = score_reference(evaluation)
         else:
-            row = _score(source, outputs)
+            row = _score(evaluation, outputs)
     except BaseException:
         engine.close()
         raise
@@ -48,7 +52,7 @@ def measure(
     row.backend, row.device, row.effective = info.backend, info.device, info.effective
     row.build_s, row.size_mb, row.timed = info.build_s, info.size_bytes / 1e6, info.timed
     row.rest = variant.recipe.rest if FORMATS[variant.precision].quantized else ""
-    if will_time and info.timed and _has_room(source):
+    if will_time and info.timed and _has_room(evaluation):
         _open[_key(variant, is_reference)] = engine
     else:
         engine.close()
@@ -57,37 +61,39 @@ def measure(
     return row
 
 
-def score_reference(source: Source) -> Row:
-    return _score(source, (expected for _, expected in source.expected()))
+def score_reference(evaluation: Evaluation) -> Row:
+    return _score(evaluation, (expected for _, expected in evaluation.expected()))
 
 
 def mismatch(
-    source: Source, variant: Variant, rtol: float, atol: float, progress: Progress
+    evaluation: Evaluation, variant: Variant, rtol: float, atol: float, progress: Progress
 ) -> str | None:
-    with _build(source, variant, progress) as engine:
-        pairs = zip(source.expected(), _run_all(source, engine, progress), strict=True)
+    with _build(evaluation, variant, progress) as engine:
+        pairs = zip(evaluation.expected(), _run_all(evaluation, engine, progress), strict=True)
         triples = ((batch, got, expected) for (batch, expected), got in pairs)
-        return find_mismatch(triples, source.model.outputs, rtol, atol)
+        return find_mismatch(triples, evaluation.model.outputs, rtol, atol)
 
 
-def export(source: Source, variant: Variant, path: Path, progress: Progress) -> str | None:
+def export(evaluation: Evaluation, variant: Variant, path: Path, progress: Progress) -> str | None:
     """Return the effective precision, if what was written is an engine."""
     suffix = path.suffix.lower()
     if suffix in ENGINE_SUFFIXES:
-        with _build(source, variant, progress) as engine:
+        with _build(evaluation, variant, progress) as engine:
             (engine.save if suffix == ".engine" else engine.save_plan)(path)
             return engine.info.effective
-    plan = engines.plan_for(source.model, variant, source.calibration, progress)
-    save_onnx(lower_typed(source.model, plan), path)
+    plan = engines.plan_for(evaluation.model, variant, evaluation.calibration, progress)
+    save_onnx(lower_typed(evaluation.model, plan), path)
     return None
 
 
-def open_engine(source: Source, variant: Variant, is_reference: bool, progress: Progress) -> bool:
+def open_engine(
+    evaluation: Evaluation, variant: Variant, is_reference: bool, progress: Progress
+) -> bool:
     """Have the engine ready for timing, and say whether there is room for another."""
     key = _key(variant, is_reference)
     if key not in _open:
-        _open[key] = _build(source, variant, progress)
-    return _has_room(source)
+        _open[key] = _build(evaluation, variant, progress)
+    return _has_room(evaluation)
 
 
 def set_timer(key: str, feeds: Arrays) -> None:
@@ -114,22 +120,22 @@ def _key(variant: Variant, is_reference: bool) -> str:
     return "reference" if is_reference else variant.name
 
 
-def _build(source: Source, variant: Variant, progress: Progress) -> Engine:
+def _build(evaluation: Evaluation, variant: Variant, progress: Progress) -> Engine:
     progress("building", None)
     return engines.build_engine(
-        source.model,
+        evaluation.model,
         variant,
-        calibration=source.calibration,
-        profiles=source.profiles,
+        calibration=evaluation.calibration,
+        profiles=evaluation.profiles,
         progress=progress,
     )
 
 
-def _run_all(source: Source, engine: Engine, progress: Progress) -> Iterator[Arrays]:
-    fewest_rows, _ = batch_limits(source.model, engine.profiles) or (0, 0)
+def _run_all(evaluation: Evaluation, engine: Engine, progress: Progress) -> Iterator[Arrays]:
+    fewest_rows, _ = batch_limits(evaluation.model, engine.profiles) or (0, 0)
     done = 0
-    for batch in source.batches():
-        progress("running", done / len(source.samples))
+    for batch in evaluation.batches():
+        progress("running", done / len(evaluation.samples))
         yield _run_filled(engine, batch, fewest_rows)
         done += batch.count
 
@@ -149,17 +155,17 @@ def _run_filled(engine: Engine, batch: Batch, fewest_rows: int) -> Arrays:
     return resized(engine.run(resized(batch.feeds, rows, fewest_rows)), fewest_rows, rows)
 
 
-def _score(source: Source, outputs: Iterable[Arrays]) -> Row:
-    comparison = Comparison(source.samples.labels, source.metrics, source.model.outputs)
+def _score(evaluation: Evaluation, outputs: Iterable[Arrays]) -> Row:
+    comparison = Comparison(evaluation.samples.labels, evaluation.metrics, evaluation.model.outputs)
     keeper = Keeper(KEPT_OUTPUT_BYTES)
-    for (batch, expected), got in zip(source.expected(), outputs, strict=True):
+    for (batch, expected), got in zip(evaluation.expected(), outputs, strict=True):
         comparison.add(batch, got, expected)
         keeper.add(batch, got)
     return Row("", None, scores=comparison.scores(), outputs=keeper.tensors)
 
 
-def _has_room(source: Source) -> bool:
-    needed = 4 * source.model.size_bytes + 2**30
+def _has_room(evaluation: Evaluation) -> bool:
+    needed = 4 * evaluation.model.size_bytes + 2**30
     free = [psutil.virtual_memory().available]
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():

@@ -9,14 +9,14 @@ from workbench import engines
 from workbench.data import batch_inputs
 from workbench.engines import Variant
 from workbench.errors import Cancelled, DataError, WorkbenchError
-from workbench.measure.latency import Timing, speedup, time_in_turns
+from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays
 from workbench.progress import Progress
 from workbench.results.record import REFERENCE, Row
 from workbench.study import tasks
 from workbench.study.setup import Setup
-from workbench.study.source import Source
-from workbench.study.workers import Crew
+from workbench.study.workers import WorkerPool
+from workbench.timing.rounds import Timing, speedup, time_in_turns
 
 # Transfers are not ranked between variants, so they get a smaller share of the time.
 _END_TO_END_SHARE = 0.2
@@ -31,12 +31,12 @@ class Timekeeper:
     def __init__(
         self,
         setup: Setup,
-        source: Source,
-        crew: Crew,
+        evaluation: Evaluation,
+        pool: WorkerPool,
         variants: Mapping[str, Variant],
         progress: Callable[[str], Progress],
     ) -> None:
-        self._setup, self._source, self._crew = setup, source, crew
+        self._setup, self._evaluation, self._pool = setup, evaluation, pool
         self._variants, self._progress = variants, progress
         self._environments = {n: engines.worker_environment(v) for n, v in variants.items()}
 
@@ -56,12 +56,12 @@ class Timekeeper:
             for row in timed:
                 publish(row)
                 if waiting.pop(row.name, None) and waiting:
-                    self._crew.call(self._environments[row.name], tasks.close_engines, [row.name])
+                    self._pool.call(self._environments[row.name], tasks.close_engines, [row.name])
 
     def _open_group(self, reference: dict[str, Row], waiting: dict[str, Row]) -> dict[str, Row]:
         group = {}
         for name, row in (reference | waiting).items():
-            arguments = (self._source, self._variants[name], name == REFERENCE)
+            arguments = (self._evaluation, self._variants[name], name == REFERENCE)
             room = self._call(name, tasks.open_engine, *arguments, progress=self._progress(name))
             group[name] = row
             if not room and name != REFERENCE:
@@ -122,11 +122,11 @@ class Timekeeper:
         return timings
 
     def _batch_of(self, feeds: Arrays) -> int:
-        return next((len(feeds[name]) for name in batch_inputs(self._source.model)), 1)
+        return next((len(feeds[name]) for name in batch_inputs(self._evaluation.model)), 1)
 
     def _call(self, name: str, function: Callable[..., Any], *args: Any, **callbacks: Any) -> Any:
         try:
-            return self._crew.call(self._environments[name], function, *args, **callbacks)
+            return self._pool.call(self._environments[name], function, *args, **callbacks)
         except Cancelled:
             raise
         except WorkbenchError as error:

@@ -145,7 +145,7 @@ class Worker:
         return f"The worker process crashed ({how}). {last_words}".strip()
 
 
-class Crew:
+class WorkerPool:
     """The workers of one job: one for each environment, borrowed warm where possible."""
 
     def __init__(self) -> None:

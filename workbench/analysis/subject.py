@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench import engines
+from workbench.analysis.mixing import Mixer
+from workbench.analysis.program import Program, Step
+from workbench.analysis.statistics import Spread, mask_sizes
+from workbench.analysis.workload import Workload, in_parallel
 from workbench.data import Batch, Samples, shapes_of
 from workbench.engines import Engine, Variant
 from workbench.errors import StudyError
-from workbench.measure.mixing import Mixer
-from workbench.measure.program import Program, Step
-from workbench.measure.statistics import Spread, mask_sizes
-from workbench.measure.workload import Workload, in_parallel
+from workbench.evaluation.evaluation import Evaluation
 from workbench.precision import FORMATS, Recipe, lower_simulated, make_plan
 from workbench.progress import Progress
-from workbench.study.source import Source
 
 R = TypeVar("R")
 
@@ -27,7 +27,7 @@ CUSTOM_REFERENCE = (
 
 
 class Subject:
-    def __init__(self, source: Source, variant: Variant, progress: Progress) -> None:
+    def __init__(self, evaluation: Evaluation, variant: Variant, progress: Progress) -> None:
         if variant.backend == "torch":
             raise StudyError(
                 f"{variant.name} runs PyTorch's own modules, which round in other places than the "
@@ -35,13 +35,13 @@ class Subject:
                 f"the graph, use study.add('sim:{variant.precision}') and analyse that row."
             )
         progress("reading the model", None)
-        self.source, self.variant, self.progress = source, variant, progress
-        self.program = Program(source.model.graph())
-        plan = engines.plan_for(source.model, variant, source.calibration, progress)
+        self.evaluation, self.variant, self.progress = evaluation, variant, progress
+        self.program = Program(evaluation.model.graph())
+        plan = engines.plan_for(evaluation.model, variant, evaluation.calibration, progress)
         self.exact = self._widened() if plan.survey.file_halves else self.program.steps
         self.mixer = Mixer(self.program, self.exact, plan)
         self.masks = mask_sizes(self.exact)
-        self.workload = Workload.measure(self.program, source.samples)
+        self.workload = Workload.measure(self.program, evaluation.samples)
 
     @property
     def simulated(self) -> bool:
@@ -50,15 +50,15 @@ class Subject:
     def build(self, variant: Variant) -> Engine:
         """The engine as the study builds it."""
         return engines.build_engine(
-            self.source.model,
+            self.evaluation.model,
             variant,
-            calibration=self.source.calibration,
-            profiles=self.source.profiles,
+            calibration=self.evaluation.calibration,
+            profiles=self.evaluation.profiles,
             progress=self.progress,
         )
 
     def fits(self, engine: Engine, batch: Batch) -> bool:
-        shapes = shapes_of(self.source.model, batch.feeds)
+        shapes = shapes_of(self.evaluation.model, batch.feeds)
         return any(profile.fits(shapes) for profile in engine.profiles)
 
     def each_batch(
@@ -106,7 +106,7 @@ class Subject:
         """
         position = {layer.name: at for at, layer in enumerate(self.program.layers)}
         times, holders = np.full(len(position), math.nan), [""] * len(position)
-        for fused in engine.layers(next(self.source.batches()).feeds).itertuples():
+        for fused in engine.layers(next(self.evaluation.batches()).feeds).itertuples():
             inside = sorted({position[name] for name in fused.nodes if name in position})
             work = self.workload.operations[inside] + 1
             times[inside] = np.nan_to_num(times[inside]) + fused.time_ms * work / work.sum()
@@ -116,6 +116,6 @@ class Subject:
 
     def _widened(self) -> list[Step]:
         """A file that is already in 16 bits is compared with the same weights in fp32."""
-        model = self.source.model
+        model = self.evaluation.model
         lowered = lower_simulated(model, make_plan(model, Recipe("fp32", keep=["op:*"])))
         return list(self.program.cut(lowered, range(len(self.program.steps))).values())

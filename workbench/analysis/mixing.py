@@ -7,8 +7,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from workbench.measure.program import Change, Program, Step, is_float
-from workbench.measure.statistics import Spread
+from workbench.analysis.program import Change, Program, Step, is_float
+from workbench.analysis.statistics import Spread
 from workbench.precision import FORMATS, Plan, lower_simulated
 
 #: A search treats a tensor as overflowing from this share of the limit, as new data may go higher.

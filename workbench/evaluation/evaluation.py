@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.data import Batch, Profile, Samples
+from workbench.evaluation.metrics import Metric
 from workbench.files import Scratch, atomic_write
-from workbench.measure.metrics import Metric
 from workbench.models import Arrays, Model
 
 
 @dataclass(frozen=True)
-class Source:
+class Evaluation:
     """It pickles by path, so sending it to a worker costs little."""
 
     model: Model

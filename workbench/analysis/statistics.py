@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from workbench.analysis.program import Step
 from workbench.data import Batch
-from workbench.measure.metrics import error_ratio, is_discrete
-from workbench.measure.program import Step
+from workbench.evaluation.metrics import error_ratio, is_discrete
 from workbench.models import Arrays
 
 #: A constant this large stands for infinity, as in `(1 - mask) * -1e9`.

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from workbench.analysis.mixing import HEADROOM
+from workbench.analysis.program import is_float
+from workbench.analysis.statistics import Spread, sample_errors
+from workbench.analysis.subject import Subject
 from workbench.data import Batch, Samples
 from workbench.errors import EngineError
-from workbench.measure.mixing import HEADROOM
-from workbench.measure.program import is_float
-from workbench.measure.statistics import Spread, sample_errors
 from workbench.precision import FORMATS
-from workbench.study.analysis.subject import Subject
 
 #: The arithmetic of one trial, and so of the samples that all trials run on.
 _TRIAL_EFFORT = 1.2e10
@@ -110,7 +110,7 @@ def telling_samples(subject: Subject, scan: Scan, regions: list[Region]) -> list
     for region in regions:
         if near := [name for name in region.values if name in scan.peaks_at]:
             peaks.append(scan.peaks_at[near[0]])
-    shuffled = np.random.default_rng(subject.source.seed).permutation(len(scan.errors)).tolist()
+    shuffled = np.random.default_rng(subject.evaluation.seed).permutation(len(scan.errors)).tolist()
     special = list(dict.fromkeys(worst + peaks))[: 2 * wanted]
     chosen = list(dict.fromkeys(special + shuffled))
     return sorted(chosen[: max(wanted, len(special) + wanted // 2)])

@@ -7,12 +7,12 @@ from numbers import Real
 
 import numpy as np
 
+from workbench.analysis.statistics import output_error
 from workbench.data import Batch
 from workbench.errors import StudyError, did_you_mean
-from workbench.measure.metrics import Comparison, Metric
-from workbench.measure.statistics import output_error
+from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.metrics import Comparison, Metric
 from workbench.models import Arrays
-from workbench.study.source import Source
 
 _BUILT_IN = ("rel_error", "max_abs_error", "kl_divergence")
 
@@ -64,27 +64,31 @@ class Budget:
         # An accuracy drop is a difference of two shares, and inherits their rounding.
         return value <= self.limit + 1e-12 * (self.measure == "accuracy_drop")
 
-    def check(self, source: Source) -> None:
-        known = (*_BUILT_IN, *source.metrics)
+    def check(self, evaluation: Evaluation) -> None:
+        known = (*_BUILT_IN, *evaluation.metrics)
         if isinstance(self.metric, str) and self.metric not in known:
             raise StudyError(
                 f"There is no metric {self.metric!r}.{did_you_mean(self.metric, known)} "
                 f"Pass a function, or one of {', '.join(known)}."
             )
-        if self.measure == "accuracy_drop" and source.samples.labels is None:
+        if self.measure == "accuracy_drop" and evaluation.samples.labels is None:
             raise StudyError(
                 "max_accuracy_drop needs labels. Pass labels= to compare, or use max_error."
             )
 
     def score(
-        self, source: Source, compared: Iterable[Compared], labels: np.ndarray | None
+        self, evaluation: Evaluation, compared: Iterable[Compared], labels: np.ndarray | None
     ) -> float:
         """The figure that this budget limits. One that is NaN counts as infinite."""
-        outputs = source.model.outputs
+        outputs = evaluation.model.outputs
         if self.measure == "rel_error":
             return output_error(compared, {spec.name: spec.shape for spec in outputs})
         metrics: Mapping[str, Metric] = {}
-        if function := self.metric if callable(self.metric) else source.metrics.get(self.measure):
+        if (
+            function := self.metric
+            if callable(self.metric)
+            else evaluation.metrics.get(self.measure)
+        ):
             metrics = {self.measure: function}
         variant, reference = Comparison(labels, metrics, outputs), Comparison(labels, None, outputs)
         for batch, got, expected in compared:

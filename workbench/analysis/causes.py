@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from workbench.measure.mixing import round_digits
-from workbench.measure.program import Change, is_float
-from workbench.measure.statistics import Distance
+from workbench.analysis.findings import DECISIVE, HARMLESS, MOSTLY, Finding, figure
+from workbench.analysis.mixing import round_digits
+from workbench.analysis.program import Change, is_float
+from workbench.analysis.quantization import examine_layer
+from workbench.analysis.scan import Region, Scan
+from workbench.analysis.statistics import Distance
+from workbench.analysis.suspects import Bench, Suspect
 from workbench.precision import FORMATS
-from workbench.study.analysis.findings import DECISIVE, HARMLESS, MOSTLY, Finding, figure
-from workbench.study.analysis.quantization import examine_layer
-from workbench.study.analysis.scan import Region, Scan
-from workbench.study.analysis.suspects import Bench, Suspect
 
 
 class Examiner:

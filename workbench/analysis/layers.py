@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.analysis import probes
+from workbench.analysis.statistics import Distance, Spread
+from workbench.analysis.subject import CUSTOM_REFERENCE, Subject
 from workbench.data import Batch
 from workbench.engines import Variant
 from workbench.errors import BuildError, EngineError
-from workbench.measure.statistics import Distance, Spread
+from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import LayerAnalysis
-from workbench.study.analysis import probes
-from workbench.study.analysis.subject import CUSTOM_REFERENCE, Subject
-from workbench.study.source import Source
 
 _COLUMNS = [
     *("node", "op", "module", "precision", "error", "own_error", "peak", "limit", "nonfinite"),
@@ -45,17 +45,19 @@ class _Sums:
         return _Sums(*(a if b is None else b if a is None else a + b for a, b in pairs))
 
 
-def analyse_layers(source: Source, variant: Variant, progress: Progress = ignore) -> LayerAnalysis:
-    return measure_layers(Subject(source, variant, progress))
+def analyse_layers(
+    evaluation: Evaluation, variant: Variant, progress: Progress = ignore
+) -> LayerAnalysis:
+    return measure_layers(Subject(evaluation, variant, progress))
 
 
 def measure_layers(subject: Subject, simulate: bool = False) -> LayerAnalysis:
-    notes = [CUSTOM_REFERENCE] if subject.source.custom_reference else []
+    notes = [CUSTOM_REFERENCE] if subject.evaluation.custom_reference else []
     if subject.simulated or simulate:
         return LayerAnalysis(_table(subject, _simulate(subject)), notes)
     with subject.build(subject.variant) as engine:
         times, holders = subject.layer_times(engine)
-        first = next(subject.source.batches())
+        first = next(subject.evaluation.batches())
         plain = engine.run(first.feeds)
     try:
         sums, found = _probe(subject, first, plain)
@@ -104,7 +106,7 @@ def _simulate(subject: Subject) -> list[_Sums]:
 
         return _walk(subject, batch, read)
 
-    return _total(subject.each_batch(measure, subject.source.samples, "comparing layers"))
+    return _total(subject.each_batch(measure, subject.evaluation.samples, "comparing layers"))
 
 
 def _probe(subject: Subject, first: Batch, plain: Arrays) -> tuple[list[_Sums], list[str]]:

@@ -9,19 +9,19 @@ from numbers import Real
 import numpy as np
 
 from workbench import engines
+from workbench.analysis.budget import Budget, Compared
+from workbench.analysis.findings import figure
+from workbench.analysis.holdout import Holdout
+from workbench.analysis.patterns import keep_patterns
+from workbench.analysis.planner import Candidate, Planner
+from workbench.analysis.statistics import sample_errors
+from workbench.analysis.subject import Subject
 from workbench.engines import Variant
 from workbench.errors import StudyError
-from workbench.measure.statistics import sample_errors
+from workbench.evaluation.evaluation import Evaluation
 from workbench.precision import make_plan
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import Search, SearchStep
-from workbench.study.analysis.budget import Budget, Compared
-from workbench.study.analysis.findings import figure
-from workbench.study.analysis.holdout import Holdout
-from workbench.study.analysis.patterns import keep_patterns
-from workbench.study.analysis.planner import Candidate, Planner
-from workbench.study.analysis.subject import Subject
-from workbench.study.source import Source
 
 #: The search aims this far under the budget, since other samples will differ a little.
 _MARGIN = 0.98
@@ -33,7 +33,7 @@ _MOST_ROUNDS = 8
 
 
 def search_plan(
-    source: Source,
+    evaluation: Evaluation,
     variant: Variant,
     budget: Budget,
     *,
@@ -43,9 +43,9 @@ def search_plan(
 ) -> Search:
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
         raise StudyError(f"time_limit is {time_limit!r}, but must be a number of seconds, or None.")
-    budget.check(source)
+    budget.check(evaluation)
     start, allowed = time.monotonic(), (1 - _RESERVE) * (time_limit or math.inf)
-    subject = Subject(source, variant, progress)
+    subject = Subject(evaluation, variant, progress)
     return _Tuning(subject, budget, lambda: (time.monotonic() - start) / allowed, on_update).run()
 
 
@@ -77,7 +77,7 @@ class _Tuning:
         variant = subject.variant
         self._search = Search(variant.name, variant.to_dict(), budget.limit, budget.measure)
         self._holdout = Holdout(subject)
-        self._graph = subject.source.model.graph()
+        self._graph = subject.evaluation.model.graph()
         self._work, self._work_is = self._weigh_steps()
         self._best: Candidate | None = None
         self._planner = self._new_planner(math.inf)
@@ -150,15 +150,15 @@ class _Tuning:
             self._on_update(dataclasses.replace(search, steps=list(search.steps)))
 
     def _confirm(self, candidate: Candidate) -> _Check:
-        subject, source, unseen = self._subject, self._subject.source, self._holdout.unseen
+        subject, evaluation, unseen = self._subject, self._subject.evaluation, self._holdout.unseen
         candidate.mixer.forget()
         errors: list[float] = []
         with subject.build(self._variant(candidate)) as engine:
 
             def compared(only_unseen: bool) -> Iterator[Compared]:
                 done = 0
-                for batch, expected, parts in self._holdout.parts(unseen, source.batch_size):
-                    subject.progress("confirming the plan", done / len(source.samples))
+                for batch, expected, parts in self._holdout.parts(unseen, evaluation.batch_size):
+                    subject.progress("confirming the plan", done / len(evaluation.samples))
                     done += batch.count
                     if not only_unseen:
                         yield batch, engine.run(batch.feeds), expected
@@ -169,10 +169,10 @@ class _Tuning:
                             errors.extend(sample_errors(*one, subject.program.shapes))
                             yield one
 
-            overall = self._budget.score(source, compared(False), source.samples.labels)
+            overall = self._budget.score(evaluation, compared(False), evaluation.samples.labels)
             if not unseen:
                 return _Check(math.nan, overall, 0, 0.0)
-            score = self._budget.score(source, compared(True), self._holdout.labels(unseen))
+            score = self._budget.score(evaluation, compared(True), self._holdout.labels(unseen))
         return _Check(score, overall, unseen[int(np.argmax(errors))], max(errors))
 
     def _tighten(self, candidate: Candidate, check: _Check) -> None:
@@ -271,6 +271,6 @@ class _Tuning:
         text += f"{figure(check.unseen)} {where}."
         if rounds > 1:
             text += f" This was plan {rounds} to be checked on them, so the figure may flatter it."
-        if subject.source.samples.synthetic:
+        if subject.evaluation.samples.synthetic:
             text += " The samples are synthetic: tune again on real ones before you rely on it."
         return text

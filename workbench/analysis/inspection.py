@@ -2,19 +2,19 @@
 
 import numpy as np
 
+from workbench.analysis import exposing
+from workbench.analysis.probes import build_exposed
+from workbench.analysis.program import Step
+from workbench.analysis.statistics import as_floats, masked
+from workbench.analysis.subject import Subject
 from workbench.data import Batch
 from workbench.engines import Variant
 from workbench.errors import StudyError, did_you_mean
-from workbench.measure import exposing
-from workbench.measure.program import Step
-from workbench.measure.statistics import as_floats, masked
+from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import LayerSample
-from workbench.study.analysis.probes import build_exposed
-from workbench.study.analysis.subject import Subject
-from workbench.study.source import Source
 
 _KEPT_BYTES = 2**21
 _MOST_SAMPLES = 16
@@ -24,21 +24,23 @@ _BINS = 255 << 3
 
 
 def inspect_layer(
-    source: Source, variant: Variant, node: str, progress: Progress = ignore
+    evaluation: Evaluation, variant: Variant, node: str, progress: Progress = ignore
 ) -> LayerSample:
-    subject = Subject(source, variant, progress)
+    subject = Subject(evaluation, variant, progress)
     at = _position(subject, node)
     name = subject.exact[at].outputs[0]
-    reference = _run_until(subject, subject.exact, at, next(source.samples.batches(1)))[name]
+    reference = _run_until(subject, subject.exact, at, next(evaluation.samples.batches(1)))[name]
     if not isinstance(reference, np.ndarray):
         raise StudyError(f"{node!r} makes a sequence. Inspect a node that reads from it.")
     count = int(np.clip(_KEPT_BYTES // max(reference.nbytes, 1), 1, _MOST_SAMPLES))
-    batch = next(source.samples.batches(count))
+    batch = next(evaluation.samples.batches(count))
     reference = _run_until(subject, subject.exact, at, batch)[name]
     values = _as_the_variant_computes(subject, at, batch)
 
     counts = sum(
-        subject.each_batch(lambda one: _count(subject, at, one), source.samples, "counting values")
+        subject.each_batch(
+            lambda one: _count(subject, at, one), evaluation.samples, "counting values"
+        )
     )
     filled = np.flatnonzero(counts)
     first, end = (filled[0], filled[-1] + 1) if filled.size else (0, 0)

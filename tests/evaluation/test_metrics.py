@@ -8,7 +8,7 @@ import scipy.stats
 
 from workbench import WorkbenchError
 from workbench.data import Batch
-from workbench.measure.metrics import Comparison
+from workbench.evaluation.metrics import Comparison
 
 
 def scores(got, expected, name="logits", labels=None, mask=None, step=None, metrics=None):

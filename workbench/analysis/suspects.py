@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from workbench.analysis.mixing import Mixer
+from workbench.analysis.program import Step
+from workbench.analysis.scan import Region
+from workbench.analysis.subject import Subject
+from workbench.analysis.trials import Trials
+from workbench.analysis.workload import in_parallel
 from workbench.data import Samples
-from workbench.measure.mixing import Mixer
-from workbench.measure.program import Step
-from workbench.measure.trials import Trials
-from workbench.measure.workload import in_parallel
-from workbench.study.analysis.scan import Region
-from workbench.study.analysis.subject import Subject
 
 #: The arithmetic that one ranking may spend; a step costs the interpreter about as much as this.
 _RANKING_EFFORT, _STEP_EFFORT = 2e12, 4e6

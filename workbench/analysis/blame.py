@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import pandas as pd
 
+from workbench.analysis.causes import Examiner
+from workbench.analysis.findings import HARMLESS, Finding, figure
+from workbench.analysis.layers import measure_layers
+from workbench.analysis.scan import Scan, find_regions, scan_samples, telling_samples
+from workbench.analysis.statistics import output_error
+from workbench.analysis.subject import CUSTOM_REFERENCE, Subject
+from workbench.analysis.suspects import Bench, Suspect
+from workbench.analysis.workload import in_parallel
 from workbench.data import derive_profile
 from workbench.engines import Variant
-from workbench.measure.statistics import output_error
-from workbench.measure.workload import in_parallel
+from workbench.evaluation.evaluation import Evaluation
 from workbench.progress import Progress, ignore
-from workbench.study.analysis.causes import Examiner
-from workbench.study.analysis.findings import HARMLESS, Finding, figure
-from workbench.study.analysis.layers import measure_layers
-from workbench.study.analysis.scan import Scan, find_regions, scan_samples, telling_samples
-from workbench.study.analysis.subject import CUSTOM_REFERENCE, Subject
-from workbench.study.analysis.suspects import Bench, Suspect
-from workbench.study.source import Source
 
 _COLUMNS = ["node", "module", "op", "cause", "effect", "if_fixed", "explanation", "nodes"]
 _MOST_CAUSES = 20
@@ -27,23 +27,25 @@ _NEGLIGIBLE = 0.05
 _DISAGREE, _FLOAT32_NOISE = 3.0, 1e-5
 
 
-def find_blame(source: Source, variant: Variant, progress: Progress = ignore) -> pd.DataFrame:
-    subject = Subject(source, variant, progress)
+def find_blame(
+    evaluation: Evaluation, variant: Variant, progress: Progress = ignore
+) -> pd.DataFrame:
+    subject = Subject(evaluation, variant, progress)
     mixer = subject.mixer
-    scan = scan_samples(subject, source.samples)
+    scan = scan_samples(subject, evaluation.samples)
     regions = find_regions(subject, scan)
-    bench = Bench(subject, source.samples.take(telling_samples(subject, scan, regions)))
+    bench = Bench(subject, evaluation.samples.take(telling_samples(subject, scan, regions)))
     total = bench.effect(mixer.whole)
     suspects = bench.rank_quantized(mixer)
     suspects += bench.rank_rounding(mixer, regions, _NEGLIGIBLE * min(total, 1))
     findings, left_out = _explain(bench, scan, sorted(suspects))
     notes = [
         f"An effect is the error at the outputs when only that cause is in low precision, "
-        f"simulated on {len(bench.samples):,} of the {len(source.samples):,} samples, the worst "
-        f"among them. All causes together give {figure(total)}.",
+        f"simulated on {len(bench.samples):,} of the {len(evaluation.samples):,} samples, the "
+        f"worst among them. All causes together give {figure(total)}.",
         *left_out,
         *_infinities_of_the_model(subject, scan),
-        *[CUSTOM_REFERENCE] * source.custom_reference,
+        *[CUSTOM_REFERENCE] * evaluation.custom_reference,
     ]
     repairs = _try_repairs(bench, findings, total)
     explained = math.hypot(*(suspect.effect for suspect in suspects))
@@ -114,7 +116,7 @@ def _interaction(subject: Subject, total: float, explained: float) -> Finding:
 def _check_on_engine(bench: Bench, findings: list[Finding], simulated: float) -> list[str]:
     """Effects are simulated, so hold their total against the real engine's error."""
     subject, batches = bench.subject, bench.trials.batches
-    model, name = subject.source.model, subject.variant.name
+    model, name = subject.evaluation.model, subject.variant.name
     with subject.build(subject.variant) as engine:
         # The study's engine may refuse a batch of another size.
         fits = not engine.profiles or all(subject.fits(engine, batch) for batch in batches)

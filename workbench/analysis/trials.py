@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from workbench.analysis.program import Program, Step
+from workbench.analysis.statistics import output_error
+from workbench.analysis.workload import Workload, in_parallel
 from workbench.data import Batch
 from workbench.errors import EngineError
-from workbench.measure.program import Program, Step
-from workbench.measure.statistics import output_error
-from workbench.measure.workload import Workload, in_parallel
 from workbench.models import Arrays
 
 _CHECKPOINT_BYTES = 2**28

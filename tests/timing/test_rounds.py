@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from workbench.measure.latency import Schedule, median_interval, same_speed, speedup, time_in_turns
+from workbench.timing.rounds import Schedule, median_interval, same_speed, speedup, time_in_turns
 
 
 def clock(milliseconds, rng, noise=0.03, log=None):

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.analysis.budget import Budget
+from workbench.analysis.holdout import Holdout
+from workbench.analysis.mixing import HEADROOM, Mixer
+from workbench.analysis.program import Step
+from workbench.analysis.scan import find_regions, scan_samples, telling_samples
+from workbench.analysis.statistics import output_error
+from workbench.analysis.subject import Subject
+from workbench.analysis.suspects import Bench, Suspect
+from workbench.analysis.trials import Trials
+from workbench.analysis.workload import in_parallel
 from workbench.errors import EngineError
-from workbench.measure.mixing import HEADROOM, Mixer
-from workbench.measure.program import Step
-from workbench.measure.statistics import output_error
-from workbench.measure.trials import Trials
-from workbench.measure.workload import in_parallel
 from workbench.precision import CALIBRATORS, make_plan
 from workbench.precision.recipe import DEFAULT_CALIBRATOR
-from workbench.study.analysis.budget import Budget
-from workbench.study.analysis.holdout import Holdout
-from workbench.study.analysis.scan import find_regions, scan_samples, telling_samples
-from workbench.study.analysis.subject import Subject
-from workbench.study.analysis.suspects import Bench, Suspect
 
 _SMOOTHING = (0.5, 0.8, 0.65, 0.35, None)
 #: An option is taken if it brings the error down to this share.
@@ -74,7 +74,7 @@ class Planner:
         ]
         batches, self._expected = [batch for batch, _ in picked], [arrays for _, arrays in picked]
         self._trials = Trials(subject.program, subject.workload, batches, subject.exact)
-        self._samples = subject.source.samples.take(holdout.searched)
+        self._samples = subject.evaluation.samples.take(holdout.searched)
         #: A limit on `rel_error` beside the budget, which a failed confirmation lowers.
         self.ceiling = math.inf
         self._bench: Bench | None = None
@@ -154,7 +154,7 @@ class Planner:
             score = error = math.inf
         else:
             compared = list(zip(self._trials.batches, outputs, self._expected, strict=True))
-            score = self._budget.score(self._subject.source, compared, self._labels)
+            score = self._budget.score(self._subject.evaluation, compared, self._labels)
             error = output_error(compared, self._subject.program.shapes)
         candidate = Candidate(self._mixer, kept, score, error, self._cost(kept))
         self._on_trial(candidate)

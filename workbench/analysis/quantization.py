@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from workbench.measure.program import Change
-from workbench.measure.statistics import Spread
+from workbench.analysis.findings import DECISIVE, MOSTLY, Finding, figure
+from workbench.analysis.program import Change
+from workbench.analysis.statistics import Spread
+from workbench.analysis.suspects import Bench, Suspect
 from workbench.precision import FORMATS
-from workbench.study.analysis.findings import DECISIVE, MOSTLY, Finding, figure
-from workbench.study.analysis.suspects import Bench, Suspect
 
 #: Values are outliers from this many times the median size. A normal sample reaches about 7.
 _OUTLIER_RATIO = 16.0

@@ -7,14 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench import engines
+from workbench.analysis import exposing
+from workbench.analysis.program import is_float
+from workbench.analysis.statistics import Distance, output_error
+from workbench.analysis.subject import Subject
 from workbench.data import Batch, derive_profile
 from workbench.engines import Engine
-from workbench.measure import exposing
-from workbench.measure.program import is_float
-from workbench.measure.statistics import Distance, output_error
 from workbench.models import Arrays
 from workbench.precision import lower_typed
-from workbench.study.analysis.subject import Subject
 
 #: An engine returns all its tensors at once, and a batch is as many samples as fit in this.
 _BATCH_BYTES = 96 * 2**20
@@ -25,7 +25,7 @@ _FLOAT32_NOISE = 1e-6
 
 def build_exposed(subject: Subject, names: Iterable[str], batches: Iterable[Batch]) -> Engine:
     """The variant's engine, with an `exposing.seen` output for each of these float values."""
-    graph = lower_typed(subject.source.model, subject.mixer.plan)
+    graph = lower_typed(subject.evaluation.model, subject.mixer.plan)
     exposing.expose(graph, names)
     subject.progress("building an engine that shows its tensors", None)
     return _build(subject, graph, batches)
@@ -46,7 +46,7 @@ def own_errors(subject: Subject) -> tuple[list[Distance | None], list[str]]:
     first = next(_batches(subject))
     values = _exact_values(subject, first)
     shapes = {name: a.shape for name, a in values.items() if is_float(a) or name in first.feeds}
-    graph = lower_typed(subject.source.model, subject.mixer.plan)
+    graph = lower_typed(subject.evaluation.model, subject.mixer.plan)
     exposing.disconnect(graph, shapes)
     subject.progress("building an engine that feeds each layer exactly", None)
     found: list[Distance | None] = [None] * len(subject.exact)
@@ -65,10 +65,10 @@ def own_errors(subject: Subject) -> tuple[list[Distance | None], list[str]]:
                     distance = Distance.between(got, values[name], valid, subject.masks)
                     found[at] = (found[at] or Distance()) + distance
     note = (
-        f"own_error comes from the {counted:,} of {len(subject.source.samples):,} samples whose "
-        "batches have the shapes of the first."
+        f"own_error comes from the {counted:,} of {len(subject.evaluation.samples):,} samples "
+        "whose batches have the shapes of the first."
     )
-    return found, [note] * (counted < len(subject.source.samples))
+    return found, [note] * (counted < len(subject.evaluation.samples))
 
 
 def note_on_change(subject: Subject, batch: Batch, plain: Arrays, shown: list[Arrays]) -> list[str]:
@@ -92,17 +92,17 @@ def note_on_change(subject: Subject, batch: Batch, plain: Arrays, shown: list[Ar
 
 
 def _build(subject: Subject, graph: ir.Model, batches: Iterable[Batch]) -> Engine:
-    profile = derive_profile(subject.source.model, (batch.feeds for batch in batches))
+    profile = derive_profile(subject.evaluation.model, (batch.feeds for batch in batches))
     variant = subject.variant.replace(profiles=None)
     return engines.build_from_graph(graph, variant, [profile] if profile else [])
 
 
 def _batches(subject: Subject, stage: str | None = None) -> Iterator[Batch]:
-    source, done = subject.source, 0
+    evaluation, done = subject.evaluation, 0
     fitting = int(_BATCH_BYTES / subject.workload.total_bytes)
-    for batch in source.samples.batches(max(1, min(fitting, source.batch_size))):
+    for batch in evaluation.samples.batches(max(1, min(fitting, evaluation.batch_size))):
         if stage:
-            subject.progress(stage, done / len(source.samples))
+            subject.progress(stage, done / len(evaluation.samples))
         yield batch
         done += batch.count
 

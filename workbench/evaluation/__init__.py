@@ -1,0 +1,1 @@
+"""What the outputs mean, and how far a variant's are from the reference's."""

@@ -1,1 +1,0 @@
-"""Error and task metrics, latency statistics and per-layer probes."""
