@@ -25,6 +25,9 @@ RESNET18 = "microsoft/resnet-18"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FLAN_T5 = "google/flan-t5-small"
 DISTILGPT2 = "distilbert/distilgpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+WHISPER = "openai/whisper-tiny"
 
 # No photograph is in both splits.
 _PHOTOGRAPHS = {
@@ -62,17 +65,22 @@ def resnet18() -> torch.nn.Module:
 
 def minilm() -> torch.nn.Module:
     """input_ids, attention_mask -> the last hidden state"""
-    return _Text(_transformer(transformers.BertModel, MINILM, add_pooling_layer=False)).eval()
+    return _Text(transformer(transformers.BertModel, MINILM, add_pooling_layer=False)).eval()
 
 
 def flan_t5_encoder() -> torch.nn.Module:
     """input_ids, attention_mask -> the last hidden state"""
-    return _Text(_transformer(transformers.T5EncoderModel, FLAN_T5).encoder).eval()
+    return _Text(transformer(transformers.T5EncoderModel, FLAN_T5).encoder).eval()
 
 
 def distilgpt2() -> torch.nn.Module:
     """input_ids, attention_mask -> the logits of the next token"""
-    return _Text(_transformer(transformers.GPT2LMHeadModel, DISTILGPT2, use_cache=False)).eval()
+    return _Text(transformer(transformers.GPT2LMHeadModel, DISTILGPT2, use_cache=False)).eval()
+
+
+def transformer(architecture: type, name: str, **options: object) -> torch.nn.Module:
+    """The model as transformers gives it, in fp32."""
+    return _pretrained(architecture, name, attn_implementation="eager", **options)
 
 
 def photographs(count: int, split: str = "held_out", size: int = 224) -> np.ndarray:
@@ -154,10 +162,6 @@ def _pretrained(architecture: type, name: str, **options: object) -> torch.nn.Mo
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return architecture.from_pretrained(location(name), dtype=torch.float32, **options)
-
-
-def _transformer(architecture: type, name: str, **options: object) -> torch.nn.Module:
-    return _pretrained(architecture, name, attn_implementation="eager", **options)
 
 
 def _installed(path: str) -> Path:
