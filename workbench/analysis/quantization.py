@@ -53,7 +53,7 @@ class _Layer:
     def explain_input(self, effect: float) -> tuple[str, str]:
         quantizer, label = self.quantizer, self._subject.label(self.at)
         name, limit = quantizer.format, quantizer.limit
-        spread, median = self._measure_input()
+        spread, nonzero, median = self._measure_input()
         if self.effect(lambda x: np.clip(quantizer.smooth(x), -limit, limit)) > MOSTLY * effect:
             return "clipping", (
                 f"{name} clips the input of {label}: values reach {figure(spread.peak)}, and "
@@ -64,8 +64,9 @@ class _Layer:
         if lost > _LOST_SHARE or (name == "int8" and limit > _OUTLIER_RATIO * median):
             return "outliers", (
                 f"Outliers waste the {name} range in {label}: its input, from {self._origin()}, "
-                f"reaches {figure(spread.peak)} while half the values are under {figure(median)}. "
-                f"So {step}, and {lost:.0%} of the values round to zero.{self._channels()}"
+                f"reaches {figure(spread.peak)} while half the nonzero values are under "
+                f"{figure(median)}. So {step}, and {spread.below / max(nonzero, 1):.0%} of them "
+                f"round to zero.{self._channels()}"
             )
         grid = step if name == "int8" else f"{name} keeps about 1 digit"
         return "activation rounding", (
@@ -73,16 +74,17 @@ class _Layer:
             f"and {grid}."
         )
 
-    def _measure_input(self) -> tuple[Spread, float]:
-        """Its range, and the median size of the values that are not zero."""
-        trials, spread, medians = self._bench.trials, Spread(), []
+    def _measure_input(self) -> tuple[Spread, int, float]:
+        """Its range, and the count and the median size of the values that are not zero."""
+        trials, spread, nonzero, medians = self._bench.trials, Spread(), 0, []
         for batch, values in zip(trials.batches, trials.before(self.at), strict=True):
             array = self._subject.quantized_input(self.at, batch, values)
             assert array is not None
             spread += self.quantizer.spread(array)
             sizes = np.abs(array[np.isfinite(array) & (array != 0)])
+            nonzero += sizes.size
             medians += [np.median(sizes)] if sizes.size else []
-        return spread, float(np.median(medians or [0]))
+        return spread, nonzero, float(np.median(medians or [0]))
 
     def _channels(self) -> str:
         assert self._plan.calibration is not None
