@@ -1,10 +1,12 @@
-"""Records with known contents, made without running a model."""
+"""Records with known contents: outputs that a test makes up, scored by the real evaluation."""
 
 import numpy as np
 import pandas as pd
 
-from workbench.data import Batch
-from workbench.evaluation.metrics import Comparison
+import workbench as wb
+from tests.graphs import model_from_text
+from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.task import to_task
 from workbench.results.analyses import LayerAnalysis, LayerSample, Search, SearchStep
 from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record, Row
 from workbench.results.tensors import KeptTensor
@@ -13,14 +15,35 @@ from workbench.timing.rounds import Timing
 NOISE = {"ort:fp32": 1e-7, "ort:int8": 0.03, "sim:fp16": 5e-4, "sim:int8": 0.08}
 
 
-def record_of(reference, outputs, output="y", name="net"):
-    """`outputs` maps each variant's name to its version of `reference`."""
+def record_of(reference, outputs, output="y", name="net", task=None, inputs=None, labels=None):
+    """`outputs` maps each variant's name to its version of `reference`.
+
+    With no `task`, the record is like that of a study that was saved without one.
+    """
     count = len(reference)
+    inputs = np.zeros((count, 1), "f") if inputs is None else inputs
+    model = _shaped_model(inputs, reference)
+    chosen = to_task(task or "regression")
+    samples = wb.preview_data(model, inputs, labels, task=chosen)
+    evaluation = Evaluation(model, samples, samples, task=chosen)
+
+    def giving(values):
+        return lambda batch: batch.read({"y": values[batch.indices]})
+
+    evaluation.set_reference(giving(reference))
     ports = [Port(output, "float32", list(reference.shape))]
     record = Record(ModelInfo(name, "m", ports, ports), DataInfo("d", False, np.arange(count)))
     for at, (variant, values) in enumerate({REFERENCE: reference, **outputs}.items()):
-        comparison = Comparison()
-        comparison.add(Batch({}, count, count, None), {output: values}, {output: reference})
+        pairs = evaluation.pairs(giving(values)) if at else evaluation.own_pairs()
+        scores = evaluation.scores(pairs, lossy=True)
+        scores.by_output, scores.kinds = (
+            {output: scores.by_output["y"]},
+            {output: scores.kinds["y"]},
+        )
+        if task is None:
+            scores.answers = None
+        elif variant == REFERENCE:
+            scores.task = evaluation.jury.info
         backend, _, precision = variant.partition(":")
         record.rows[variant] = Row(
             variant,
@@ -29,10 +52,20 @@ def record_of(reference, outputs, output="y", name="net"):
             device="cpu",
             effective=precision or "fp32",
             size_mb=4 / (1 + at),
-            scores=comparison.scores(),
+            scores=scores,
             outputs={output: KeptTensor([values])},
         )
     return record
+
+
+def _shaped_model(inputs, outputs):
+    """It is never run."""
+    x, y = (",".join(map(str, ["N", *array.shape[1:]])) for array in (inputs, outputs))
+    are_tokens = inputs.dtype.kind == "i"
+    kind, read = ("int64", "Gather(table, x)") if are_tokens else ("float", "Identity(x)")
+    graph = f"g ({kind}[{x}] x) => (float[{y}] y) {{ f = {read}\n y = Reshape(f, shape) }}"
+    table = np.zeros((int(inputs.max()) + 1 if are_tokens else 1, 2), "f")
+    return wb.load(model_from_text(graph, table=table, shape=np.array([-1, *outputs.shape[1:]])))
 
 
 def noisy_record(shape, noise=NOISE, **options):
@@ -79,6 +112,8 @@ def add_layers(record, count, stem="block"):
     name, node = record.measured[-1].name, nodes[count // 2]
     causes = table.nlargest(3, "own_error")[["node", "module", "op", "own_error"]]
     causes = causes.rename(columns={"own_error": "effect"}).reset_index(drop=True)
+    if record.task:
+        causes["harm"] = [0.25, 0.01, 0.0]
     record.blame[name] = causes.assign(cause="outliers", explanation=f"`{node}` has outliers.")
     exact = random.standard_normal((2, 4, 12, 12), np.float32)
     counts, edges = np.histogram(np.abs(exact), np.geomspace(1e-5, 10, 60))
@@ -86,5 +121,6 @@ def add_layers(record, count, stem="block"):
     layer = LayerSample(node, "int8", exact, rounded, edges, counts, 0.02, 2.54, 0.02)
     record.layer_samples[name] = {node: layer}
     steps = [SearchStep(f"{stem} {at}", 0.08 / 2**at, 1 - at / 9) for at in range(4)]
-    record.searches[name] = Search(name, {}, 0.02, steps=steps, notes=[f"Kept {stem}."])
+    measure = "harm" if record.task else "rel_error"
+    record.searches[name] = Search(name, {}, 0.02, measure, steps=steps, notes=[f"Kept {stem}."])
     return record

@@ -16,6 +16,7 @@ import workbench as wb
 from tests.plots.records import add_layers, add_timings, noisy_record, record_of
 from workbench.errors import StudyError
 from workbench.plots import Figure, StudyPlots, summary_bundle, write_report
+from workbench.plots.heatmaps import describe_sample
 from workbench.plots.style import BROKEN
 from workbench.plots.tradeoff import pareto_front
 from workbench.results.storage import from_bytes, to_bytes
@@ -146,11 +147,42 @@ def test_an_image_shows_its_worst_sample_and_channel_unless_one_is_chosen():
     assert not cells(plot.errors(sample=1), "a:x").any()
 
 
-def test_padding_is_left_blank():
-    record = noisy_record((2, 5, 8))
-    record.data.mask = KeptTensor([np.array([[1, 1, 1, 0, 0]] * 2, bool)])
-    blank = np.isnan(cells(StudyPlots(record).errors(), "sim:int8")).all(1)
-    assert blank.tolist() == [False, False, False, True, True]
+@pytest.mark.parametrize(("shape", "axis"), [((2, 5, 8), 1), ((2, 8, 5), 2), ((2, 5), 1)])
+def test_an_outputs_own_padding_is_left_blank_on_whichever_axis_it_lies(shape, axis):
+    record = noisy_record(shape)
+    real = (np.arange(5) < 3).reshape([5 if at == axis else 1 for at in range(len(shape))])
+    record.rows["reference"].outputs["y"].real = [real]
+    record.data.mask = KeptTensor([np.zeros((2, 5), bool)])
+    blank = np.isnan(cells(StudyPlots(record).errors(), "sim:int8"))
+    padding = ~np.broadcast_to(real, shape)
+    np.testing.assert_array_equal(blank, padding if len(shape) == 2 else padding[0])
+
+
+def test_a_layers_padding_comes_from_the_inputs_mask():
+    record = add_layers(noisy_record((2, 3)), 4)
+    layer = record.layer_samples["sim:int8"]["block_2"]
+    layer.reference, layer.values = layer.reference[:, 0], layer.values[:, 0]
+    record.data.mask = KeptTensor([np.array([np.arange(12) < 9] * 2)])
+    blank = np.isnan(cells(StudyPlots(record).layer_errors("sim:int8", "block_2"), "sim:int8"))
+    assert np.flatnonzero(blank.any(1)).tolist() == [9, 10, 11]
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        (np.array([0, 1]), " (Bag)"),
+        (np.array([0, 7]), " (label 7)"),
+        (np.array([0, 1.5]), " (label 1.5)"),
+        (np.array([0, np.nan]), " (NaN)"),
+        (np.array(["cat", "dog"]), " (dog)"),
+        (np.array([{"boxes": []}] * 2), ""),
+        (np.zeros((2, 4, 4), int), ""),
+    ],
+)
+def test_a_sample_is_described_by_its_label_of_any_kind(labels, words):
+    record = noisy_record((2, 3))
+    record.data.labels, record.data.class_names = labels, ["Coat", "Bag"]
+    assert describe_sample(record, 1) == f"sample 1{words}"
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int64", "uint8", "bool"])
@@ -208,6 +240,9 @@ def test_the_histogram_shows_the_grid_and_both_ends_of_the_range(full):
         (lambda plot: plot.errors(output="z"), "It has: y"),
         (lambda plot: plot.errors(sample=4), "0 to 3"),
         (lambda plot: plot.errors(channel=1), "no channel 1"),
+        (lambda plot: plot.tradeoff("harm"), "no task"),
+        (lambda plot: plot.tradeoff("error"), "must be 'harm' or 'rel_error'"),
+        (lambda plot: plot.changes("sim:int8"), "no task"),
         (lambda plot: plot.latency(), "Nothing in this study was timed"),
         (lambda plot: plot.layers("sim:fp16"), r"study.layers\('sim:fp16'\)"),
     ],
@@ -249,8 +284,9 @@ def test_a_study_shows_its_verdict_table_and_plot_with_no_script(full):
     assert "<script" not in page
 
 
-def test_names_stay_text_in_every_figure_table_and_report(tmp_path):
-    record = noisy_record((6, 3), {HOSTILE: 0.1}, output=HOSTILE, name=HOSTILE)
+@pytest.mark.parametrize("task", [None, wb.Task("classification", class_names=[HOSTILE] * 3)])
+def test_names_stay_text_in_every_figure_table_and_report(tmp_path, task):
+    record = noisy_record((6, 3), {HOSTILE: 2}, output=HOSTILE, name=HOSTILE, task=task)
     record.data.class_names, record.data.labels = [HOSTILE] * 3, np.zeros(6, int)
     record.notes, record.machine = [HOSTILE], {HOSTILE: HOSTILE}
     add_layers(add_timings(record, {HOSTILE: 1.0}), 4, HOSTILE)

@@ -1,14 +1,14 @@
 """Panels, axes and labels, laid out so that plotly and the still picture agree."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench.plots.figure import Figure
-from workbench.plots.picture_axes import log_ticks
+from workbench.plots.picture_axes import linear_ticks, log_ticks
 from workbench.plots.style import CHARACTER_PX, number, plain, shorten
 
 Spec = dict[str, Any]
@@ -151,16 +151,17 @@ class ErrorAxis:
         self._low = float(usual.min()) if usual.size else 1e-3
         self._high = float(usual.max(initial=self._low))
         self._step = max(self._high / self._low, 10) ** 0.16
-        self._exact, self._broken = (values == 0).any(), np.isinf(values).any()
+        self._exact, self._broken = (values <= 0).any(), np.isposinf(values).any()
 
     def place(self, errors: Any) -> np.ndarray:
         errors = np.asarray(errors, float)
         return np.clip(errors, self._low / self._step**2, self._high * self._step**2)
 
-    def spec(self, title: str) -> Spec:
+    def spec(self, title: str, write: Callable[[float], str] = number, zero: str = "exact") -> Spec:
         axis = log_axis(title, self._low / self._step, self._high * self._step)
+        axis["ticktext"] = list(map(write, axis["tickvals"]))
         for end, (needed, error, text) in enumerate(
-            [(self._exact, 0, "exact"), (self._broken, math.inf, "NaN, ∞")]
+            [(self._exact, 0, zero), (self._broken, math.inf, "NaN, ∞")]
         ):
             if needed:
                 place = float(self.place(error))
@@ -168,3 +169,19 @@ class ErrorAxis:
                 axis["ticktext"].append(text)
                 axis["range"][end] = math.log10(place * self._step ** (1.2 * end - 0.6))
         return axis
+
+
+class EvenAxis:
+    """A linear axis from 0, to use in place of an `ErrorAxis`."""
+
+    def __init__(self, highest: float) -> None:
+        self._highest = highest
+
+    def place(self, errors: Any) -> np.ndarray:
+        return np.asarray(errors, float)
+
+    def spec(self, title: str, write: Callable[[float], str] = number, zero: str = "0") -> Spec:
+        ticks = linear_ticks(0, 1.1 * self._highest, 6)
+        texts = [zero, *map(write, ticks[1:])]
+        ends = -0.12 * self._highest, 1.14 * self._highest
+        return linear_axis(title, *ends, tickvals=ticks, ticktext=texts)

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.errors import StudyError, did_you_mean
 from workbench.plots import planes
 from workbench.plots.figure import Figure
-from workbench.plots.style import counted, plain, shorten
+from workbench.plots.style import counted, label_text, plain, shorten
 from workbench.plots.tiles import Dimension, Tile, tile_figure
 from workbench.results.analyses import LayerSample
 from workbench.results.record import REFERENCE, Record
@@ -25,12 +25,16 @@ class Tensors:
     variants: dict[str, list[np.ndarray]]
     is_logits: bool = False
     class_names: Sequence[str] = ()
-    #: For each sample, True at each token that is not padding.
-    masks: list[np.ndarray] = field(default_factory=list)
+    #: For each sample, True at each value that is not padding. Left out, none is padding.
+    real: list[np.ndarray] = field(default_factory=list)
 
     @property
     def count(self) -> int:
         return min(map(len, [self.reference, *self.variants.values()]))
+
+    def padding(self, sample: int) -> np.ndarray:
+        real = self.real[sample] if sample < len(self.real) else True
+        return ~np.broadcast_to(real, self.reference[sample].shape)
 
     @property
     def are_vectors(self) -> bool:
@@ -60,27 +64,34 @@ def output_tensors(record: Record, variants: Sequence[str], output: str | None) 
             f"The model has no output {output!r}.{did_you_mean(output, reference.outputs)} "
             f"It has: {', '.join(reference.outputs)}."
         )
+    kept = reference.outputs[output]
     return Tensors(
         f"Errors in output {plain(shorten(output, 50))}",
-        reference.outputs[output].samples(),
+        kept.samples(),
         {row.name: row.outputs[output].samples() for row in rows},
         rows[0].scores.kinds.get(output) == "logits",
         record.data.class_names,
-        _masks(record),
+        kept.real_samples(),
     )
 
 
 def layer_tensors(record: Record, variant: str, layer: LayerSample) -> Tensors:
+    exact = list(np.atleast_1d(layer.reference)) or [layer.reference]
     return Tensors(
         f"Errors after {plain(shorten(layer.node, 60))}",
-        list(np.atleast_1d(layer.reference)) or [layer.reference],
+        exact,
         {variant: list(np.atleast_1d(layer.values)) or [layer.values]},
-        masks=_masks(record),
+        real=_real_tokens(record, exact),
     )
 
 
-def _masks(record: Record) -> list[np.ndarray]:
-    return record.data.mask.samples() if record.data.mask else []
+def _real_tokens(record: Record, samples: list[np.ndarray]) -> list[np.ndarray]:
+    """The inputs' mask, for each sample that has the shape (tokens, channels)."""
+    masks = record.data.mask.samples() if record.data.mask else []
+    return [
+        mask[:, None] if sample.ndim == 2 and mask.shape == sample.shape[:1] else np.array(True)
+        for mask, sample in zip(masks, samples, strict=False)
+    ]
 
 
 def worst_position(record: Record, tensors: Tensors) -> int:
@@ -110,10 +121,8 @@ def describe_sample(record: Record, position: int) -> str:
     """Such as "sample 17 (Coat)", numbered as in the user's data."""
     data = record.data
     text = f"sample {data.indices[position] if position < len(data.indices) else position}"
-    if data.labels is not None and data.labels.ndim == 1 and position < len(data.labels):
-        label = int(data.labels[position])
-        name = data.class_names[label] if 0 <= label < len(data.class_names) else str(label)
-        text += f" (label {name})" if name.lstrip("-").isdigit() else f" ({name})"
+    if name := label_text(data.labels, position, data.class_names):
+        text += f" (label {name})" if name.lstrip("-")[:1].isdigit() else f" ({name})"
     return text
 
 
@@ -140,13 +149,16 @@ def _errors(values: np.ndarray, reference: np.ndarray, relative: bool) -> np.nda
 def _by_sample(record: Record, tensors: Tensors, sample: int | None, relative: bool) -> Figure:
     positions = range(tensors.count) if sample is None else [sample]
     reference = [planes.as_float(tensors.reference[at]) for at in positions]
-    tiles = [Tile("reference", "values", planes.stacked(reference))]
+    padding = planes.stacked([tensors.padding(at) for at in positions]) == 1
+    blank = " Padding is blank." * bool(padding.any())
+    tiles = [Tile("reference", "values", np.where(padding, np.nan, planes.stacked(reference)))]
     for name, samples in tensors.variants.items():
         pairs = [(samples[at], tensors.reference[at]) for at in positions]
         if all(values.shape != exact.shape for values, exact in pairs):
             tiles.append(Tile(name, "errors", None, "size<br>differs"))
         else:
             errors = planes.stacked([_errors(*pair, relative) for pair in pairs])
+            errors[padding[:, : errors.shape[1]]] = np.nan
             tiles.append(Tile(name, "errors", errors))
     noun = "class" if tensors.is_logits else "element"
     elements = Dimension(noun, tensors.class_names if tensors.is_logits else [])
@@ -154,10 +166,12 @@ def _by_sample(record: Record, tensors: Tensors, sample: int | None, relative: b
         numbers = [str(index) for index in record.data.indices[: tensors.count]]
         subtitle = f"A row for each of {counted(tensors.count, 'sample')}. Brighter is more wrong."
         down = Dimension("sample", numbers)
-        return tile_figure(tensors.title, subtitle, tiles, down, elements, relative=relative)
+        return tile_figure(
+            tensors.title, subtitle + blank, tiles, down, elements, relative=relative
+        )
     for tile in tiles:
         tile.plane = None if tile.plane is None else tile.plane.T
-    subtitle = f"For {plain(describe_sample(record, sample))}. Brighter is more wrong."
+    subtitle = f"For {plain(describe_sample(record, sample))}. Brighter is more wrong.{blank}"
     tiles += _input_tiles(record, sample)
     return tile_figure(
         tensors.title, subtitle, tiles, elements, Dimension("", [""]), relative=relative
@@ -171,15 +185,11 @@ def _by_position(
     chosen = slice(None) if channel is None else slice(channel, channel + 1)
     reference = planes.as_float(planes.channel_planes(exact)[chosen])
     is_sequence = exact.ndim == 2
-    mask = (
-        tensors.masks[sample] if is_sequence and sample < len(tensors.masks) else np.empty(0, bool)
-    )
-    padding = ~mask if mask.shape == reference.shape[1:2] else np.zeros(reference.shape[1], bool)
+    padding = planes.channel_planes(tensors.padding(sample))[chosen] == 1
     tiles = _input_tiles(record, sample)
     picture = planes.as_picture(exact, _PICTURE_SIDE) if len(reference) == 3 else None
     if picture is None:
-        shown = np.fmax.reduce(reference)
-        shown[padding] = np.nan
+        shown = np.fmax.reduce(np.where(padding, np.nan, reference))
         tiles.append(Tile("reference", "values", shown))
     else:
         tiles.append(Tile("reference", "picture", picture))
@@ -188,9 +198,9 @@ def _by_position(
             tiles.append(Tile(name, "errors", None, "size<br>differs"))
             continue
         values = planes.channel_planes(samples[sample])[chosen]
-        errors = planes.element_errors(values, reference, relative).max(0)
+        errors = planes.element_errors(values, reference, relative)
         errors[padding] = np.nan
-        tiles.append(Tile(name, "errors", errors))
+        tiles.append(Tile(name, "errors", np.fmax.reduce(errors)))
     subtitle = f"For {plain(describe_sample(record, sample))}"
     if channel is not None:
         subtitle += f", channel {channel}"

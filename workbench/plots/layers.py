@@ -1,8 +1,9 @@
 """Errors, blame and time, layer by layer. Each stays readable at thousands of nodes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,8 @@ from workbench.plots.canvas import (
 )
 from workbench.plots.figure import Figure
 from workbench.plots.heat import BAR_PX, HeatScale
+from workbench.plots.judged import harm_figure
+from workbench.plots.picture_axes import linear_ticks
 from workbench.plots.style import BROKEN, colour, counted, number, plain, shorten
 from workbench.results.record import Record
 
@@ -27,6 +30,8 @@ MOST_ROWS = 32
 _ROW_PX = 14
 _MOST_BARS = 15
 _MEASURES = {"own_error": "error that the layer adds", "error": "error so far"}
+#: The columns to draw as bars, each with its axis's title and the way its figures are written.
+_Columns = dict[str, tuple[str, Callable[[float], str]]]
 
 
 def layer_names(table: pd.DataFrame) -> list[str]:
@@ -154,39 +159,42 @@ def layer_times(record: Record, variant: str) -> Figure:
         f"The slowest {counted(len(slowest), 'layer')}: "
         f"{slowest['time_ms'].sum() / total:.0%} of {number(total)} ms in all.",
         slowest,
-        "time_ms",
-        "time (ms)",
+        {"time_ms": ("time (ms)", number)},
         colour(record, variant),
     )
 
 
 def blame(record: Record, variant: str) -> Figure:
-    return _bars(
-        f"What causes the error of {plain(variant)}",
-        "The largest causes, by their measured effect on the model's outputs.",
-        record.blame[variant].head(_MOST_BARS),
-        "effect",
-        "effect on the outputs (relative error)",
-        colour(record, variant),
-    )
+    causes = record.blame[variant].head(_MOST_BARS)
+    columns: _Columns = {"effect": ("effect on the outputs (relative error)", number)}
+    subtitle = "The largest causes, by their measured effect on the model's outputs."
+    if record.task and "harm" in causes:
+        columns = {"harm": ("harm", partial(harm_figure, record.task))} | columns
+        subtitle = "The most harmful first. A bar is what that cause does by itself."
+    title = f"What causes the error of {plain(variant)}"
+    return _bars(title, subtitle, causes, columns, colour(record, variant))
 
 
-def _bars(
-    title: str, subtitle: str, table: pd.DataFrame, column: str, axis: str, ink: str
-) -> Figure:
-    names, values = layer_names(table), table[column].to_numpy(float)
-    longest = values.max(initial=0, where=np.isfinite(values)) or 1
+def _bars(title: str, subtitle: str, table: pd.DataFrame, columns: _Columns, ink: str) -> Figure:
+    names = layer_names(table)
     canvas = Canvas(title, subtitle, max(22 * len(names), 66), left=label_room(names))
-    panel = canvas.panel(linear_axis(axis, 0, 1.3 * longest), named_axis(names or [""]))
-    panel.add(
-        "bar",
-        orientation="h",
-        x=values.clip(0, 1.15 * longest).tolist(),
-        y=list(range(len(names))),
-        marker={"color": [BROKEN if math.isinf(value) else ink for value in values]},
-        text=[number(value) for value in values],
-        textposition="outside",
-        hoverinfo="text",
-        hovertext=[f"node {plain(node)}" for node in table["node"]],
-    )
+    y, shares = named_axis(names or [""]), split(len(columns), 0.04)
+    for at, (column, (axis, write)) in enumerate(columns.items()):
+        values = table[column].to_numpy(float)
+        longest = values.max(initial=0, where=np.isfinite(values)) or 1
+        ticks = linear_ticks(0, 1.2 * longest, 7 if len(columns) == 1 else 4)
+        x = linear_axis(axis, 0, 1.4 * longest, tickvals=ticks, ticktext=list(map(write, ticks)))
+        panel = canvas.panel(x, without_labels(y) if at else y, shares[at])
+        panel.add(
+            "bar",
+            name=column,
+            orientation="h",
+            x=np.nan_to_num(values).clip(0, 1.15 * longest).tolist(),
+            y=list(range(len(names))),
+            marker={"color": [BROKEN if math.isinf(value) else ink for value in values]},
+            text=list(map(write, values)),
+            textposition="outside",
+            hoverinfo="text",
+            hovertext=[f"node {plain(node)}" for node in table["node"]],
+        )
     return canvas.figure()

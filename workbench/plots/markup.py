@@ -15,6 +15,8 @@ class Cell:
     #: What the column sorts by. A cell that has one is a figure, and is aligned to the right.
     value: float | None = None
     style: str = ""
+    #: What a cell that is no figure sorts by, in place of its text.
+    rank: float | None = None
 
 
 def text_cell(text: object, style: str = "") -> Cell:
@@ -71,5 +73,6 @@ def _figure_style(cells: Iterable[Cell]) -> str:
 
 
 def _cell(cell: Cell) -> str:
-    value = "" if cell.value is None else f' data-value="{cell.value}"'
+    key = cell.rank if cell.value is None else cell.value
+    value = "" if key is None else f' data-value="{key}"'
     return f'<td class="{_figure_style([cell])} {cell.style}"{value}>{cell.html}</td>'

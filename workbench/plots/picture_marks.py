@@ -144,6 +144,8 @@ def _marker(x: float, y: float, radius: float, symbol: Any, colour: str) -> str:
     shape = str(symbol)
     if shape.startswith("line-ns"):
         return line([x, x], [y - radius, y + radius], {"width": 1}, colour)
+    if shape.startswith("line-ew"):
+        return line([x - radius, x + radius], [y, y], {"width": 1.5}, colour)
     paint = f'stroke="{colour}" fill="{"none" if shape.endswith("open") else colour}"'
     corner = 0 if shape.startswith(("square", "diamond")) else radius
     turn = 45 if shape.startswith("diamond") else 0

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.errors import StudyError
 from workbench.files import PathLike, atomic_write, user_path
-from workbench.plots import markup, summary
+from workbench.plots import judged, markup, summary
 from workbench.plots.figure import Figure, figure_json, packed_plotly
 from workbench.plots.latency import timed_rows
 from workbench.plots.picture import picture_html
@@ -39,7 +39,7 @@ def _page(record: Record) -> str:
         f"<h2>{title}</h2>{content}" for title, content in _sections(record).items() if content
     )
     title = f"{escape(record.model.name)}: precision study"
-    styles = "".join(map(static_file, ("report.css", "theme.css", "ink.css")))
+    styles = "".join(map(static_file, ("report.css", "theme.css", "changes.css", "ink.css")))
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
@@ -54,7 +54,8 @@ def _page(record: Record) -> str:
 def _sections(record: Record) -> dict[str, str]:
     plot = StudyPlots(record)
     outputs = list(record.rows[REFERENCE].outputs)[:_MOST_OUTPUTS] if record.rows else []
-    worst = max(record.measured, key=lambda row: row.scores.error, default=None)
+    ranked = [row.name for row in summary.worst_first(record)]
+    error = _figure(plot.tradeoff, "rel_error") if record.task else ""
     layers = [_figure(plot.layers), _figure(plot.propagation)]
     for name, analysis in record.layers.items():
         notes = (f"<b>{escape(name)}</b>: {markup.prose(note)}" for note in analysis.notes)
@@ -71,13 +72,16 @@ def _sections(record: Record) -> dict[str, str]:
         + summary.summary_table(record, detailed=True)
         + _figure(plot.tradeoff)
         + summary.notes_html(record),
+        "What changed": plot.changes(ranked).content if record.task and ranked else "",
         "Latency": _figure(plot.latency) + summary.latency_table(record)
         if timed_rows(record)
         else "",
-        "Errors": "".join(_figure(plot.errors, None, output) for output in outputs),
-        "Worst samples": _about(record, worst.name, summary.worst_samples_table) if worst else "",
+        "Errors": error + "".join(_figure(plot.errors, None, output) for output in outputs),
+        "Worst samples": _about(record, ranked[0], summary.worst_samples_table) if ranked else "",
         "Layers": "".join(layers),
         "Causes": "".join(_about(record, name, summary.blame_table) for name in record.blame),
+        "Task and layout": (judged.task_html(record.task) if record.task else "")
+        + judged.layout_html(record),
         "How this was measured": _provenance(record),
     }
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import StudyError
-from workbench.plots import heatmaps, histogram, latency, layers, tradeoff
+from workbench.plots import changes, heatmaps, histogram, latency, layers, tradeoff
 from workbench.plots.figure import Figure
+from workbench.plots.view import View
 from workbench.results.analyses import LayerSample
 from workbench.results.record import Record
 
@@ -14,7 +15,7 @@ Variants = Any
 
 
 class StudyPlots:
-    """Each method returns a plotly figure.
+    """Each method returns a plotly figure, except `changes`, which returns HTML.
 
     A live study passes the functions that add a missing analysis to the record.
     """
@@ -30,9 +31,17 @@ class StudyPlots:
         self._record = record
         self._analyse, self._blame, self._inspect = analyse, blame, inspect
 
-    def tradeoff(self) -> Figure:
-        """Error against latency (or size), the Pareto front, and the plans that `tune` tried."""
-        return tradeoff.tradeoff(self._record)
+    def tradeoff(self, measure: str | None = None) -> Figure:
+        """Harm against latency (or size), the Pareto front, and the plans that `tune` tried.
+
+        `measure="rel_error"` draws the relative error, as a study with no task always does.
+        """
+        return tradeoff.tradeoff(self._record, measure)
+
+    def changes(self, variant: Variants = None) -> View:
+        """The samples whose answers change the most, with the answers before and after."""
+        views = [changes.changes(self._record, name) for name in self._names(variant)]
+        return View("".join(one.content for one in views), "\n".join(one.text for one in views))
 
     def latency(self, batch: int | None = None, shape: str | None = None) -> Figure:
         """The spread of the calls at one timed shape, and throughput if several were timed."""
@@ -71,7 +80,7 @@ class StudyPlots:
         return layers.layer_times(self._record, self._analysed(variant)[0])
 
     def blame(self, variant: Any) -> Figure:
-        """The causes of a variant's error, the largest first."""
+        """The causes of a variant's error, the most harmful first."""
         name = self._names(variant)[0]
         _require(self._record.blame, name, self._blame, "blame", name)
         return layers.blame(self._record, name)

@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Sequence
 from functools import cache
 from importlib import resources
 
@@ -18,6 +19,7 @@ BROKEN = "#ff2d2d"
 FONT = "system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif"
 CHARACTER_PX = 6.8
 
+_LONGEST_LABEL = 40
 _REFERENCE_COLOUR = "#8b929b"
 # From the palettes of Okabe and Ito and of Paul Tol, without the shades that vanish on one theme.
 COLOURS = [
@@ -79,6 +81,20 @@ def first_values(array: np.ndarray, count: int) -> str:
     return ", ".join(write(float(value)) for value in array.flat[:count]) + ", …" * (
         array.size > count
     )
+
+
+def label_text(labels: np.ndarray | None, position: int, class_names: Sequence[str]) -> str:
+    """A sample's label in a few words. Empty for a map, a sequence or boxes."""
+    if labels is None or labels.ndim != 1 or position >= len(labels):
+        return ""
+    label = labels[position]
+    if isinstance(label, str):
+        return shorten(label, _LONGEST_LABEL)
+    if isinstance(label, float | np.floating):
+        return number(float(label), 4)
+    if not isinstance(label, int | np.integer | np.bool_):
+        return ""
+    return class_names[int(label)] if 0 <= label < len(class_names) else str(label)
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -10,17 +11,20 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import StudyError
+from workbench.evaluation.scores import CLOSE, JUDGEMENTS, TaskInfo
 from workbench.plots import markup
 from workbench.plots.heatmaps import input_picture
+from workbench.plots.judged import badge, harm_figure, interval_text
 from workbench.plots.layers import layer_names
 from workbench.plots.markup import Cell, prose, text_cell
 from workbench.plots.picture import picture_html
 from workbench.plots.picture_marks import png_source
-from workbench.plots.style import counted, first_values, number, static_file
+from workbench.plots.style import counted, first_values, label_text, number, static_file
 from workbench.plots.tradeoff import tradeoff
 from workbench.results import tables
-from workbench.results.record import REFERENCE, Record
-from workbench.results.verdict import is_close, verdict
+from workbench.results.record import REFERENCE, Record, Row
+from workbench.results.standards import score_text, standard_of
+from workbench.results.verdict import verdict
 
 _percent = "{:.1%}".format
 #: For each column: its heading, what it means, and how its figures are written.
@@ -37,6 +41,7 @@ _SUMMARY: Columns = {
     "speedup": ("speed\u2011up", "How many times faster than the reference.", "{:.2f}×".format),
     "size_mb": ("size (MB)", "The size of the engine or model.", number),
 }
+_REPLACED = ["max_abs_error", "agreement", "top1_agreement", "psnr_db", "accuracy"]
 _DETAIL: Columns = {
     "cosine": ("cosine", "The cosine of the angle to the reference.", "{:.6f}".format),
     "top5_agreement": ("same top 5", "The share of the top five classes in common.", _percent),
@@ -66,6 +71,16 @@ def summary_bundle(record: Record) -> dict[str, str]:
     }
 
 
+def worst_first(record: Record) -> list[Row]:
+    """The variants that ran, by their judgement and then by their harm or error."""
+    standard = standard_of(record)
+    return sorted(
+        record.measured,
+        key=lambda row: (JUDGEMENTS.index(standard.judgement(row)), standard.loss(row)),
+        reverse=True,
+    )
+
+
 def heading(record: Record) -> str:
     data = record.data
     kind = "synthetic" if data.synthetic else "real" if data.labels is None else "labelled"
@@ -85,29 +100,60 @@ def verdict_html(sentences: list[str], onward: str = "") -> str:
 
 
 def summary_table(record: Record, *, detailed: bool = False, only: Sequence[str] = ()) -> str:
-    figures = tables.summary_table(record)
+    """With a task, what it found comes first, and the figures that it replaces are details."""
+    figures, task = tables.summary_table(record), record.task
     own = {name for row in record.rows.values() for name in row.scores.overall}
     own -= {*_SUMMARY, *_DETAIL}
     columns = _SUMMARY | (_DETAIL if detailed else {})
     columns |= {name: (name, "Your own metric.", number) for name in figures if name in own}
+    if task:
+        left_out = ["accuracy"] * task.score_is.startswith("accuracy") if detailed else _REPLACED
+        columns = {name: column for name, column in columns.items() if name not in left_out}
+        score = (task.score_is, "The task's score on the labels.", partial(score_text, task))
+        columns = {"score": score} | columns
     columns = {name: column for name, column in columns.items() if figures[name].notna().any()}
     if not figures["nonfinite"].gt(0).any():
         columns.pop("nonfinite", None)
     rows = []
     for name in [name for name in record.rows if name in only or not only]:
         row = record.rows[name]
+        label = Cell(markup.variant_label(record, name), style="pwb-name")
         where = f" on {row.device}" if row.device and row.backend != "sim" else ""
-        ran = text_cell(row.effective + where, "pwb-quiet pwb-small")
+        ran = text_cell((row.effective + where) * row.ok, "pwb-quiet pwb-small")
         cells = _figure_cells(figures.loc[name], columns)
-        if cells and row.ok and name != REFERENCE and not is_close(row):
+        if task:
+            rows.append([label, *_judged_cells(task, row), *cells, ran])
+            continue
+        if cells and row.ok and name != REFERENCE and standard_of(record).judgement(row) != CLOSE:
             cells[0].style = "pwb-bad"
-        status = ran if row.ok else text_cell(row.status, "pwb-bad")
-        rows.append([Cell(markup.variant_label(record, name), style="pwb-name"), status, *cells])
-    headings = {
-        "variant": "Back end and precision.",
-        "what ran": "The precision that it really had.",
+        rows.append([label, ran if row.ok else text_cell(row.status, "pwb-bad"), *cells])
+    first = {"variant": "Back end and precision."}
+    what_ran = {"what ran": "The precision that it really had."}
+    if task:
+        return markup.table(first | _judged_headings(task) | _headings(columns) | what_ran, rows)
+    return markup.table(first | what_ran | _headings(columns), rows)
+
+
+def _judged_headings(task: TaskInfo) -> dict[str, str]:
+    meaning = "what the task returns" if task.is_function else task.harm_is
+    return {
+        "judgement": "The harm and its interval against the budget.",
+        "harm": f"Harm is {meaning}. Its budget is {harm_figure(task, task.budget)}.",
+        "95% interval": "Where the harm would lie on more data of the same kind.",
     }
-    return markup.table(headings | _headings(columns), rows)
+
+
+def _judged_cells(task: TaskInfo, row: Row) -> list[Cell]:
+    answers = row.scores.answers
+    if not row.ok or answers is None or row.name == REFERENCE:
+        word = Cell("" if row.ok else escape(row.status), style="pwb-bad", rank=math.nan)
+        return [word, Cell("", math.nan), Cell("", math.nan)]
+    harm = "not measured" if math.isnan(answers.harm) else harm_figure(task, answers.harm)
+    return [
+        Cell(badge(answers.judgement), rank=JUDGEMENTS.index(answers.judgement)),
+        Cell(f"<b>{harm}</b>", answers.harm),
+        Cell(interval_text(task, answers), answers.harm_high, "pwb-quiet"),
+    ]
 
 
 def notes_html(record: Record) -> str:
@@ -115,7 +161,8 @@ def notes_html(record: Record) -> str:
     about: dict[str, list[str]] = {}
     for name, row in record.rows.items():
         timing = [*row.timing_notes, row.timing.note if row.timing else ""]
-        for note in filter(None, [*row.scores.findings, *row.notes, *timing]):
+        reason = row.scores.answers.reason if row.scores.answers else ""
+        for note in filter(None, [*row.scores.findings, reason, *row.notes, *timing]):
             about.setdefault(note, []).append(name)
     notes = [f"<b>{escape(', '.join(names))}</b>: {prose(note)}" for note, names in about.items()]
     return markup.bullet_list([*map(prose, record.notes), *notes])
@@ -162,6 +209,9 @@ def worst_samples_table(record: Record, variant: str) -> str:
             )
         )
         cells.append(Cell(number(sample["rel_error"]), sample["rel_error"]))
+        if "label" in sample:
+            data = record.data
+            sample["label"] = label_text(data.labels, sample["position"], data.class_names)
         cells += [text_cell("" if pd.isna(sample[name]) else sample[name]) for name in words]
         if sample.get("top1") != sample.get("reference_top1"):
             cells[-1].style = "pwb-bad"
@@ -187,27 +237,29 @@ def blame_table(record: Record, variant: str, count: int = 8) -> str:
     causes = record.blame[variant].head(count)
     if causes.empty:
         return "<p>No layer has a measurable effect on the outputs.</p>"
+    columns: Columns = {"effect": ("effect", "The error that it causes at the outputs.", number)}
+    if record.task and "harm" in causes:
+        meaning = "The harm that it does by itself, on samples that include the worst."
+        columns = {"harm": ("harm", meaning, partial(harm_figure, record.task))} | columns
     rows = [
         [
             text_cell(name, "pwb-name"),
-            Cell(number(cause["effect"]), cause["effect"]),
+            *_figure_cells(cause, columns),
             Cell(prose(cause["explanation"])),
         ]
         for name, cause in zip(layer_names(causes), causes.to_dict("records"), strict=True)
     ]
-    headings = {
-        "layer to blame": "",
-        "effect": "The error that it causes at the outputs.",
-        "why": "",
-    }
-    return markup.table(headings, rows, causes["node"].tolist())
+    headings = {"layer to blame": ""} | _headings(columns) | {"why": ""}
+    # They say why a cause's harm can be larger than the whole variant's.
+    notes = map(prose, causes.attrs.get("notes", ()) if count > 1 else ())
+    return markup.table(headings, rows, causes["node"].tolist()) + markup.bullet_list(notes)
 
 
 def _headings(columns: Columns) -> dict[str, str]:
     return {title: meaning for title, meaning, _ in columns.values()}
 
 
-def _figure_cells(figures: pd.Series, columns: Columns) -> list[Cell]:
+def _figure_cells(figures: Any, columns: Columns) -> list[Cell]:
     return [
         Cell("" if math.isnan(figures[name]) else write(figures[name]), figures[name])
         for name, (_, _, write) in columns.items()

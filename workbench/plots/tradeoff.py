@@ -1,4 +1,4 @@
-"""Error against cost, with the Pareto front and the path of each search."""
+"""Harm or error against cost, with the Pareto front and the path of each search."""
 
 import math
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from workbench.errors import StudyError
+from workbench.evaluation.scores import BREAKS, DRIFTS, TaskInfo
 from workbench.plots.canvas import (
     Canvas,
     ErrorAxis,
+    EvenAxis,
     Panel,
     Spec,
     linear_axis,
@@ -18,23 +20,21 @@ from workbench.plots.canvas import (
     without_labels,
 )
 from workbench.plots.figure import Figure
+from workbench.plots.judged import harm_figure, interval_text
 from workbench.plots.picture import WIDTH
 from workbench.plots.picture_axes import Axis
-from workbench.plots.style import CHARACTER_PX, INK, colour, number, plain, shorten, symbol
+from workbench.plots.point_labels import Box, label_positions
+from workbench.plots.style import INK, colour, number, plain, shorten, symbol
+from workbench.results.analyses import Search
 from workbench.results.record import REFERENCE, Record, Row
 
+HARM, ERROR = "harm", "rel_error"
 _WIDE_SPREAD = 4
 _LONGEST_NAME = 26
-_POSITIONS = {
-    "middle right": (1, 0),
-    "middle left": (-1, 0),
-    "top center": (0, 1),
-    "bottom center": (0, -1),
-    "top right": (1, 1),
-    "bottom right": (1, -1),
-    "top left": (-1, 1),
-    "bottom left": (-1, -1),
-}
+#: Harm is drawn on a linear axis if all of it is under so many budgets, and none is this many
+#: times smaller than the largest. A logarithmic one would squeeze the part around the budget.
+_FEW_BUDGETS, _WIDE_HARM = 5, 50
+_BUDGET_LABEL_PX = 90
 
 
 @dataclass
@@ -44,30 +44,68 @@ class _Cost:
     by_variant: dict[str, float]
 
 
-def tradeoff(record: Record) -> Figure:
+@dataclass
+class _Loss:
+    """How high a variant is drawn. What was not measured is infinite."""
+
+    value: float
+    #: For the point's tooltip.
+    text: str
+    interval: tuple[float, ...] = ()
+    #: What its height would hide. Such a variant is kept off the front.
+    caveat: str = ""
+
+
+@dataclass
+class _Scale:
+    """The vertical axis. With a task, it is one of harm."""
+
+    errors: ErrorAxis | EvenAxis
+    task: TaskInfo | None
+    title: str
+
+    def write(self, value: float) -> str:
+        return harm_figure(self.task, value) if self.task else number(value)
+
+    def place(self, value: float) -> float:
+        return float(self.errors.place(value))
+
+    def spec(self) -> Spec:
+        return self.errors.spec(self.title, self.write, "0" if self.task else "exact")
+
+
+def tradeoff(record: Record, measure: str | None = None) -> Figure:
+    task = _task_to_draw(record, measure)
     rows = [row for row in record.rows.values() if row.ok]
     costs = _costs(rows)
     if not costs:
         raise StudyError("No variant has a latency or a size, so there is no trade-off to draw.")
-    searches = [name for name, search in record.searches.items() if search.steps]
-    tried = [step.error for name in searches for step in record.searches[name].steps]
-    budgets = [record.searches[name].budget for name in searches]
-    errors = ErrorAxis([_error(row) for row in rows] + _path_errors(record, tried + budgets))
+    losses = {row.name: _harm(row, task) if task else _error(row) for row in rows}
+    heights = [value for loss in losses.values() for value in (loss.value, *loss.interval)]
+    heights += [task.budget] if task else []
+    searches = {name: search for name, search in record.searches.items() if search.steps}
+    shared = all(search.measure == (HARM if task else ERROR) for search in searches.values())
+    heights += _tried(searches) if shared else []
+    scale = _Scale(ErrorAxis(heights), task, "harm" if task else "relative error")
+    if task and _lie_near(task.budget, [loss.value for loss in losses.values()], heights):
+        scale.errors = EvenAxis(max(heights))
     subtitle = "Lower left is better. The dotted line joins the variants that none beats on both."
+    if task:
+        subtitle = "Lower left is better. Bars are 95% intervals. The dotted line joins the best."
     if any(row.backend == "sim" for row in rows):
         subtitle += " Hollow points are simulated."
     height = float(np.clip(34 * len(rows), 200, 400))
-    canvas = Canvas("Error against cost", subtitle, height, left=72)
+    canvas = Canvas(f"{'Harm' if task else 'Error'} against cost", subtitle, height, left=72)
     shares = split(len(costs) + bool(searches), 0.04)
-    error_axis = errors.spec("relative error")
     for at, cost in enumerate(costs):
         x = _cost_axis(cost) | {"showline": True}
-        y = without_labels(error_axis) | {"matches": "y"} if at else error_axis
+        y = without_labels(scale.spec()) | {"matches": "y"} if at else scale.spec()
         panel = canvas.panel(x, y, shares[at])
         width = (WIDTH - 90) * (shares[at][1] - shares[at][0])
-        _draw_variants(panel, record, cost, errors, Axis(x, 0, width, []), Axis(y, 0, height, []))
+        axes = Axis(x, 0, width, []), Axis(y, 0, height, [])
+        _draw_variants(panel, record, cost, losses, scale, *axes)
     if searches:
-        _draw_searches(canvas, record, searches, errors, shares[-1])
+        _draw_searches(canvas, record, searches, scale if shared else None, shares[-1])
     return canvas.figure()
 
 
@@ -81,10 +119,41 @@ def pareto_front(points: dict[str, tuple[float, float]]) -> list[str]:
     return front
 
 
-def _error(row: Row) -> float:
+def _task_to_draw(record: Record, measure: str | None) -> TaskInfo | None:
+    if measure not in (None, HARM, ERROR):
+        raise StudyError(f"measure is {measure!r}, but must be {HARM!r} or {ERROR!r}.")
+    if measure == HARM and record.task is None:
+        raise StudyError("This study was saved with no task, so it has no harm to draw.")
+    return None if measure == ERROR else record.task
+
+
+def _lie_near(budget: float, harms: list[float], heights: list[float]) -> bool:
+    if not budget or not all(0 <= height <= _FEW_BUDGETS * budget for height in heights):
+        return False
+    return all(harm == 0 or harm * _WIDE_HARM >= max(heights) for harm in harms)
+
+
+def _error(row: Row) -> _Loss:
+    error = 0.0 if row.name == REFERENCE else row.scores.error
+    error = math.inf if math.isnan(error) else error
+    return _Loss(error, f"error {number(error)}")
+
+
+def _harm(row: Row, task: TaskInfo) -> _Loss:
+    answers = row.scores.answers
     if row.name == REFERENCE:
-        return 0.0
-    return math.inf if math.isnan(row.scores.error) else row.scores.error
+        return _Loss(0.0, "no harm")
+    if answers is None or math.isnan(answers.harm):
+        return _Loss(math.inf, "no answer could be measured", caveat="not measured")
+    interval = interval_text(task, answers)
+    text = f"harm {harm_figure(task, answers.harm)}{interval and f' ({interval})'}"
+    hidden = answers.judgement in (DRIFTS, BREAKS) and answers.harm <= task.budget
+    return _Loss(
+        answers.harm,
+        f"{text}: {answers.judgement}<br>{_error(row).text}",
+        (answers.harm_low, answers.harm_high) if interval else (),
+        answers.judgement if hidden else "",
+    )
 
 
 def _costs(rows: list[Row]) -> list[_Cost]:
@@ -116,25 +185,44 @@ def _draw_variants(
     panel: Panel,
     record: Record,
     cost: _Cost,
-    errors: ErrorAxis,
+    losses: dict[str, _Loss],
+    scale: _Scale,
     across: Axis,
     up: Axis,
 ) -> None:
-    points = {name: (x, _error(record.rows[name])) for name, x in cost.by_variant.items()}
-    placed = {name: (x, float(errors.place(error))) for name, (x, error) in points.items()}
-    front = [placed[name] for name in pareto_front(points)]
+    costs = cost.by_variant
+    placed = {name: (x, scale.place(losses[name].value)) for name, x in costs.items()}
+    pixels = {name: (across.pixels([x])[0], up.pixels([y])[0]) for name, (x, y) in placed.items()}
+    front = pareto_front(
+        {name: (x, losses[name].value) for name, x in costs.items() if not losses[name].caveat}
+    )
     panel.add(
         "scatter",
         name="Pareto front",
-        x=[x for x, _ in front],
-        y=[y for _, y in front],
+        x=[placed[name][0] for name in front],
+        y=[placed[name][1] for name in front],
         mode="lines",
         line={"color": INK, "width": 1.5, "dash": "dot", "shape": "hv"},
+        opacity=0.55 if scale.task else 1,  # the intervals and the budget matter more
         hoverinfo="skip",
     )
-    pixels = {name: (across.pixels([x])[0], up.pixels([y])[0]) for name, (x, y) in placed.items()}
-    corners = [pixels[name] for name in pareto_front(points)]
-    for name, position in _label_positions(pixels, corners, across.end, up.end).items():
+    lines: list[Box] = []
+    for (x, y), (next_x, next_y) in pairwise(pixels[name] for name in front):
+        lines += [(x, y - 1, next_x, y + 1), (next_x - 1, next_y, next_x + 1, y)]
+    if scale.task:
+        ends = [10**end if across.log else end for end in (across.low, across.high)]
+        _draw_budget(panel, ends, scale, scale.task.budget, INK)
+        (level,) = up.pixels([scale.place(scale.task.budget)])
+        lines.append((0, level - 1, across.end, level + 1))
+        lines.append((across.end - _BUDGET_LABEL_PX, level, across.end, level + 18))
+    for name, x in costs.items():
+        if ends := [scale.place(end) for end in losses[name].interval]:
+            _draw_interval(panel, name, x, ends, colour(record, name))
+            low, high = up.pixels(ends)
+            lines.append((pixels[name][0] - 1, low, pixels[name][0] + 1, high))
+    labels = {name: _label(name, losses[name]) for name in costs}
+    lengths = {name: len(label) for name, label in labels.items()}
+    for name, position in label_positions(pixels, lengths, lines, across.end, up.end).items():
         row, (x, y) = record.rows[name], placed[name]
         shape = symbol(record, name) + ("-open" if row.backend == "sim" else "")
         ink = colour(record, name)
@@ -150,93 +238,83 @@ def _draw_variants(
                 "symbol": shape,
                 "line": {"width": 2.5, "color": ink},
             },
-            text=[plain(shorten(name, _LONGEST_NAME))],
+            text=[plain(labels[name])],
             textposition=position,
             cliponaxis=False,
             hoverinfo="text",
             hovertext=f"<b>{plain(name)}</b><br>{plain(row.effective)} on {plain(row.device)}"
-            f"<br>error {number(points[name][1])}<br>{number(x)} {cost.unit}",
+            f"<br>{losses[name].text}<br>{number(x)} {cost.unit}",
         )
 
 
-def _label_positions(
-    pixels: dict[str, tuple[float, float]],
-    front: list[tuple[float, float]],
-    width: float,
-    height: float,
-) -> dict[str, str]:
-    """Put each label on the side of its point where it covers the least."""
-    taken = [(x - 7, y - 7, x + 7, y + 7) for x, y in pixels.values()]
-    taken += [(-1e4, -1e4, 0, 1e4), (width, -1e4, 1e4, 1e4)]
-    taken += [(0, -1e4, width, 0), (0, height + 8, width, 1e4)]
-    for (x, y), (next_x, next_y) in pairwise(front):
-        taken += [(x, y - 1, next_x, y + 1), (next_x - 1, next_y, next_x + 1, y)]
-    positions: dict[str, str] = {}
-    labels: dict[str, tuple[float, float, float, float]] = {}
-    # The second round moves a label that took the only free side of a later point.
-    for name, (x, y) in [*pixels.items()] * 2:
-        half = CHARACTER_PX * min(len(name), _LONGEST_NAME) / 2
-        middles = {
-            position: (x + right * (half + 9), y + up * 15)
-            for position, (right, up) in _POSITIONS.items()
-        }
-        boxes = {side: (a - half, b - 7, a + half, b + 7) for side, (a, b) in middles.items()}
-        others = [box for other, box in labels.items() if other != name]
-        covered = {side: _overlap(box, taken + others) for side, box in boxes.items()}
-        positions[name] = min(covered, key=covered.__getitem__)
-        labels[name] = boxes[positions[name]]
-    return positions
+def _label(name: str, loss: _Loss) -> str:
+    return shorten(name, _LONGEST_NAME) + (loss.caveat and f" ({loss.caveat})")
 
 
-def _overlap(box: tuple[float, ...], others: list[tuple[float, float, float, float]]) -> float:
-    edges = np.array(others)
-    sides = np.minimum(edges[:, 2:], box[2:]) - np.maximum(edges[:, :2], box[:2])
-    return float(sides.clip(0).prod(1).sum())
+def _draw_interval(panel: Panel, name: str, x: float, ends: list[float], ink: str) -> None:
+    panel.add(
+        "scatter",
+        name=f"interval of {plain(name)}",
+        x=[x, x],
+        y=ends,
+        mode="lines+markers",
+        line={"color": ink, "width": 1.5},
+        marker={"color": ink, "size": 7, "symbol": "line-ew-open", "line": {"width": 1.5}},
+        hoverinfo="skip",
+    )
 
 
-def _shares_error_axis(record: Record) -> bool:
-    return all(search.measure == "rel_error" for search in record.searches.values())
+def _draw_budget(panel: Panel, ends: list[float], scale: _Scale, budget: float, ink: str) -> None:
+    level = scale.place(budget)
+    dashes = {"color": ink, "width": 1.5, "dash": "dash"}
+    panel.add(
+        "scatter", name="budget", x=ends, y=[level] * 2, mode="lines", line=dashes, hoverinfo="skip"
+    )
+    corner = {"xref": f"{panel.x} domain", "xanchor": "right", "yanchor": "bottom"}
+    height = math.log10(level) if isinstance(scale.errors, ErrorAxis) else level
+    panel.label(f"budget {scale.write(budget)}", 1, height, **corner)
 
 
-def _path_errors(record: Record, errors: list[float]) -> list[float]:
-    return errors if _shares_error_axis(record) else []
+def _tried(searches: dict[str, Search]) -> list[float]:
+    return [
+        value
+        for search in searches.values()
+        for value in (search.budget, *(step.error for step in search.steps))
+    ]
 
 
 def _draw_searches(
     canvas: Canvas,
     record: Record,
-    names: list[str],
-    errors: ErrorAxis,
+    searches: dict[str, Search],
+    scale: _Scale | None,
     across: tuple[float, float],
 ) -> None:
-    searches = [record.searches[name] for name in names]
-    y = without_labels(errors.spec("")) | {"matches": "y"}
-    if not _shares_error_axis(record):
-        tried = [step.error for search in searches for step in search.steps]
-        errors = ErrorAxis(max(value, 0) for value in tried + [s.budget for s in searches])
-        measures = dict.fromkeys(search.measure.replace("_", " ") for search in searches)
-        y, across = errors.spec(" or ".join(measures)), (across[0] + 0.07, 1)
+    """`scale` is that of the other panels, if the searches limit what those draw."""
+    if scale:
+        y = without_labels(scale.spec()) | {"matches": "y"}
+    else:
+        measures = dict.fromkeys(search.measure for search in searches.values())
+        task = record.task if list(measures) == [HARM] else None
+        title = " or ".join(measures).replace(ERROR, "relative error").replace("_", " ")
+        scale = _Scale(ErrorAxis(_tried(searches)), task, plain(title))
+        y, across = scale.spec(), (across[0] + 0.07, 1)
     x = linear_axis("tuning: work in low precision (%)", 104, -4, showline=True)
     panel = canvas.panel(x, y, across)
-    for name, search in zip(names, searches, strict=True):
+    for name, search in searches.items():
         ink = colour(record, name if name in record.rows else search.start)
-        budget = float(errors.place(search.budget))
         panel.add(
             "scatter",
             name=f"search for {plain(name)}",
             x=[100 * step.low_share for step in search.steps],
-            y=errors.place([step.error for step in search.steps]).tolist(),
+            y=[scale.place(step.error) for step in search.steps],
             mode="lines+markers",
             line={"color": ink, "width": 1},
             marker={"color": ink, "size": 6},
             hoverinfo="text",
             hovertext=[
-                f"{at}. {plain(step.label)}<br>{number(step.error)}"
+                f"{at}. {plain(step.label)}<br>{scale.write(step.error)}"
                 for at, step in enumerate(search.steps, 1)
             ],
         )
-        dashes = {"color": ink, "width": 1.5, "dash": "dash"}
-        panel.add(
-            "scatter", x=[104, -4], y=[budget] * 2, mode="lines", line=dashes, hoverinfo="skip"
-        )
-        panel.label("budget", -4, math.log10(budget), xanchor="right", yanchor="bottom")
+        _draw_budget(panel, [104, -4], scale, search.budget, ink)
