@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import ipywidgets as ui
 import numpy as np
 import onnx
@@ -12,7 +15,17 @@ from tests.widgets.models import write_endless_in_bf16
 from workbench.widgets import code
 
 ROWS = np.random.default_rng(0).standard_normal((40, 16), np.float32)
-RESULT_TABS = ["Summary", "Latency", "Errors", "Worst samples", "Layers", "Tune", "Export"]
+RESULT_TABS = [
+    "Task",
+    "Summary",
+    "Changes",
+    "Latency",
+    "Errors",
+    "Worst samples",
+    "Layers",
+    "Tune",
+    "Export",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -33,8 +46,10 @@ def notebook(monkeypatch):
 
 def assert_code_gives_the_same_errors(bench, **variables):
     exec(bench.code, variables)
-    ours, theirs = (study.table()["rel_error"] for study in (bench.study, variables["study"]))
-    pd.testing.assert_series_equal(ours, theirs)
+    columns = ["rel_error", "harm", "judgement"]
+    ours, theirs = (study.table()[columns] for study in (bench.study, variables["study"]))
+    pd.testing.assert_frame_equal(ours, theirs)
+    assert bench.study.task == variables["study"].task
 
 
 def test_show_code_reproduces_a_whole_visit(monkeypatch, folder):
@@ -54,6 +69,7 @@ def test_show_code_reproduces_a_whole_visit(monkeypatch, folder):
     user.click("Keep this layer in higher precision")
     user.click("Run")
     user.click("Tune")
+    user.set("Budget", "max_error")
     user.click("Start tuning")
     user.click("Export")
     user.click("Export ONNX")
@@ -210,7 +226,7 @@ def test_a_saved_study_opens_with_every_tab_and_no_model(folder):
         user.click(tab)
         titles += user.titles
         assert "unexpected" not in user.text
-    assert titles == ["Error against cost", "Errors in output logits", "Errors in 3 layers"]
+    assert titles == ["Harm against cost", "Errors in output logits", "Errors in 3 layers"]
     user.click("Export ONNX")
     assert "needs the model and the data" in user.text
     assert_code_gives_the_same_errors(user.bench)
@@ -258,3 +274,122 @@ def test_an_unexpected_error_is_shown_and_the_widget_goes_on(monkeypatch):
     monkeypatch.setattr(wb, "start", lambda *_, **__: 1 / 0, raising=False)
     user.click("Run")
     assert "ZeroDivisionError" in user.text and not user.find(ui.Button, "Run")[0].disabled
+
+
+def identity(ports="float[N,4] x", outputs="float[N,4] y"):
+    return model_from_text(f"g ({ports}) => ({outputs}) {{ y = Identity(x) }}")
+
+
+def test_the_task_and_its_budget_can_be_changed_and_show_code_follows():
+    user = User(wb.Workbench("mlp.onnx", data="rows.npy"))
+    user.tick_only("sim:int8")
+    user.click("Run")
+    user.click("Task")
+    inferred = user.bench.study.record.task
+    assert f"classification, inferred, as {inferred.evidence}" in user.text
+    assert all(evidence in user.text for evidence in user.bench.study.layout()["evidence"])
+    assert "Press Run to judge" not in user.text and "guess" not in user.text
+    user.set("Task", "regression")
+    user.set("Budget", "0.7%")
+    assert "Press Run to judge" in user.text
+    user.click("Run")
+    assert (user.bench.study.task.name, user.bench.study.task.budget) == ("regression", 0.007)
+    assert "task=wb.Task('regression', budget=0.007)" in user.bench.code
+    assert_code_gives_the_same_errors(user.bench)
+    user.click("Changes")
+    assert f"{len(user.bench.study.changes('sim:int8'))} samples are over" in user.text
+
+
+def test_a_task_that_is_a_guess_says_so_on_every_tab():
+    user = User(wb.Workbench(identity(), data=ROWS[:, :4]))
+    user.tick_only("sim:fp16")
+    user.click("Run")
+    assert "(a guess)" in user.text and "check the task" in user.text
+    user.click("Task")
+    assert "This task is a guess" in user.text
+
+
+@pytest.mark.parametrize(("typed", "finding"), [("lots", "Type a number"), ("-1", "from 0 up")])
+def test_a_bad_budget_is_a_sentence_and_nothing_runs(typed, finding):
+    user = User(wb.Workbench("mlp.onnx"))
+    user.click("Task")
+    user.set("Budget", typed)
+    assert finding in user.text
+    user.click("Run")
+    assert user.bench.study is None
+
+
+def test_a_task_that_is_passed_in_keeps_its_options_and_stays_with_its_model(notebook):
+    notebook["mine"] = mine = wb.Task("classification", class_names=list("abcdefghij"))
+    user = User(wb.Workbench("mlp.onnx", data="rows.npy", task=mine))
+    user.tick_only("sim:int8")
+    user.click("Task")
+    user.set("Budget", "0.5")
+    user.click("Run")
+    assert user.bench.study.task.class_names == mine.class_names
+    assert_code_gives_the_same_errors(user.bench, mine=mine)
+    user.click("Model")
+    user.choose("Bundled example")
+    user.set("Example", "example:denoise")
+    user.click("Task")
+    assert user.find(ui.Dropdown, "Task")[0].value == "inferred from the model"
+    assert user.find(ui.Text, "Budget")[0].value == ""
+
+
+def test_naming_the_task_reads_the_labels_again():
+    names = np.array(["even", "odd"] * 20)
+    user = User(wb.Workbench("mlp.onnx", data=ROWS, labels=names))
+    assert "no data yet" in user.text
+    user.click("Task")
+    user.set("Task", "embedding")
+    assert "40 labelled samples" in user.text
+
+
+def test_pictures_with_labels_that_are_no_classes_have_a_preview():
+    model = identity("float[N,1,8,8] x", "float[N,1,8,8] y")
+    pictures, ages = np.ones((2, 1, 8, 8), "f"), np.array([31.5, 7.25])
+    user = User(wb.Workbench(model, data=pictures, labels=ages, task="regression"))
+    user.click("Data")
+    assert "31.5" in user.text and "7.25" in user.text
+
+
+def test_changed_labels_start_a_new_study(notebook):
+    notebook["answers"] = answers = np.zeros(40, int)
+    user = User(wb.Workbench("mlp.onnx", data="rows.npy", labels=answers))
+    user.tick_only("sim:fp16")
+    user.click("Run")
+    answers[:] = user.bench.study.outputs("reference")["logits"].argmax(1)
+    user.click("Run")
+    assert user.bench.study.table()["score"]["reference"] == 1
+
+
+def test_a_profile_widens_the_batch_axis_wherever_it_lies():
+    model = identity("float[time,batch,4] x", "float[time,batch,4] y")
+    user = User(wb.Workbench(model, data=np.ones((5, 6, 4), "f")))
+    user.click("Shapes")
+    user.click("Add a profile")
+    assert [box.value for box in user.find(ui.Text, "max")] == ["5", "32"]
+
+
+@pytest.mark.parametrize(("typed", "outcome"), [("0.5", "budget met"), ("0", "cannot be met")])
+def test_tuning_takes_a_harm_budget_and_shows_how_it_ended(typed, outcome, recwarn):
+    study = wb.compare("mlp.onnx", ["sim:int8"], data=ROWS, task="regression", latency=False)
+    user = User(wb.Workbench(study))
+    user.click("Tune")
+    (budget,) = user.find(ui.Text)
+    assert (user.find(ui.Dropdown, "Budget")[0].value, budget.value) == ("max_harm", "0.01")
+    budget.value = typed
+    user.click("Start tuning")
+    assert re.search(f"[✓✕] [a-z ]*{outcome}", user.text)
+    assert f"max_harm={float(typed)}" in user.bench.code
+    assert not [warning for warning in recwarn if "budget" in str(warning.message)]
+
+
+def test_a_study_saved_with_no_task_says_so_and_offers_no_harm():
+    user = User(wb.Workbench(Path(__file__).parents[1] / "results" / "version_1.study"))
+    assert user.titles == ["Error against cost"]
+    for tab in ("Task", "Changes"):
+        user.click(tab)
+        assert "saved with no task" in user.text and "unexpected" not in user.text
+    user.click("Tune")
+    assert user.find(ui.Dropdown, "Budget")[0].value == "max_error"

@@ -23,6 +23,7 @@ from workbench.widgets.layers_page import LayersPage
 from workbench.widgets.model_page import ModelPage
 from workbench.widgets.page import Desk, Page, button
 from workbench.widgets.result_pages import (
+    ChangesPage,
     CodePage,
     ErrorsPage,
     LatencyPage,
@@ -31,6 +32,7 @@ from workbench.widgets.result_pages import (
 )
 from workbench.widgets.running import Request, Runner
 from workbench.widgets.shapes_page import ShapesPage
+from workbench.widgets.task_page import TaskPage
 from workbench.widgets.tune_page import TunePage
 from workbench.widgets.variants_page import VariantsPage
 from workbench.widgets.views import widget_file
@@ -46,8 +48,8 @@ _WITHOUT_KERNEL = (
 class Workbench(ui.VBox):
     """Compare, explain, tune and export a model by clicking.
 
-    `source` is whatever `load` takes, a `Study`, or the path of a saved one. `data` and `labels`
-    are as in `compare`, and the other options as in `load`.
+    `source` is whatever `load` takes, a `Study`, or the path of a saved one. `data`, `labels`
+    and `task` are as in `compare`, and the other options as in `load`.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Workbench(ui.VBox):
         *,
         data: Any = None,
         labels: Any = None,
+        task: Any = None,
         **load_options: Any,
     ) -> None:
         super().__init__(_dom_classes=["pwb-app"])
@@ -66,13 +69,19 @@ class Workbench(ui.VBox):
         self._runner, self._outputs, self._kept = Runner(desk), list[DisplayHandle](), list[Any]()
         self._model = ModelPage(desk, self._start_over)
         self._data = DataPage(desk, _given({"data": data, "labels": labels}))
+        self._task = TaskPage(desk, _given({"task": task}).get("task"), self._data.read)
         self._variants, self._shapes, errors = (
             VariantsPage(desk),
             ShapesPage(desk),
             ErrorsPage(desk),
         )
-        self._setup: list[Page] = [self._data, self._variants, self._shapes]
-        self._results: list[Page] = [SummaryPage(desk), LatencyPage(desk), errors]
+        self._setup: list[Page] = [self._data, self._task, self._variants, self._shapes]
+        self._results: list[Page] = [
+            SummaryPage(desk),
+            ChangesPage(desk),
+            LatencyPage(desk),
+            errors,
+        ]
         self._results += [
             SamplesPage(desk, errors),
             LayersPage(desk),
@@ -125,7 +134,8 @@ class Workbench(ui.VBox):
     def _lay_out(self) -> None:
         *tabs, show_code = self._tabs.values()
         tabs[1 + len(self._setup)].add_class("pwb-first-result")
-        styles = static_file("theme.css") + static_file("ink.css") + widget_file("widget.css")
+        styles = "".join(map(static_file, ("theme.css", "changes.css", "ink.css")))
+        styles += widget_file("widget.css")
         self.children = [
             ui.HTML(f"<style>{styles}</style>", layout={"display": "none"}),
             row(self._choices, show_code, self._cancel, self._run).add_class("pwb-top"),
@@ -143,6 +153,7 @@ class Workbench(ui.VBox):
             desk.finished = desk.study
             self._turn_to("Summary")
             return
+        self._task.start_over()
         self._shapes.start_over()
         self._variants.start_over(desk.model.value)
         self._data.start_over(desk.model.value)
@@ -155,9 +166,8 @@ class Workbench(ui.VBox):
             return Request(None, variants, {})
         if desk.samples is None:
             raise wb.WorkbenchError("There are no samples to run. Choose them on the Data tab.")
-        return Request(
-            desk.model, variants, desk.data | self._variants.options() | self._shapes.options()
-        )
+        options = self._task.options() | self._variants.options() | self._shapes.options()
+        return Request(desk.model, variants, desk.data | options)
 
     def _submit(self) -> None:
         # The choices are read when the run's turn comes, after any data that is still loading.
@@ -183,6 +193,7 @@ class Workbench(ui.VBox):
             self._cancel.disabled = activity.stop is None
             for page in self._setup:
                 self._tabs[page.title].disabled = desk.model is None
+            self._tabs[self._task.title].disabled = not (desk.model or desk.study)
             for page in self._results:
                 self._tabs[page.title].disabled = desk.study is None
             self._choices.show(self._describe_choices())
@@ -207,6 +218,8 @@ class Workbench(ui.VBox):
             )
         else:
             name, details = "Precision Workbench", "choose a model"
+        if desk.study and desk.study_is_of_model and (task := desk.study.record.task):
+            details += f" · {task.name}{' (a guess)' * task.guessed}"
         return summary.titled(name, details)
 
     def _keep_results(self) -> None:
@@ -221,11 +234,14 @@ class Workbench(ui.VBox):
     def _lasting_form(self) -> dict[str, str]:
         if self.study is None:
             return {"text/html": markup.block("", "pwb-saved")}
-        bundle, plot = summary_bundle(self.study.record), StudyPlots(self.study.record)
+        record = self.study.record
+        bundle, plot = summary_bundle(record), StudyPlots(record)
         page = (
             _WITHOUT_KERNEL + "<p><i>Run this cell to use the workbench. Its last results:</i></p>"
         )
         page += bundle["text/html"]
+        if record.task and record.measured:
+            page += plot.changes(summary.worst_first(record)[0].name).to_html()
         for draw in (plot.errors, plot.latency, plot.layers):
             with suppress(StudyError):
                 page += f"<div>{picture_html(draw())}</div>"

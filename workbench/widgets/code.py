@@ -33,7 +33,13 @@ def given(value: Any, role: str) -> Chosen:
     if isinstance(value, str | bool | wb.ImageFolder):
         return literal(value)
     names = variables(lambda other: other is value)
+    if not names and isinstance(value, wb.Task) and _repr_is_whole(value):
+        return literal(value)
     return Chosen(value, next(iter(names), f"your_{role}"))
+
+
+def _repr_is_whole(task: wb.Task) -> bool:
+    return not (task.function or task.class_names or task.tokenizer)
 
 
 def variable(name: str | None) -> Chosen | None:

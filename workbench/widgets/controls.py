@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets as ui
 
+from workbench.errors import WorkbenchError
 from workbench.plots import markup
 
 
@@ -48,6 +49,19 @@ def checkbox(label: str, value: bool = False) -> ui.Checkbox:
 
 def choice(options: Iterable[str]) -> ui.ToggleButtons:
     return ui.ToggleButtons(options=list(options), _dom_classes=["pwb-choice"])
+
+
+def typed_share(typed: str, *, in_percent: bool = False) -> float:
+    """A budget, typed as 0.01 or as 1%."""
+    text = typed.strip()
+    try:
+        value = float(text.removesuffix("%"))
+    except ValueError as error:
+        raise WorkbenchError(
+            f"The budget is {text!r}. Type a number, such as 0.01 or 1%."
+        ) from error
+    # Without the rounding, 0.7% would be 0.006999999999999999 in Show code.
+    return float(f"{value / 100:.12g}") if in_percent or text.endswith("%") else value
 
 
 def offer(picker: Any, options: Iterable[Any], default: Any = None) -> None:

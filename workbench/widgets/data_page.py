@@ -10,7 +10,7 @@ import workbench as wb
 from workbench.data import Samples
 from workbench.plots import markup
 from workbench.plots.planes import as_picture
-from workbench.plots.style import counted, first_values, number
+from workbench.plots.style import counted, first_values, label_text, number
 from workbench.plots.summary import thumbnail
 from workbench.widgets import code
 from workbench.widgets.code import Chosen
@@ -37,10 +37,10 @@ class DataPage(Page):
         self._passed = passed
         activity, arrays = desk.activity, (".npy", ".npz")
         self._source = choice([])
-        self._file = PathPicker(activity, "Data file", "an .npy or .npz file", arrays, self._read)
-        self._labels_file = PathPicker(activity, "Labels file", "optional", (".npy",), self._read)
+        self._file = PathPicker(activity, "Data file", "an .npy or .npz file", arrays, self.read)
+        self._labels_file = PathPicker(activity, "Labels file", "optional", (".npy",), self.read)
         self._folder = PathPicker(
-            activity, "Folder", "pictures, with a subfolder for each class", (), self._read
+            activity, "Folder", "pictures, with a subfolder for each class", (), self.read
         )
         settled = {"continuous_update": False}
         self._scaling = field(ui.Dropdown, "Pixels", options=list(_SCALINGS))
@@ -57,8 +57,8 @@ class DataPage(Page):
         }
         self._preview = Words()
         self.watch(self._scaling, then=self._apply_scaling)
-        self.watch(self._source, self._variable, self._labels, then=self._read)
-        self.watch(self._mean, self._std, self._size, self._crop, then=self._read)
+        self.watch(self._source, self._variable, self._labels, then=self.read)
+        self.watch(self._mean, self._std, self._size, self._crop, then=self.read)
         self.children = [self._source, *self._controls.values(), self._preview]
 
     def draw(self) -> None:
@@ -84,9 +84,9 @@ class DataPage(Page):
     def _apply_scaling(self) -> None:
         with self.quietly():
             self._mean.value, self._std.value = _SCALINGS[self._scaling.value]
-        self._read()
+        self.read()
 
-    def _read(self) -> None:
+    def read(self) -> None:
         self.desk.samples = None
         self.desk.activity.say("")
         self.desk.changed()
@@ -97,7 +97,10 @@ class DataPage(Page):
         desk = self.desk
         desk.data, desk.samples = chosen, None
         if desk.model:
-            desk.samples = wb.preview_data(desk.model.value, **code.values(chosen))
+            task = desk.task and desk.task.value
+            # A function needs a budget, which may not have been typed yet.
+            task = wb.Task(task, budget=0) if callable(task) else task
+            desk.samples = wb.preview_data(desk.model.value, **code.values(chosen), task=task)
         desk.changed()
 
     def _chosen(self) -> dict[str, Chosen] | None:
@@ -143,12 +146,16 @@ def describe(samples: Samples) -> str:
 
 def _preview(samples: Samples) -> str:
     batch = next(samples.batches(_PREVIEWED))
-    feeds = {name: batch.trim(array) for name, array in batch.feeds.items()}
+    feeds = {
+        name: batch.feeds[name] if name in batch.inputs.whole else array
+        for name, array in batch.inputs.items()
+    }
+    labels, names = samples.take(slice(_PREVIEWED)).labels, samples.class_names or ()
     gallery = ""
     for array in feeds.values():
         pictures = [as_picture(one, 64) for one in array[:_PREVIEWED]] if array.ndim == 4 else []
         gallery = gallery or "".join(
-            f"<div>{thumbnail(picture)}{escape(_label(samples, at))}</div>"
+            f"<div>{thumbnail(picture)}{escape(label_text(labels, at, names))}</div>"
             for at, picture in enumerate(pictures)
             if picture is not None
         )
@@ -158,13 +165,6 @@ def _preview(samples: Samples) -> str:
         + markup.facts({name: _values(array) for name, array in feeds.items()})
         + markup.bullet_list(map(markup.prose, samples.notes))
     )
-
-
-def _label(samples: Samples, position: int) -> str:
-    if samples.labels is None or samples.labels.ndim != 1 or position >= len(samples):
-        return ""
-    label, names = int(samples.labels[position]), samples.class_names or ()
-    return names[label] if 0 <= label < len(names) else str(label)
 
 
 def _values(array: np.ndarray) -> str:

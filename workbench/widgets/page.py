@@ -11,6 +11,7 @@ import ipywidgets as ui
 import workbench as wb
 from workbench.data import Samples
 from workbench.plots.study_plots import has_layers
+from workbench.plots.summary import worst_first
 from workbench.widgets.activity import Activity
 from workbench.widgets.code import Chosen
 from workbench.widgets.controls import offer
@@ -33,6 +34,8 @@ class Desk:
     #: The `data=` and `labels=` of the next run, and its samples (None if they cannot be read).
     data: dict[str, Chosen] = field(default_factory=dict)
     samples: Samples | None = None
+    #: The task of the next run, without a typed budget; None to infer it.
+    task: Chosen | None = None
     #: Variants that the grid cannot express, such as tuned ones, and whether each is ticked.
     extras: dict[wb.Variant, bool] = field(default_factory=dict)
     #: The study on show, whether its rows are still being measured, and the last that was whole.
@@ -108,11 +111,12 @@ class Page(ui.VBox):
         return button(self.desk.activity, label, action, **options)
 
     def offer_variants(self, picker: ui.Dropdown, *, with_layers: bool = False) -> None:
-        """List the variants that ran. The first choice is the one with the largest error."""
+        """List the variants that ran. The first choice is the worst of them."""
         record = self.study.record
         rows = [row for row in record.measured if not with_layers or has_layers(record, row.name)]
-        worst = max(rows, key=lambda row: row.scores.error, default=None)
-        offer(picker, [row.name for row in rows], worst and worst.name)
+        names = [row.name for row in rows]
+        worst = next((row.name for row in worst_first(record) if row.name in names), None)
+        offer(picker, names, worst)
 
 
 def button(activity: Activity, label: str, action: Callable[[], None], **options: Any) -> ui.Button:

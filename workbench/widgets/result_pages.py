@@ -5,18 +5,32 @@ from html import escape
 
 import ipywidgets as ui
 
+from workbench.errors import StudyError
 from workbench.plots import heatmaps, summary
 from workbench.plots.latency import timed_shapes
+from workbench.results.record import Record
 from workbench.results.verdict import verdict
 from workbench.widgets.controls import Words, checkbox, choice, field, hint, offer, reveal, row
 from workbench.widgets.page import Desk, Page
 from workbench.widgets.views import Markup, Plot
 
 _MOST_LISTED = 500
-_ONWARD = (
-    'Next, <a data-pick="Layers" tabindex="0">see which layers are to blame</a> or '
-    '<a data-pick="Tune" tabindex="0">find a fix</a>.'
-)
+_MEASURES = {"Harm": None, "Relative error": "rel_error"}
+
+
+def _link(tab: str, words: str) -> str:
+    return f'<a data-pick="{tab}" tabindex="0">{words}</a>'
+
+
+def _onward(record: Record) -> str:
+    if not record.measured:
+        return ""
+    steps = [_link("Layers", "see which layers are to blame"), _link("Tune", "find a fix")]
+    if record.task:
+        steps.insert(0, _link("Changes", "see what changed"))
+    if record.task and record.task.guessed:
+        steps.insert(0, _link("Task", "check the task"))
+    return f"Next, {', '.join(steps[:-1])} or {steps[-1]}."
 
 
 class SummaryPage(Page):
@@ -27,23 +41,43 @@ class SummaryPage(Page):
         self._verdict = Markup(desk.activity.guard(desk.turn_to))
         self._table, self._plot, self._notes = Markup(), Plot(), Words()
         self._detailed = checkbox("More columns in the table")
-        self.watch(self._detailed)
-        self.children = [self._verdict, self._table, self._plot, self._notes, self._detailed]
+        self._measure = choice(_MEASURES)
+        self.watch(self._detailed, self._measure)
+        pickers = row(self._measure, self._detailed)
+        self.children = [self._verdict, self._table, self._plot, pickers, self._notes]
 
     def draw(self) -> None:
         record = self.study.record
         # The verdict's pointers to Python calls are links here.
         sentences = [sentence for sentence in verdict(record) if not sentence.startswith("study.")]
-        onward = _ONWARD if record.measured else ""
+        onward = _onward(record)
         self._verdict.show("" if self.desk.measuring else summary.verdict_html(sentences, onward))
         self._table.show(
             summary.summary_table(record, detailed=self._detailed.value) if record.rows else ""
         )
+        reveal(self._measure, bool(record.task and record.measured))
         if record.measured:
-            self._plot.draw(self.study.plot.tradeoff)
+            self._plot.draw(self.study.plot.tradeoff, _MEASURES[self._measure.value])
         else:
             self._plot.clear()
         self._notes.show(summary.notes_html(record))
+
+
+class ChangesPage(Page):
+    title = "Changes"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._variant, self._view = field(ui.Dropdown, "Variant"), Markup()
+        self.watch(self._variant)
+        self.children = [row(self._variant), self._view]
+
+    def draw(self) -> None:
+        self.offer_variants(self._variant)
+        try:
+            self._view.show(self.study.plot.changes(self._variant.value).content)
+        except StudyError as error:
+            self._view.show(hint(str(error)))
 
 
 class LatencyPage(Page):

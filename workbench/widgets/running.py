@@ -30,13 +30,15 @@ class Request:
             return None
         model, options = self.model.value, code.values(self.options)
         # A variable or a file may have changed since the last run, so compare what they hold.
-        samples = [wb.preview_data(model, options.get("data"), options.get("labels"))]
+        data, labels, task = map(options.get, ("data", "labels", "task"))
+        samples = [wb.preview_data(model, data, labels, task=task)]
         if "calibration" in options:
             samples.append(wb.preview_data(model, options["calibration"]))
         return [
             model.fingerprint,
             self.model.code,
-            [one.fingerprint for one in samples],
+            [(one.fingerprint, one.labels_fingerprint) for one in samples],
+            task,
             code.call("", **self.options),
         ]
 

@@ -114,10 +114,11 @@ class ShapesPage(Page):
         return axes
 
     def _add_profile(self) -> None:
+        batched = self._samples.layout.batched
         batch_axes = {
-            spec.shape[0]
+            spec.shape[batched[spec.name]]
             for spec in self._model.inputs
-            if spec.shape and spec.name in self._samples.layout.batched
+            if spec.shape and spec.name in batched
         }
         boxes: Boxes = {}
         for axis, size in self._axes().items():
