@@ -16,6 +16,10 @@ class DataError(WorkbenchError):
     """Data, a shape or a profile does not fit the model."""
 
 
+class TaskError(DataError):
+    """A task is misspelt, or does not fit the model's outputs or the labels."""
+
+
 class VariantError(WorkbenchError):
     """A variant, or one of its options, is misspelt or contradictory."""
 

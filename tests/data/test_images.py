@@ -70,7 +70,7 @@ def test_subfolders_are_matched_to_the_models_classes_by_name_or_number(tmp_path
         save(tmp_path, name)
     model = replace(MODEL, class_names=("Coat", "Bag", "Ankle boot"))
     assert to_samples(model, tmp_path / "named").labels.tolist() == [2, 1]
-    assert to_samples(MODEL, tmp_path / "numbered").labels.tolist() == [10, 2]
+    assert to_samples(MODEL, tmp_path / "numbered").labels.tolist() == [2, 10]
     assert to_samples(model, ImageFolder(tmp_path / "named", limit=1)).labels.tolist() == [2]
 
 

@@ -227,13 +227,18 @@ def test_scalars_and_kernels_are_shared_by_a_batch():
     [
         ("float[N,16] x, int64[2] s", "y = Reshape(x, s)", "float[A,B] y", {"s": [4, 40]}),
         ("float[N,16] x", "y = NonZero(x)", "int64[2,K] y", {}),
-        ("float[T,batch] x", "y = Relu(x)", "float[T,batch] y", {}),
         ("float[N,16] x, float[M,16] z", "y = Concat<axis=0>(x, z)", "float[K,16] y", {"z": X[:3]}),
     ],
 )
 def test_a_feed_that_cannot_be_cut_is_one_sample(inputs, body, output, feed):
     (batch,) = to_samples(model_of(inputs, body, output), {"x": X, **feed}).batches(4)
     assert (batch.count, batch.rows, batch.feeds["x"].shape) == (1, None, X.shape)
+
+
+def test_samples_are_cut_along_the_axis_that_the_graph_calls_the_batch():
+    samples = to_samples(model_of("float[T,batch] x", "y = Relu(x)", "float[T,batch] y"), X)
+    assert len(samples) == X.shape[1]
+    np.testing.assert_array_equal([*samples.batches(4)][1].feeds["x"], X[:, 4:8])
 
 
 def test_a_model_with_no_inputs_takes_one_empty_feed():

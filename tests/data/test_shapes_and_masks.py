@@ -137,4 +137,4 @@ def test_padding_is_found_in_activations_of_every_layout(shape, declared, real):
 def test_a_padding_mask_means_the_opposite_of_an_attention_mask():
     model = model_of("float[N,T] x, bool[N,T] key_padding_mask")
     (batch,) = to_samples(model, (MASK, MASK == 0)).batches()
-    np.testing.assert_array_equal(batch.mask, MASK == 1)
+    np.testing.assert_array_equal(batch.masks["key_padding_mask"], MASK == 1)

@@ -70,7 +70,8 @@ def test_indices_cover_the_table_and_masks_pad_at_the_end():
     )
     (batch,) = synthetic_samples(model).batches()
     assert set(batch.feeds["ids"].flat) == set(range(10))
-    assert batch.mask[:, 0].all() and not batch.mask.all()
+    real = batch.masks["attention_mask"]
+    assert real[:, 0].all() and not real.all()
     assert (np.diff(batch.feeds["attention_mask"], axis=1) <= 0).all()
 
 

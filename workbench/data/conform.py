@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data.layout import Layout, is_mask
+from workbench.data.graph_layout import is_mask
+from workbench.data.layout import Layout
 from workbench.errors import DataError, did_you_mean
 from workbench.models import Arrays, TensorSpec
 from workbench.models.shapes import Shape, ShapeLike, check_elements, parse_integers, parse_shape
@@ -114,7 +115,8 @@ def resolve_shapes(
     given = _given_shapes(layout, shapes)
     true_shapes = {name: s for name, s in given.items() if name not in layout.shape_tensors}
     lengths = axis_lengths(layout.inputs, true_shapes)
-    rows = next((true_shapes[name][0] for name in layout.batched if name in true_shapes), batch)
+    asked = (true_shapes[name][at] for name, at in layout.batched.items() if name in true_shapes)
+    rows = next(asked, batch)
     if rows is not None and not layout.batched and rows != 1:
         raise DataError(
             f"The model has no batch axis, so it cannot take a batch of {rows}. "
@@ -134,7 +136,7 @@ def resolve_shapes(
         axes = spec.shape or held.shape
         sizes = [lengths.get(str(axis), size) for axis, size in zip(axes, held.shape, strict=True)]
         if rows is not None and spec.name in layout.batched:
-            sizes[0] = rows
+            sizes[layout.batched[spec.name]] = rows
         resolved[spec.name] = given.get(spec.name, tuple(sizes))
         check_elements(resolved[spec.name], f"Input {spec.name!r} at")
     return resolved

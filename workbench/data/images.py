@@ -35,6 +35,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 MAX_PIXELS = 80_000_000
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_SPLIT = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval)[_\d-]*", re.IGNORECASE)
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 
 
@@ -67,6 +68,9 @@ class ImageFolder:
             raise DataError(f"A picture's size is one length or (height, width), not {self.size}.")
         return size[0], size[-1]
 
+    def _in_order(self, files: list[Path]) -> list[Path]:
+        return files
+
     def __repr__(self) -> str:
         options = [
             f", {field.name}={getattr(self, field.name)!r}"
@@ -77,6 +81,17 @@ class ImageFolder:
         return f"wb.ImageFolder({os.fspath(self.path)!r}{''.join(options)})"
 
 
+class FolderByCharacters(ImageFolder):
+    """10.png comes before 2.png, as in a study that was saved without a layout."""
+
+    def _in_order(self, files: list[Path]) -> list[Path]:
+        return by_characters(files)
+
+
+def by_characters(files: list[Path]) -> list[Path]:
+    return sorted(files, key=lambda file: (file.parent.parts, file.name))
+
+
 class Pictures:
     """The pictures of an `ImageFolder` for one model: one array each, with a batch axis."""
 
@@ -84,6 +99,7 @@ class Pictures:
         self._folder, self._root = folder, user_path(folder.path)
         self._spec = _image_input(model)
         self.notes: list[str] = []
+        self._class_depth = 0
         self._files = self._list_files()
         self._channels, self._channel_axis, self._size = self._geometry(model)
         self._mean, self._std = self._per_channel("mean"), self._per_channel("std")
@@ -114,7 +130,7 @@ class Pictures:
         if not self._root.exists():
             raise DataError(f"There is no folder '{self._root}'.")
         found = [self._root] if self._root.is_file() else visible_files(self._root)
-        files = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES]
+        files = self._folder._in_order([f for f in found if f.suffix.lower() in IMAGE_SUFFIXES])
         others = sorted({file.suffix or file.name for file in set(found) - set(files)})
         if not files:
             held = f", only {', '.join(others[:5])} files" if others else ""
@@ -125,12 +141,25 @@ class Pictures:
         limit = len(files) if self._folder.limit is None else self._folder.limit
         if limit < 1:
             raise DataError(f"{self._folder!r} needs a `limit` of at least 1.")
+        self._class_depth = self._depth_of_classes(files)
         self._subfolders = sorted({self._subfolder(file) for file in files})
         count = min(limit, len(files))
         return [files[at * len(files) // count] for at in range(count)]
 
+    def _depth_of_classes(self, files: list[Path]) -> int:
+        """1 where the subfolders are parts of a data set, each with its own class folders."""
+        parts = sorted({self._subfolder(file) for file in files})
+        if not all(_SPLIT.fullmatch(name) for name in parts):
+            return 0
+        self.notes.append(
+            f"The folders {', '.join(parts)} are parts of a data set, not classes, and all were "
+            "read. To study one part, pass its folder."
+        )
+        return 1
+
     def _subfolder(self, file: Path) -> str:
-        return "".join(file.relative_to(self._root).parts[:-1][:1])
+        folders = file.relative_to(self._root).parts[:-1]
+        return "".join(folders[self._class_depth :][:1])
 
     def _geometry(self, model: Model) -> tuple[int, int, tuple[int, int]]:
         declared = (self._spec.shape or ())[-3:]
@@ -217,10 +246,16 @@ def visible_files(folder: Path) -> list[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(filter(_is_visible, folders))
-        found += [Path(parent, name) for name in sorted(filter(_is_visible, files))]
+        folders[:] = sorted(filter(_is_visible, folders), key=_natural)
+        found += [Path(parent, name) for name in sorted(filter(_is_visible, files), key=_natural)]
         check_amount(len(found), 0)
     return found
+
+
+def _natural(name: str) -> tuple[list[str | int], str]:
+    """A key by which 10.png follows 9.png."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
 
 
 def _is_visible(name: str) -> bool:

@@ -1,104 +1,133 @@
-"""What one sample is, for a given model."""
+"""What one sample is: the axes, masks and state of each input and output."""
 
-import re
-from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from workbench.models import Model, TensorSpec, uses
+import numpy as np
 
-_BATCH_NAME = re.compile(r"(?!.*[*+]).*batch.*|bs|b", re.IGNORECASE)
+from workbench.models import TensorSpec
+
+#: The roles of an input. An output is "output" or "state out".
+DATA, MASK, STATE, SHARED, SHAPE = "data", "mask", "state", "shared", "shape"
+OUTPUT, STATE_OUT = "output", "state out"
+#: The senses of a mask.
+REAL, PADDING, ADDITIVE, LENGTHS = "1 is real", "1 is padding", "0 is real", "lengths"
+_ADDITIVE_PADDING = -1e4
+
+
+@dataclass(frozen=True)
+class TensorLayout:
+    """Axes are numbered as the model has them."""
+
+    name: str
+    role: str
+    #: The axis that counts samples. Without one, the tensor belongs to a whole batch.
+    batch_axis: int | None = None
+    sequence_axes: tuple[int, ...] = ()
+    #: Each axis whose padding is left out, with the input that marks it.
+    masked: tuple[tuple[int, str], ...] = ()
+    sense: str = ""
+    #: Whether the batch axis holds each sample's tokens too, as (samples × tokens, classes) does.
+    folded: bool = False
+    #: Whether `layout=` said so.
+    given: bool = field(default=False, repr=False)
+    evidence: str = field(default="", repr=False)
+
+    def __post_init__(self) -> None:
+        # A saved study holds lists.
+        object.__setattr__(self, "sequence_axes", tuple(self.sequence_axes))
+        object.__setattr__(self, "masked", tuple(map(tuple, self.masked)))
+
+    @property
+    def is_output(self) -> bool:
+        return self.role in (OUTPUT, STATE_OUT)
+
+    def moved(self, axis: int) -> int:
+        """Where an axis lies once the samples come first."""
+        if self.batch_axis is None or self.folded:
+            return axis + 1
+        return 0 if axis == self.batch_axis else axis + (axis < self.batch_axis)
+
+    def restore(self, array: np.ndarray) -> np.ndarray:
+        """An array whose samples come first, as the model has it."""
+        if self.folded:
+            return array.reshape(-1, *array.shape[2:])
+        return np.moveaxis(array, 0, self.batch_axis) if self.batch_axis else array
+
+    def because(self, evidence: str, **changes: object) -> "TensorLayout":
+        """The same with further evidence, and what follows from it."""
+        return replace(self, evidence=f"{self.evidence} {evidence}".strip(), **changes)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class Layout:
     inputs: tuple[TensorSpec, ...]
-    #: The inputs whose first axis counts samples. The others are shared by a whole batch.
-    #: With none, a whole feed is one sample.
-    batched: tuple[str, ...]
-    shape_tensors: frozenset[str]
+    #: The inputs, then the outputs.
+    tensors: tuple[TensorLayout, ...]
+    #: Why a sample's outputs depend on the rest of its batch, if they do.
+    mixing: str = ""
+
+    @cached_property
+    def of_input(self) -> dict[str, TensorLayout]:
+        return {one.name: one for one in self.tensors if not one.is_output}
+
+    @cached_property
+    def of_output(self) -> dict[str, TensorLayout]:
+        return {one.name: one for one in self.tensors if one.is_output}
+
+    @cached_property
+    def batched(self) -> dict[str, int]:
+        """Each input's batch axis. With none, a whole feed is one sample."""
+        return {n: one.batch_axis for n, one in self.of_input.items() if one.batch_axis is not None}
+
+    @property
+    def shape_tensors(self) -> frozenset[str]:
+        return frozenset(name for name, one in self.of_input.items() if one.role == SHAPE)
+
+    @property
+    def masks(self) -> dict[str, str]:
+        """The sense of each input that marks padding."""
+        return {name: one.sense for name, one in self.of_input.items() if one.role == MASK}
 
     @property
     def fixed_batch(self) -> int | None:
-        for spec in self.inputs:
-            if spec.name in self.batched and spec.shape and isinstance(spec.shape[0], int):
-                return spec.shape[0]
+        sizes = (s.shape[self.batched[s.name]] for s in self.inputs if s.name in self.batched)  # type: ignore[index]
+        return next((size for size in sizes if isinstance(size, int)), None)
+
+    def spec(self, name: str) -> TensorSpec:
+        return next(spec for spec in self.inputs if spec.name == name)
+
+    def updated(self, changed: Iterable[TensorLayout]) -> "Layout":
+        new = {(one.name, one.is_output): one for one in changed}
+        tensors = tuple(new.get((one.name, one.is_output), one) for one in self.tensors)
+        return replace(self, tensors=tensors)
+
+    def unbatched(self, evidence: str) -> "Layout":
+        """The layout in which a whole feed is one sample."""
+        return self.updated(
+            TensorLayout(one.name, DATA if one.role == MASK else one.role, evidence=evidence)
+            for one in self.tensors
+            if one.batch_axis is not None
+        )
+
+
+def real_positions(sense: str, values: np.ndarray, length: int) -> np.ndarray | None:
+    """(rows, length), true where a mask's `values` mark no padding; None if they mark nothing."""
+    if sense == LENGTHS:
+        return np.arange(length) < values.reshape(-1, 1)
+    if values.shape[1:] != (length,):
         return None
-
-    @property
-    def mask(self) -> str | None:
-        """The input that marks the padding in the tokens that the outputs follow."""
-        decoder = [spec for spec in self.inputs if spec.name.startswith("decoder_")]
-        for spec in decoder or self.inputs:
-            if spec.name in self.batched and is_mask(spec.name) and len(spec.shape or ()) == 2:
-                return spec.name
+    other = values <= _ADDITIVE_PADDING if sense == ADDITIVE else values == 1
+    if not (other | (values == 0)).all():
         return None
+    return other if sense == REAL else ~other
 
 
-_known: WeakKeyDictionary[Model, Layout] = WeakKeyDictionary()
-
-
-def layout_of(model: Model) -> Layout:
-    if model not in _known:
-        _known[model] = _find_layout(model)
-    return _known[model]
-
-
-def shape_inputs(model: Model) -> set[str]:
-    """The integer inputs whose values set a shape, and which take values in a profile."""
-    return set(layout_of(model).shape_tensors)
-
-
-def batch_inputs(model: Model) -> tuple[str, ...]:
-    """The inputs whose first axis counts samples; none if the model has no batch axis."""
-    return layout_of(model).batched
-
-
-def is_mask(name: str) -> bool:
-    return "mask" in name.lower()
-
-
-def marks_padding(name: str) -> bool:
-    """As in PyTorch's `key_padding_mask`, true means padding. In other masks it means a token."""
-    return "pad" in name.lower()
-
-
-def _find_layout(model: Model) -> Layout:
-    values = dict(zip(model.inputs, model.graph().graph.inputs, strict=True))
-    shaping = {spec: found for spec, value in values.items() if (found := uses.shape_uses(value))}
-    shape_tensors = frozenset(spec.name for spec in shaping if spec.dtype.kind == "i")
-    # A shape given as values was written for the whole feed, which therefore cannot be cut up.
-    whole = any(node.op_type != "TopK" for found in shaping.values() for node, _ in found)
-    candidates = {
-        spec.name: spec.shape
-        for spec, value in values.items()
-        if spec.shape and spec not in shaping and not uses.is_weight(value)
-    }
-    return Layout(model.inputs, () if whole else _batched(model, candidates), shape_tensors)
-
-
-def _batched(model: Model, shapes: dict[str, tuple[int | str, ...]]) -> tuple[str, ...]:
-    leads = [s[0] for s in shapes.values() if len(s) > 1 or _BATCH_NAME.fullmatch(str(s[0]))]
-    if not leads or any(spec.shape is None for spec in model.inputs):
-        return ()
-    lead = next((size for size in leads if isinstance(size, str)), leads[0])
-    later = [size for spec in model.inputs for size in (spec.shape or ())[1:]]
-    named_elsewhere = any(_BATCH_NAME.fullmatch(str(size)) for size in later)
-    if lead == 0 or (named_elsewhere and not _BATCH_NAME.fullmatch(str(lead))):
-        return ()
-    if lead != 1 and not any(_may_carry(spec, lead) for spec in model.outputs):
-        return ()
-    if isinstance(lead, int):
-        return tuple(name for name, shape in shapes.items() if shape[0] == lead)
-    if lead in later:
-        return ()
-    return tuple(
-        name
-        for name, shape in shapes.items()
-        if isinstance(shape[0], str) and shape[0] not in later
-    )
-
-
-def _may_carry(output: TensorSpec, batch: int | str) -> bool:
-    if output.shape is None:
-        return True
-    return bool(output.shape) and (isinstance(output.shape[0], str) or output.shape[0] == batch)
+def mask_values(sense: str, real: np.ndarray) -> np.ndarray:
+    """The reverse of `real_positions`."""
+    if sense == LENGTHS:
+        return real.sum(axis=1)
+    if sense == ADDITIVE:
+        return np.where(real, 0, _ADDITIVE_PADDING)
+    return real if sense == REAL else ~real

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from workbench.data import conform
-from workbench.data.layout import shape_inputs
+from workbench.data.graph_layout import shape_inputs
+from workbench.data.layout import Layout
 from workbench.errors import DataError
 from workbench.models import Arrays, Model
 from workbench.models.shapes import Shape, ShapeLike, parse_integers, parse_shape
@@ -101,6 +102,17 @@ def derive_profile(model: Model, feeds: Iterable[Arrays]) -> Profile | None:
         table = np.array([shapes[name] for shapes in seen], np.int64)
         ranges[name] = (table.min(axis=0), table[0], table.max(axis=0))
     return Profile(ranges)
+
+
+def batch_limits(layout: Layout, profiles: Sequence[Profile]) -> tuple[int, int] | None:
+    """The smallest and largest batch of the widest profile, if the batch is dynamic."""
+    limits = [
+        (profile.ranges[name][0][axis], profile.ranges[name][2][axis])
+        for profile in profiles
+        for name, axis in list(layout.batched.items())[:1]
+        if name in profile.ranges
+    ]
+    return max(limits, key=lambda limit: (limit[1], -limit[0]), default=None)
 
 
 def _dynamic_inputs(model: Model) -> list[str]:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from workbench.data import conform, forms
+from workbench.data.graph_layout import layout_of
 from workbench.data.images import ImageFolder, Pictures
-from workbench.data.labels import to_labels
-from workbench.data.layout import layout_of
+from workbench.data.labels import Labels, joined, to_labels
+from workbench.data.layout import Layout
 from workbench.data.samples import Samples
 from workbench.data.store import Store, check_amount
 from workbench.data.valid_values import known_table_length
@@ -21,74 +22,107 @@ from workbench.models.shapes import check_elements
 _PIECE_BYTES = 2**24
 
 
-def to_samples(model: Model, data: Any, labels: Any = None) -> Samples:
+def to_samples(
+    model: Model,
+    data: Any,
+    labels: Any = None,
+    layout: Layout | None = None,
+    classes: bool = True,
+) -> Samples:
     """Check `data` against the model, and keep a copy of it on disk.
 
     `data` is an array or tensor, a dict of them by input name, a list of such batches, a
-    DataLoader or Dataset, an .npy or .npz path, or a folder of pictures.
+    DataLoader or Dataset, an .npy or .npz path, or a folder of pictures. `classes` says whether
+    the labels may be class numbers.
     """
     if isinstance(data, Samples):
-        if data.layout.inputs != model.inputs:
-            data, labels = (
-                [
-                    {name: batch.trim(a) for name, a in batch.feeds.items()}
-                    for batch in data.batches()
-                ],
-                data.labels if labels is None else labels,
-            )
-        else:
-            return (
-                data
-                if labels is None
-                else replace(data, labels=to_labels(model, labels, len(data)))
-            )
-    if labels is not None and type(getattr(data, "sampler", None)).__name__.endswith(
-        "RandomSampler"
-    ):
+        samples = _laid_out(model, data, layout)
+    else:
+        if labels is not None:
+            _check_order(data)
+        samples = _read(model, forms.open_path(data), layout or layout_of(model), classes, labels)
+    if labels is None:
+        return samples
+    given = to_labels(model, labels, len(samples), classes)
+    kept = Labels.of_some(given, samples.indices, samples.store.count, given=True)
+    return replace(samples, all_labels=kept)
+
+
+def _laid_out(model: Model, samples: Samples, layout: Layout | None) -> Samples:
+    """The same data, cut anew if its samples lie along other axes."""
+    outputs = [spec.name for spec in model.outputs]
+    fits = samples.layout.inputs == model.inputs
+    if layout is None and fits and list(samples.layout.of_output) == outputs:
+        return samples
+    layout = layout or layout_of(model)
+    if fits and layout.batched == samples.layout.batched:
+        return replace(samples, layout=layout)
+    found = _read(model, samples.as_given(), layout, True, None)
+    notes = tuple(dict.fromkeys(samples.notes + found.notes))
+    found = replace(found, class_names=samples.class_names, notes=notes)
+    if samples.all_labels is None:
+        return found
+    if len(found) != len(samples):
         raise DataError(
-            "The DataLoader shuffles, so `labels` would not line up with it. Let it yield "
-            "(inputs, labels), or pass `shuffle=False`."
+            f"There are {len(samples):,} labels, but along its batch axis the data holds "
+            f"{len(found):,} samples. Pass layout= to say which axis counts samples."
         )
-    data = forms.open_path(data)
-    reader = _Reader(model)
-    class_names, own_labels = model.class_names, []
+    labels = samples.all_labels
+    return replace(found, all_labels=Labels(labels.take(samples.indices), labels.given))
+
+
+def _check_order(data: Any) -> None:
+    """A loader must hand out its data set in order, for labels that come beside it."""
+    batches = getattr(data, "batch_sampler", None)
+    sampler = getattr(data, "sampler", None) if batches is None else batches
+    sampler = getattr(sampler, "sampler", sampler)
+    in_order = ("NoneType", "SequentialSampler", "_InfiniteConstantSampler")
+    if type(sampler).__name__ in in_order:
+        return
+    if isinstance(sampler, list | tuple | range):
+        order = np.concatenate([np.ravel(part) for part in sampler])
+        if np.array_equal(order, np.arange(len(order))):
+            return
+    raise DataError(
+        f"The DataLoader shuffles or picks its samples, by a {type(sampler).__name__} as its "
+        "sampler, so `labels` would not line up with it. Let it yield (inputs, labels), or leave "
+        "it in order."
+    )
+
+
+def _read(model: Model, data: Any, layout: Layout, classes: bool, labels: Any) -> Samples:
+    """The labels in the data are read unless there are other `labels`."""
+    reader = _Reader(model, layout)
+    class_names, own_labels, folders = model.class_names, [], None
     if isinstance(data, ImageFolder):
         pictures = Pictures(data, model)
         reader.notes.update(dict.fromkeys(pictures.notes))
-        labels = pictures.labels if labels is None else labels
-        data, class_names = iter(pictures), pictures.class_names or class_names
+        data, folders = iter(pictures), pictures.labels
+        class_names = pictures.class_names or class_names
     for values, item_labels in forms.items(model, data):
         added = reader.add(
             {name: conform.to_array(v, f"Input {name!r}") for name, v in values.items()}
         )
-        if item_labels is not None:
+        if item_labels is not None and labels is None and added:
             own_labels.append((item_labels, added))
     store = reader.finish()
-    if labels is not None:
-        labels = to_labels(model, labels, store.count)
-    elif own_labels:
-        labels = _join_labels(model, own_labels, store.count, reader.notes)
-    return Samples(store, np.arange(store.count), labels, class_names, notes=tuple(reader.notes))
-
-
-def _join_labels(
-    model: Model, parts: list[tuple[Any, int]], count: int, notes: dict[str, None]
-) -> np.ndarray | None:
-    """Targets that came with the data need not be classes, and then they are only left out."""
-    try:
-        labels = [to_labels(model, part, added) for part, added in parts if added]
-        if len({part.shape[1:] for part in labels}) > 1:
-            raise DataError("They differ in shape from batch to batch.")
-        return to_labels(model, np.concatenate(labels), count)
-    except DataError as error:
-        notes[f"The targets in the data were not used as labels. {error}"] = None
-        return None
+    if folders is not None:
+        own_labels = [(folders, store.count)]
+    found = None
+    if own_labels and labels is None:
+        try:
+            parts = [to_labels(model, part, added, classes) for part, added in own_labels]
+            found = Labels(to_labels(model, joined(parts), store.count, False), given=False)
+        except DataError as error:
+            reader.notes[f"The targets in the data were not used as labels. {error}"] = None
+    indices = np.arange(store.count)
+    return Samples(store, indices, store.layout, found, class_names, notes=tuple(reader.notes))
 
 
 class _Reader:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, layout: Layout) -> None:
         self._model = model
-        self._store = Store(layout_of(model))
+        self._store = Store(layout)
         self._tables = {
             str(value.name): known_table_length(value)
             for spec, value in zip(model.inputs, model.graph().graph.inputs, strict=True)
@@ -103,7 +137,9 @@ class _Reader:
         size = sum(arrays[spec.name].size * spec.dtype.itemsize for spec in self._model.inputs)
         check_amount(before, size)
         if before == 0 and self._has_no_common_batch(arrays):
-            self._store = Store(replace(self._store.layout, batched=()))
+            evidence = "The inputs differ in length along it, so a whole feed is one sample."
+            self._store = Store(self._store.layout.unbatched(evidence))
+        self._store.given_starts.append(before)
         for feed in self._pieces(arrays) if self._store.layout.batched else self._feeds(arrays):
             self._store.append({s.name: self._convert(s, feed[s.name]) for s in self._model.inputs})
         return self._store.count - before
@@ -115,12 +151,13 @@ class _Reader:
         return self._store
 
     def _has_no_common_batch(self, arrays: Arrays) -> bool:
-        """First axes with different names may be as unrelated as their lengths then show."""
-        specs = [spec for spec in self._model.inputs if spec.name in self._store.layout.batched]
+        """Axes with different names may be as unrelated as their lengths then show."""
+        layout = self._store.layout
+        axes = [(layout.spec(name), axis) for name, axis in layout.batched.items()]
         return (
-            all(spec.fits(arrays[spec.name].shape) for spec in specs)
-            and len({(spec.shape or ())[:1] for spec in specs}) > 1
-            and len({len(arrays[spec.name]) for spec in specs}) > 1
+            all(spec.fits(arrays[spec.name].shape) for spec, _ in axes)
+            and len({(spec.shape or ())[axis] for spec, axis in axes}) > 1
+            and len({arrays[spec.name].shape[axis] for spec, axis in axes}) > 1
         )
 
     def _pieces(self, arrays: Arrays) -> Iterator[Arrays]:
@@ -128,29 +165,35 @@ class _Reader:
         if all(arrays[name].shape == (0,) for name in batched):
             return
         arrays = {s.name: self._with_shape(s, arrays[s.name]) for s in self._model.inputs}
-        counts = {name: len(arrays[name]) for name in batched}
+        counts = {name: arrays[name].shape[axis] for name, axis in batched.items()}
         if len(set(counts.values())) > 1:
             raise DataError(f"The inputs hold different numbers of samples: {counts}.")
         conform.axis_lengths(self._model.inputs, {name: a.shape for name, a in arrays.items()})
-        count = counts[batched[0]]
+        count = max(counts.values())
         check_amount(self._store.count + count, 0)
         step = max(1, _PIECE_BYTES * count // max(1, sum(arrays[name].nbytes for name in batched)))
         for start in range(0, count, step):
-            yield {n: a[start : start + step] if n in batched else a for n, a in arrays.items()}
+            yield arrays | {
+                name: arrays[name][(*[slice(None)] * axis, slice(start, start + step))]
+                for name, axis in batched.items()
+            }
 
     def _with_shape(self, spec: TensorSpec, array: np.ndarray) -> np.ndarray:
-        if spec.name not in self._store.layout.batched:
+        axis = self._store.layout.batched.get(spec.name)
+        if axis is None:
             return _as_declared(spec, array)
-        declared = spec.shape or ()
-        free = replace(spec, shape=("batch", *declared[1:]))
-        if free.fits((1, *array.shape)):
+        declared, shape = spec.shape or (), array.shape
+        free = replace(spec, shape=(*declared[:axis], "batch", *declared[axis + 1 :]))
+        if array.ndim >= axis and free.fits((*shape[:axis], 1, *shape[axis:])):
             self.notes[f"Input {spec.name!r} had no batch axis, so one was added."] = None
-            array = array[None]
-        elif array.ndim > 1 and isinstance(declared[0], int) and spec.fits(array.shape[1:]):
-            array = array.reshape(len(array) * declared[0], *array.shape[2:])  # a stack of batches
-        elif not free.fits(array.shape):
-            raise conform.shape_error(spec, array.shape, free)
-        check_elements(array.shape[1:], f"A sample of input {spec.name!r} at")
+            array = np.expand_dims(array, axis)
+        elif array.ndim > 1 and (axis or isinstance(declared[0], int)) and spec.fits(shape[1:]):
+            array = np.moveaxis(array, 0, axis)  # a stack of batches
+            array = array.reshape(*shape[1 : axis + 1], -1, *shape[axis + 2 :])
+        elif not free.fits(shape):
+            raise conform.shape_error(spec, shape, free)
+        sample = array.shape[:axis] + array.shape[axis + 1 :]
+        check_elements(sample, f"A sample of input {spec.name!r} at")
         return array
 
     def _feeds(self, arrays: Arrays) -> Iterator[Arrays]:
@@ -174,7 +217,7 @@ class _Reader:
             yield feed
 
     def _convert(self, spec: TensorSpec, array: np.ndarray) -> np.ndarray:
-        start = self._store.count if spec.name in self._store.layout.batched else None
+        start = self._store.count if self._store.layout.batched.get(spec.name) == 0 else None
         converted = conform.convert(spec, array, start)
         if array.dtype.name != spec.dtype.name:
             note = f"Input {spec.name!r} was converted from {array.dtype.name} to {spec.dtype}."

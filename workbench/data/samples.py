@@ -2,6 +2,7 @@
 
 import math
 import operator
+import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,8 @@ import numpy as np
 from workbench import cache
 from workbench.data.batch import Batch
 from workbench.data.conform import resolve_shapes
-from workbench.data.layout import Layout, is_mask, marks_padding
+from workbench.data.labels import Labels
+from workbench.data.layout import LENGTHS, Layout, mask_values
 from workbench.data.store import Store
 from workbench.errors import DataError
 from workbench.models import Arrays
@@ -27,7 +29,8 @@ class Samples:
     store: Store
     #: The position of each sample in the user's data.
     indices: np.ndarray
-    labels: np.ndarray | None = None
+    layout: Layout
+    all_labels: Labels | None = None
     class_names: tuple[str, ...] | None = None
     synthetic: bool = False
     notes: tuple[str, ...] = ()
@@ -36,24 +39,44 @@ class Samples:
         return len(self.indices)
 
     def __repr__(self) -> str:
-        kind = "synthetic " if self.synthetic else "labelled " if self.labels is not None else ""
+        kind = "synthetic " if self.synthetic else "labelled " if self.all_labels else ""
         lines = [f"{len(self):,} {kind}samples for {', '.join(map(repr, self.layout.inputs))}"]
         return "\n".join([*lines, *(f"  note {note}" for note in self.notes)])
 
     @property
-    def layout(self) -> Layout:
-        return self.store.layout
+    def labels(self) -> np.ndarray | None:
+        return self.all_labels.take(self.indices) if self.all_labels else None
 
     @property
     def fingerprint(self) -> str:
-        """The same for the same samples and labels, however they were batched or stored."""
-        labels = None if self.labels is None else self.labels.tobytes()
-        return cache.fingerprint(self.store.fingerprint, self.indices.tobytes(), labels)
+        """The same for the same samples and layout, however they were batched or stored."""
+        return cache.fingerprint(self.store.fingerprint, self.indices.tobytes(), self.layout)
+
+    @property
+    def labels_fingerprint(self) -> str:
+        if self.all_labels is None:
+            return ""
+        parts = np.array_split(self.indices, 1 + self.all_labels.nbytes // 2**22)
+        digests = [cache.fingerprint(pickle.dumps(self.all_labels.take(part))) for part in parts]
+        return cache.fingerprint(self.all_labels.given, digests)
+
+    def digests(self) -> list[str]:
+        """One for each sample, by which it is known in other data."""
+        return [
+            cache.fingerprint(*(array.tobytes() for array in batch.inputs.take(rows).values()))
+            for batch in self.batches()
+            for rows in (slice(row, row + 1) for row in range(batch.count))
+        ]
 
     def take(self, positions: Iterable[int] | slice) -> "Samples":
         at = positions if isinstance(positions, slice) else np.fromiter(positions, np.int64)
-        labels = None if self.labels is None else self.labels[at]
-        return replace(self, indices=self.indices[at], labels=labels)
+        return replace(self, indices=self.indices[at])
+
+    def as_given(self) -> Iterator[Arrays]:
+        """The feeds, cut where the user's batches were."""
+        ends = np.searchsorted(self.indices, self.store.given_starts[1:])
+        for part in np.split(self.indices, ends):
+            yield from map(self.store.read, self.store.alike(part) if len(part) else ())
 
     def batches(self, size: int = 32) -> Iterator[Batch]:
         """Every sample once, in order. A batch ends early where the shape changes."""
@@ -77,31 +100,27 @@ class Samples:
             if name in self.layout.shape_tensors:
                 feeds[name] = np.array(wanted[name], array.dtype).reshape(array.shape)
             else:
-                feeds[name] = _resized(name, array, wanted[name])
+                feeds[name] = _resized(array, wanted[name])
+        for name, sense in self.layout.masks.items():
+            # Padding that was cut or repeated would no longer lie at one end.
+            length = _sequence_length(self.layout, name, feeds)
+            if length != _sequence_length(self.layout, name, first.feeds):
+                feeds[name] = np.empty_like(feeds[name])
+                feeds[name][...] = mask_values(sense, np.ones((1, length), bool)).flat[0]
         return feeds
 
     def _batch(self, indices: np.ndarray) -> Batch:
-        if not self.layout.batched:
-            return Batch(self.store.read(indices), 1, None)
-        rows = self.layout.fixed_batch or len(indices)
-        feeds = self.store.read(np.resize(indices, rows))
-        name = self.layout.mask
-        if name is None or not np.isin(feeds[name], (0, 1)).all():
-            return Batch(feeds, len(indices), rows)
-        mask = feeds[name].astype(bool) ^ marks_padding(name)
-        declared = next(spec.shape for spec in self.layout.inputs if spec.name == name) or (0, 0)
-        return Batch(feeds, len(indices), rows, mask, isinstance(declared[1], str))
+        rows = (self.layout.fixed_batch or len(indices)) if self.layout.batched else None
+        feeds = self.store.read(np.resize(indices, rows or 1))
+        labels = self.all_labels.take(indices) if self.all_labels else None
+        return Batch(feeds, self.layout, indices, rows, labels)
 
 
 def split_calibration(samples: Samples, seed: int = 0) -> tuple[Samples, Samples, str]:
     """The samples to calibrate on, those to measure on, and a note that says which is which."""
     count = len(samples)
     if count < MIN_TO_SPLIT:
-        note = (
-            f"The same {count} samples calibrate and are measured, which flatters the quantized "
-            f"variants. Pass `calibration=`, or at least {MIN_TO_SPLIT} samples."
-        )
-        return samples, samples, note
+        return samples, samples, same_samples_note(count)
     order = np.random.default_rng(seed).permutation(count)
     calibration, measured = (samples.take(np.sort(part)) for part in np.split(order, [count // 4]))
     note = (
@@ -111,21 +130,32 @@ def split_calibration(samples: Samples, seed: int = 0) -> tuple[Samples, Samples
     return calibration, measured, note
 
 
+def same_samples_note(count: int) -> str:
+    return (
+        f"The same {count} samples calibrate and are measured, which flatters the quantized "
+        f"variants. Give `compare` a `calibration=`, or at least {MIN_TO_SPLIT} samples."
+    )
+
+
 def _whole_number(batch: int) -> int:
     if not hasattr(batch, "__index__") or operator.index(batch) < 1:
         raise DataError(f"A batch size is a whole number from 1 up, not {batch!r}.")
     return operator.index(batch)
 
 
-def _resized(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _sequence_length(layout: Layout, mask: str, feeds: Arrays) -> int:
+    if layout.masks[mask] != LENGTHS:
+        return feeds[mask].shape[1 - layout.batched[mask]]
+    tensors = layout.of_input.values()
+    lengths = (feeds[one.name].shape[at] for one in tensors for at, by in one.masked if by == mask)
+    return next(lengths, 0)
+
+
+def _resized(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if array.shape == shape:
         return array
     if array.size == 0 or math.prod(shape) == 0:
         return np.zeros(shape, array.dtype)
-    if is_mask(name) and array.ndim == 2 and array.shape[1:] != shape[1:]:
-        # Padding that was cut or repeated would no longer lie at one end.
-        real = 0 if marks_padding(name) or array.min() < 0 else 1
-        return np.full(shape, real, array.dtype)
     if array.ndim != len(shape):
         return np.resize(array, shape)
     # Cut before repeating, so that no step is larger than the result.

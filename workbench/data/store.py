@@ -37,13 +37,16 @@ class Store:
         self._offsets: list[tuple[int, ...]] = []
         self._sizes = [0] * len(layout.inputs)
         self.fingerprint = ""
+        #: The first sample of each batch that the user gave.
+        self.given_starts: list[int] = []
 
     def append(self, feeds: Arrays) -> None:
         """Add a feed that has the model's types and shapes."""
         batched = self.layout.batched
+        feeds = feeds | {name: np.moveaxis(feeds[name], at, 0) for name, at in batched.items()}
         arrays = [feeds[spec.name] for spec in self.layout.inputs]
         is_batched = [spec.name in batched for spec in self.layout.inputs]
-        count = len(feeds[batched[0]]) if batched else 1
+        count = next((len(feeds[name]) for name in batched), 1)
         check_amount(self.count + count, sum(self._sizes) + sum(a.nbytes for a in arrays))
         shared = xxhash.xxh3_128()
         for name in sorted(set(feeds) - set(batched)):
@@ -90,7 +93,9 @@ class Store:
                     content.seek(self._offsets[run][position] + within * size)
                     content.readinto(row)
             full_shape = (len(rows), *shape) if batched else shape
-            feeds[spec.name] = rows.reshape(-1).view(spec.dtype).reshape(full_shape)
+            array = rows.reshape(-1).view(spec.dtype).reshape(full_shape)
+            axis = self.layout.batched.get(spec.name)
+            feeds[spec.name] = np.ascontiguousarray(np.moveaxis(array, 0, axis)) if axis else array
         return feeds
 
     def _run_of(self, indices: np.ndarray) -> np.ndarray:

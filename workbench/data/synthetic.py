@@ -7,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.data import conform
-from workbench.data.layout import Layout, is_mask, layout_of, marks_padding
+from workbench.data.graph_layout import is_mask, layout_of, sense_by_name
+from workbench.data.layout import LENGTHS, Layout, mask_values
 from workbench.data.profiles import Profile
 from workbench.data.samples import Samples
 from workbench.data.store import Store
@@ -25,12 +26,16 @@ _NEEDS_POSITIVE = ("Log", "Sqrt", "Reciprocal")
 
 
 def synthetic_samples(
-    model: Model, count: int = 32, seed: int = 0, profiles: Sequence[Profile] | None = None
+    model: Model,
+    count: int = 32,
+    seed: int = 0,
+    profiles: Sequence[Profile] | None = None,
+    layout: Layout | None = None,
 ) -> Samples:
     """Axes take the length of the first profile's `opt`, or of the example, or a usual one."""
     if count < 1:
         raise DataError(f"At least one sample is needed, not {count}.")
-    layout = layout_of(model)
+    layout = layout or layout_of(model)
     values = {str(value.name): value for value in model.graph().graph.inputs}
     usual = {}
     if profiles:
@@ -47,7 +52,9 @@ def synthetic_samples(
             shape, value = shapes[spec.name], values[spec.name]
             example = (model.example or {}).get(spec.name)
             if spec.name in layout.batched:
-                array = _draw(spec, (count, *shape[1:]), value, example, shapes, rng)
+                axis, sense = layout.batched[spec.name], layout.masks.get(spec.name)
+                rows = (count, *shape[:axis], *shape[axis + 1 :])
+                array = np.moveaxis(_draw(spec, rows, value, example, shapes, rng, sense), 0, axis)
             elif spec.name in layout.shape_tensors and spec.name in usual:
                 array = np.reshape(usual[spec.name], shape)
             elif example is not None and (uses.shape_uses(value) or example.ndim == 0):
@@ -63,7 +70,7 @@ def synthetic_samples(
         f"No data was given, so the {count} samples are synthetic. Errors on real data can be "
         "very different, above all for calibrated formats: pass `data=`."
     )
-    return Samples(store, np.arange(store.count), synthetic=True, notes=(note,))
+    return Samples(store, np.arange(store.count), layout, synthetic=True, notes=(note,))
 
 
 def _choose_shapes(
@@ -79,7 +86,7 @@ def _choose_shapes(
         for axis, size in enumerate(spec.shape or ()):
             if isinstance(size, str):
                 size = lengths.setdefault(size, _usual_length(spec, axis, values[spec.name]))
-            sizes.append(1 if axis == 0 and spec.name in layout.batched else size)
+            sizes.append(1 if axis == layout.batched.get(spec.name) else size)
         shapes[spec.name] = tuple(sizes)
         check_elements(shapes[spec.name], f"Input {spec.name!r} at")
     return shapes
@@ -120,12 +127,14 @@ def _draw(
     example: np.ndarray | None,
     shapes: dict[str, Shape],
     rng: np.random.Generator,
+    sense: str | None = None,
 ) -> np.ndarray:
     name = spec.name.lower()
     if example is not None and example.size == 0:
         example = None
-    if is_mask(name) and (example is None or np.isin(example, (0, 1)).all()):
-        return _mask(shape, rng) ^ marks_padding(name)
+    flags = example is None or np.isin(example, (0, 1)).all()
+    if flags and sense != LENGTHS and (sense or is_mask(name)):
+        return mask_values(sense or sense_by_name(name), _mask(shape, rng))
     if example is not None and (is_mask(name) or not np.isfinite(example).all()):
         return np.resize(example, shape)
     if spec.dtype.kind == "b":

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from workbench.errors import ModelError
 from workbench.files import user_path
 from workbench.models import file_kinds, onnx_source
+from workbench.models.config import with_files_beside
 from workbench.models.memory import release_memory
 from workbench.models.model import Model, describe_snapshot
 from workbench.models.shapes import is_typed_shape, parse_shape
@@ -95,6 +96,8 @@ def _from_onnx(
         )
     graph = onnx_source.read_graph(proto, f"'{file}'" if file else "The model", file)
     model = describe_snapshot(onnx_source.snapshot(graph), name)
+    if file:
+        model = with_files_beside(model, file)
     return model if example is None else replace(model, example=_onnx_example(model, example))
 
 

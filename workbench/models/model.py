@@ -61,6 +61,12 @@ class Model:
     samples: Arrays | None = None
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
+    #: From a transformers config: the model's class, and its kind of problem.
+    architecture: str = ""
+    #: The tokenizer.json that came with it.
+    tokenizer: Path | None = None
+    #: Why two runs on the same input may differ, if they may.
+    varies: str = ""
 
     @property
     def path(self) -> Path:
@@ -103,7 +109,16 @@ def describe_snapshot(scratch: Scratch, name: str) -> Model:
         size_bytes=sum(file.stat().st_size for file in files),
         scratch=scratch,
         description=stored.doc_string or "",
+        varies=next(filter(None, map(_randomness, stored.graph.all_nodes())), ""),
     )
+
+
+def _randomness(node: ir.Node) -> str:
+    draws = node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial")
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
+        training = ir.convenience.get_const_tensor(node.inputs[2])
+        draws = training is None or bool(training.numpy())
+    return f"node {node.name!r} ({node.op_type}) draws random numbers" * draws
 
 
 def _spec(value: ir.Value, role: str) -> TensorSpec:

@@ -20,6 +20,8 @@ _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
 def summarise(survey: Survey, recipe: Recipe, formats: dict[str, str], rest: str) -> str:
+    if survey.wide and all(facts.op_type == "Cast" for facts in survey.nodes.values()):
+        return "float64 as in the file"
     counts = Counter(formats.values())
     floats = [name for name, _ in counts.most_common() if not FORMATS[name].quantized]
     if survey.file_quantized:
@@ -73,6 +75,8 @@ def on_structure(
             )
         if others := sorted(set(stuck).difference(_CONTROL_FLOW)):
             found.append(f"Left in fp32, with no {base} form to convert to: {_some(others)}.")
+    if survey.wide:
+        found.append(f"Left in float64, as in the file: {_some(map(repr, survey.wide))}.")
     if survey.untyped and precision not in ("fp32", "tf32"):
         found.append(
             "Left as they are, since they follow an operator whose result type ONNX does not "

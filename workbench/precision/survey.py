@@ -76,6 +76,8 @@ class Survey:
     file_quantized: Counter[str] = field(default_factory=Counter)
     #: Nodes left as they are because nothing says what type they work on.
     untyped: list[str] = field(default_factory=list)
+    #: The nodes that give float64, which no plan changes.
+    wide: list[str] = field(default_factory=list)
     peaks: dict[str, list[Peak]] | None = None
 
     @cached_property
@@ -137,6 +139,8 @@ def _survey(model: ir.Model) -> Survey:
             result.file_quantized[kind] += 1
         if not node.domain and any(value.name and not value.type for value in node.outputs):
             result.untyped.append(name)
+        if node.outputs[0].dtype == ir.DataType.DOUBLE and node.outputs[0] not in constants:
+            result.wide.append(name)
         floats = [found for v in (*node.outputs, *node.inputs) if (found := native_format(v))]
         if not floats or node.outputs[0] in constants:
             continue

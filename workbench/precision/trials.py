@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.data import Batch
+from workbench.data.distance import Distance
 from workbench.models import Arrays, Model, release_memory
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS
@@ -43,15 +44,17 @@ def try_clipping(
     if not doubtful:
         return {}
     release_memory()
-    reference = open_graph(model.graph())(batch.feeds)
+    reference = batch.read(open_graph(model.graph())(batch.feeds))
     release_memory()
     graph, inputs = _with_limits_as_inputs(model, list(gains))
     run = open_graph(graph)
 
     def error(chosen: dict[Site, float]) -> float:
         fed = {inputs[s]: np.array(chosen.get(s, limits[s][0]) / _INT8.max, "f") for s in gains}
-        outputs = run({**batch.feeds, **fed})
-        return max(_error(outputs[name], values, batch) for name, values in reference.items())
+        outputs = batch.read(run({**batch.feeds, **fed}))
+        return max(
+            _error(outputs[n], exact, batch.real(n, exact)) for n, exact in reference.items()
+        )
 
     best: dict[Site, float] = {}
     least, tried = error(best), doubtful[:_MOST_SITES]
@@ -86,16 +89,8 @@ def _with_limits_as_inputs(model: Model, sites: list[Site]) -> tuple[ir.Model, d
     return graph, inputs
 
 
-def _error(values: np.ndarray, reference: np.ndarray, batch: Batch) -> float:
+def _error(values: np.ndarray, reference: np.ndarray, real: np.ndarray | None) -> float:
     """The relative error of a float output, without padding. Other outputs do not count."""
     if reference.dtype.kind != "f" or values.shape != reference.shape:
         return 0.0
-    valid = batch.valid(reference)
-    counted = np.isfinite(reference) & (True if valid is None else valid)
-    error = size = 0.0
-    # A row at a time, as float64 copies of a language model's logits outweigh the model.
-    for got, exact, real in zip(*map(np.atleast_2d, (values, reference, counted)), strict=True):
-        expected = exact[real].astype(np.float64)
-        error += np.square(got[real] - expected).sum()
-        size += np.square(expected).sum()
-    return float(np.sqrt(error / (size or 1)))
+    return Distance.in_detail(values, reference, real)[0].error

@@ -47,7 +47,7 @@ class Module:
         self.notes: tuple[str, ...] = ()
         if self._dtype and kept:
             self.effective += f", {len(kept)} module{'s' * (len(kept) > 1)} in fp32"
-        elif self._dtype is None and (own := _own_low_types(tensors)):
+        elif self._dtype is None and (own := _own_types(tensors)):
             self.effective = f"{' and '.join(own)} as in the module"
         elif self._tf32 and os.environ.get(TF32_SWITCH) == "0":
             self.effective = "fp32"
@@ -177,5 +177,6 @@ def _compiled(module: torch.nn.Module) -> Callable[..., Any]:
     return call
 
 
-def _own_low_types(tensors: tuple[torch.Tensor, ...]) -> list[str]:
-    return [name for name, dtype in _DTYPES.items() if any(t.dtype == dtype for t in tensors)]
+def _own_types(tensors: tuple[torch.Tensor, ...]) -> list[str]:
+    types = _DTYPES | {"float64": torch.float64}
+    return [name for name, dtype in types.items() if any(t.dtype == dtype for t in tensors)]

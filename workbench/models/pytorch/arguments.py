@@ -102,7 +102,11 @@ def _check_keywords(
 def _to_tensors(source: Restored, example: Any) -> Any:
     """Copies on the CPU, in place of arrays, tensors, a tokenizer's lists and typed shapes."""
     networks = source.networks or [source.call]
-    weights = [w for n in networks if isinstance(n, torch.nn.Module) for w in n.parameters(True)]
+    modules = [one for one in networks if isinstance(one, torch.nn.Module)]
+    weights = [w for one in modules for w in one.parameters(True)]
+    weights = weights or [
+        w for one in modules for w in one.buffers(True) if w.dtype == torch.float64
+    ]
     floats = next((w.dtype for w in weights if w.is_floating_point()), torch.float32)
 
     def convert(value: Any) -> Any:

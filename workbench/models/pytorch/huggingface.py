@@ -1,10 +1,15 @@
 """What a `transformers` model needs in order to export. The library itself is never imported."""
 
 import inspect
+import sys
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import torch
+
+from workbench.models.config import TOKENIZER_FILE, with_config
+from workbench.models.model import Model
 
 DECODER_NOTE = (
     "No `decoder_input_ids` were given, so the decoder takes one step from its start token. "
@@ -39,6 +44,24 @@ def use_eager_attention(network: torch.nn.Module) -> None:
     """Fused attention either fails to export (T5), or exports with extra guards against NaN."""
     for config in _configs(network):
         config._attn_implementation = "eager"
+
+
+def with_its_config(model: Model, network: Any) -> Model:
+    if not _is_transformer(network):
+        return model
+    config = network.config.to_dict() | {"architectures": [type(network).__name__]}
+    return with_config(model, config, _tokenizer_file(network.name_or_path))
+
+
+def _tokenizer_file(name: str) -> Path | None:
+    """In the model's folder, or among what was downloaded already."""
+    if not name or Path(name).is_dir():
+        return Path(name, TOKENIZER_FILE).absolute() if name else None
+    try:
+        cached = sys.modules["huggingface_hub"].try_to_load_from_cache(name, TOKENIZER_FILE)
+    except ValueError:  # a folder that is gone is no name on the Hub
+        return None
+    return Path(cached) if isinstance(cached, str) else None
 
 
 def _is_transformer(network: Any) -> bool:

@@ -67,6 +67,7 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
         _check_arguments(describer)
         flat = FlatModule(copy, signature, positional)
         result = describer.describe(_run_example(flat, inputs, signature), "output", top=True)
+        repeats = _repeats(flat, inputs, signature, describer.tensors)
         signature = replace(signature, result=result)
         outputs = {name: describer.tensors[name].ndim for name in tensor_names(result)}
         _check_tensors(describer.tensors, outputs)
@@ -101,8 +102,11 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
     if isinstance(source, torch.nn.Module) and getattr(source, "training", False):
         notes.append("The module is in training mode; a copy in eval mode is studied.")
     model = describe_snapshot(scratch, name or _name_of(source))
+    model = huggingface.with_its_config(model, source)
     return replace(
         model,
+        varies=model.varies
+        or "the module gives other outputs when it is called again" * (not repeats),
         # Two sources can export alike, and still differ when PyTorch runs them.
         fingerprint=cache.fingerprint(model.fingerprint, digest),
         signature=signature,
@@ -162,6 +166,19 @@ def _run_example(flat: FlatModule, inputs: axes.Tensors, signature: CallSignatur
         raise ModelError(
             f"The model fails on the example ({given}) with {type(error).__name__}: {cause}{hint}"
         ) from error
+
+
+def _repeats(
+    flat: FlatModule, inputs: axes.Tensors, signature: CallSignature, first: axes.Tensors
+) -> bool:
+    """Whether a second call gives the `first` tensors again."""
+    first, describer = {name: tensor.clone() for name, tensor in first.items()}, trees.Describer()
+    describer.describe(_run_example(flat, inputs, signature), "output", top=True)
+    return all(
+        torch.equal(tensor.nan_to_num(), first[name].nan_to_num())
+        for name, tensor in describer.tensors.items()
+        if name in first and name not in inputs
+    )
 
 
 def _to_numpy(tensor: torch.Tensor) -> np.ndarray:

@@ -1,0 +1,48 @@
+"""What a transformers config tells of a model: its class, its classes' names, its tokenizer."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from workbench.models.model import Model
+
+TOKENIZER_FILE = "tokenizer.json"
+_LARGEST_CONFIG_BYTES = 2**24
+
+
+def with_config(model: Model, config: Mapping[str, Any], tokenizer: Path | None) -> Model:
+    kinds = [*(config.get("architectures") or ()), config.get("problem_type")]
+    return replace(
+        model,
+        architecture=" ".join(filter(None, kinds)),
+        class_names=_class_names(model, config.get("id2label") or {}),
+        tokenizer=tokenizer if tokenizer and tokenizer.is_file() else None,
+    )
+
+
+def with_files_beside(model: Model, file: Path) -> Model:
+    """An export lies beside its config, or in a folder named onnx beside it."""
+    here = file.absolute().parent
+    for folder in (here, here.parent) if here.name == "onnx" else (here,):
+        path = folder / "config.json"
+        if not path.is_file() or path.stat().st_size > _LARGEST_CONFIG_BYTES:
+            continue
+        try:
+            if "model_type" in (config := json.loads(path.read_bytes())):
+                return with_config(model, config, folder / TOKENIZER_FILE)
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            note = f"'{path}' cannot be read ({error}), so no class names were taken from it."
+            return replace(model, notes=(*model.notes, note))
+    return model
+
+
+def _class_names(model: Model, by_number: Mapping[Any, Any]) -> tuple[str, ...] | None:
+    """Only if an output has that many classes, or one more for "no object"."""
+    names = {int(number): str(name) for number, name in by_number.items()}
+    sizes = {size for spec in model.outputs for size in (spec.shape or ())[1:]}
+    unnamed = all(name == f"LABEL_{number}" for number, name in names.items())
+    if unnamed or sizes.isdisjoint({len(names), len(names) + 1}):
+        return None
+    return tuple(names.get(number, str(number)) for number in range(len(names)))
