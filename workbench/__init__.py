@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from workbench.cache import clear_cache
     from workbench.data import ImageFolder, Profile
     from workbench.engines import Engine, Variant, load_engine
+    from workbench.evaluation.task import Task
     from workbench.examples import list_examples
     from workbench.models import Model
     from workbench.study.comparing import compare, start
@@ -26,6 +27,7 @@ __all__ = [
     "Model",
     "Profile",
     "Study",
+    "Task",
     "Variant",
     "Workbench",
     "WorkbenchError",
@@ -47,6 +49,7 @@ _HOMES = {
     "cache": ["clear_cache"],
     "data": ["ImageFolder", "Profile"],
     "engines": ["Engine", "Variant", "load_engine"],
+    "evaluation.task": ["Task"],
     "examples": ["list_examples"],
     "models": ["Model"],
     "study.comparing": ["compare", "start"],

@@ -76,7 +76,17 @@ def compare(
         list[str] | None, Option("--variant", "-v", help="A variant; the same as listing it.")
     ] = None,
     data: Annotated[str | None, Option(help="An .npy or .npz file, or an image folder.")] = None,
-    labels: Annotated[str | None, Option(help="A file of class numbers.")] = None,
+    labels: Annotated[str | None, Option(help="An .npy or .npz file of labels.")] = None,
+    task: Annotated[
+        str | None, Option(help="What the outputs mean, such as detection. By default, inferred.")
+    ] = None,
+    budget: Annotated[
+        float | None, Option(help="The most harm that counts as close. By default, the task's.")
+    ] = None,
+    layout: Annotated[
+        list[str] | None,
+        Option(help='A tensor\'s axes, as in "src=time batch feature"; repeatable.'),
+    ] = None,
     calibration: Annotated[str | None, Option(help="Samples that set int8 and fp8 scales.")] = None,
     shape: Annotated[
         list[str] | None,
@@ -93,6 +103,9 @@ def compare(
     warmup: Annotated[int | None, Option(help="A fixed number of warm-up calls.")] = None,
     runs: Annotated[int | None, Option(help="A fixed number of timed calls.")] = None,
     seed: Annotated[int, Option(min=0, help="For synthetic data and calibration.")] = 0,
+    check: Annotated[
+        bool, Option("--check", help="Exit with 1 unless every variant is close.")
+    ] = False,
     max_error: Annotated[
         float | None, Option(min=0, help="Exit with 1 if a variant is past this, or did not run.")
     ] = None,
@@ -111,7 +124,8 @@ def compare(
 
     with _errors_as_sentences():
         _refuse_to_overwrite([model, data, labels, calibration], [json_path, save, report])
-        shapes = _shapes(shape or [])
+        shapes, axes = _shapes(shape or []), _layout(layout or [])
+        judged_by = wb.Task(task, budget=budget)
         loaded = wb.load(model, shapes if needs_example(model) else None)
         typed = ",".join((variants or []) + (variant or [])).replace(",", " ").split()
         chosen = [parse_variant(text, loaded) for text in typed] or wb.default_variants(loaded)
@@ -122,6 +136,8 @@ def compare(
             chosen if typed or keep else None,
             data=data,
             labels=labels,
+            task=judged_by,
+            layout=axes,
             calibration=calibration,
             shapes=_by_input(loaded, shapes) if shapes else None,
             batch_sizes=batch_size,
@@ -140,13 +156,22 @@ def compare(
             study.report(report)
         if engines:
             _save_engines(study, user_path(engines))
-    rows = [row for name, row in study.record.rows.items() if name != "reference"]
-    if max_error is not None:
-        if over := [row.name for row in rows if not (row.ok and row.scores.error <= max_error)]:
-            typer.echo(f"Not within --max-error {max_error:g}: {', '.join(over)}.", err=True)
-            raise typer.Exit(OVER_BUDGET)
-    elif not any(row.ok for row in rows):
+    if failures := _failures(study, check, max_error):
+        typer.echo("\n".join(failures), err=True)
+    if failures or not study.record.measured:
         raise typer.Exit(OVER_BUDGET)
+
+
+def _failures(study: "wb.Study", check: bool, max_error: float | None) -> list[str]:
+    rows = [row for name, row in study.record.rows.items() if name != "reference"]
+    words = {r.name: r.scores.answers.judgement if r.scores.answers else r.status for r in rows}
+    found = []
+    if check and (far := [f"{name} ({word})" for name, word in words.items() if word != "close"]):
+        found.append(f"Not close: {', '.join(far)}.")
+    gated = rows if max_error is not None else []
+    if over := [r.name for r in gated if not (r.ok and r.scores.worst_error <= (max_error or 0))]:
+        found.append(f"Not within --max-error {max_error:g}: {', '.join(over)}.")
+    return found
 
 
 @app.command()
@@ -184,6 +209,13 @@ def _shapes(typed: list[str]) -> dict[str, str] | list[str] | None:
     if named and len(named) != len(typed):
         raise DataError("Name each input once, as in --shape x=1x3x224x224, or name none of them.")
     return {name.strip(): shape for name, shape in named.items()} or typed or None
+
+
+def _layout(typed: list[str]) -> dict[str, str] | None:
+    named = {name.strip(): words for name, _, words in (text.rpartition("=") for text in typed)}
+    if "" in named:
+        raise DataError('Write a layout as NAME=AXES, such as --layout "src=time batch feature".')
+    return named or None
 
 
 def _by_input(model: "wb.Model", shapes: dict[str, str] | list[str]) -> dict[str, str]:

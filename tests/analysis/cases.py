@@ -5,8 +5,7 @@ import numpy as np
 from tests.graphs import model_from_text
 from workbench import engines
 from workbench.data import to_samples
-from workbench.evaluation.evaluation import Evaluation
-from workbench.evaluation.metrics import Comparison
+from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
 from workbench.models import load_model
 
 
@@ -22,19 +21,36 @@ def evaluation_of(graph, data=None, labels=None, reference=None, calibration=Non
     calibration = samples if calibration is None else to_samples(model, calibration)
     evaluation = Evaluation(model, samples, calibration, custom_reference=reference is not None)
     run = reference or engines.open_graph(model.graph())
-    evaluation.store_expected(run(batch.feeds) for batch in evaluation.batches())
+    evaluation.set_reference(lambda batch: batch.read(run(batch.feeds)))
     return evaluation
 
 
 def scores_of(evaluation, variant):
     """What the study's table would show, from the variant's own engine."""
-    comparison = Comparison(evaluation.samples.labels, None, evaluation.model.outputs)
     with engines.build_engine(
         evaluation.model, variant, calibration=evaluation.calibration
     ) as engine:
-        for batch, expected in evaluation.expected():
-            comparison.add(batch, engine.run(batch.feeds), expected)
-    return comparison.scores().overall
+        lossy = is_lossy(engines.parse_variant(variant, evaluation.model))
+        return evaluation.scores(evaluation.pairs(runner(engine)), lossy).overall
+
+
+def offset_head():
+    """Like GPT-2's, the last layer's logits lie on a large offset, which hides its error."""
+    rng = np.random.default_rng(0)
+    table, head = rng.normal(size=(40, 32)), rng.normal(0, 0.3, (32, 40))
+    bias = np.eye(32)[0] * 60
+    return model_from_text(
+        """g (int64[N,T] ids) => (float[N,T,40] logits) {
+            words = Gather(table, ids)
+            body = MatMul(words, w)
+            mixed = Add(body, bias)
+            logits = MatMul(mixed, head)
+        }""",
+        table=table.astype("f"),
+        w=(rng.normal(0, 0.2, (32, 32)) * (bias == 0)).astype("f"),
+        bias=bias.astype("f"),
+        head=np.where(bias[:, None] > 0, -1 + 0.01 * head, head).astype("f"),
+    )
 
 
 def layer_norm():

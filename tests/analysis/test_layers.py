@@ -139,7 +139,8 @@ def test_a_note_says_when_the_engine_that_shows_its_tensors_has_other_outputs(fa
     batch, tensors = next(probes.shown_tensors(subject))
     with subject.build(subject.variant) as engine:
         plain = {"logits": engine(batch.feeds["x"]) * np.float32(factor)}
-    notes = probes.note_on_change(subject, batch, plain, [tensors])
+    shown = batch.read({"logits": tensors["logits"]})
+    notes = probes.note_on_change(subject, batch, batch.read(plain), [shown])
     assert any("changed this engine's output" in note for note in notes) == changed
 
 

@@ -6,9 +6,10 @@ from tests.analysis import cases
 from tests.graphs import mlp, model_from_text
 from workbench import engines
 from workbench.analysis.mixing import round_digits
-from workbench.analysis.statistics import Distance, Spread
+from workbench.analysis.statistics import Spread
 from workbench.analysis.subject import Subject
 from workbench.analysis.trials import Trials
+from workbench.data.distance import Distance
 from workbench.engines import Variant
 from workbench.precision import lower_simulated
 from workbench.progress import ignore

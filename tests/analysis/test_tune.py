@@ -5,11 +5,10 @@ import workbench as wb
 from tests.analysis import cases
 from tests.graphs import mlp, model_from_text, root_of_square
 from workbench.analysis import Budget, search_plan
-from workbench.analysis.holdout import Holdout
 from workbench.analysis.patterns import keep_patterns
-from workbench.analysis.subject import Subject
 from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError
+from workbench.evaluation.holdout import Holdout
 from workbench.precision import select_nodes
 
 FP16, INT8 = Variant("sim", "fp16"), Variant("sim", "int8")
@@ -81,7 +80,9 @@ def test_a_budget_that_is_called_met_holds_on_the_real_engine(seed):
 def test_an_overflow_that_only_an_unseen_sample_has_tightens_the_plan():
     x = cases.normal(64, 32)
     probe = cases.evaluation_of(cases.layer_norm(), x)
-    x[Holdout(Subject(probe, FP16, lambda *_: None)).unseen[3]] *= 300
+    holdout = Holdout(probe, calibrates=False)
+    holdout.choose(affordable=64)
+    x[holdout.unseen[3]] *= 300
     evaluation = cases.evaluation_of(cases.layer_norm(), x)
     search, tuned = tune(evaluation, FP16, 0.002)
     assert search.met
@@ -129,14 +130,14 @@ def test_a_budget_below_the_distance_to_a_custom_reference_cannot_be_met():
         root_of_square(), cases.normal(16, 4), reference=lambda f: {"y": 1.1 * abs(f["x"])}
     )
     search, _ = tune(evaluation, FP16, 0.01)
-    assert not search.met
+    assert (search.met, search.outcome) == (False, "cannot be met")
     assert "cannot be met" in search.notes[0]
     assert "0.091" in search.notes[0]
 
 
 def test_a_budget_that_only_fp32_meets_says_so():
     search, _ = tune(cases.evaluation_of(mlp(), cases.normal(16, 16)), FP16, 1e-6)
-    assert search.low_share == 0
+    assert (search.low_share, search.outcome) == (0, "cannot be met")
     assert "cannot be met with any node in fp16" in search.notes[0]
 
 

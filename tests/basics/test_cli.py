@@ -93,3 +93,18 @@ def test_lab_copies_the_lessons_once_and_listens_on_loopback(tmp_path, monkeypat
     assert (first.read_text(), second.exists()) == ("my edits", True)
     assert {str(first), "--ServerApp.ip=127.0.0.1", "--no-browser"} <= set(commands[0])
     assert not any("token=" in part for part in commands[0])
+
+
+def test_check_passes_only_variants_that_are_close(files):
+    assert run("compare", *files, "ort:fp32", "--check").exit_code == 0
+    failed = run("compare", *files, "ort:fp32", "sim:fp16", "torch:fp32", "--check")
+    assert failed.exit_code == 1
+    assert "Not close: sim:fp16 (breaks), torch:fp32 (unavailable)." in failed.stderr
+
+
+def test_the_task_its_budget_and_the_layout_are_options(files):
+    options = "--task", "regression", "--budget", 0.5, "--layout", "x=feature batch"
+    found = json.loads(run("compare", *files, "ort:fp32", *options, "--json", "-").stdout)
+    assert (found["task"]["name"], found["task"]["budget"]) == ("regression", 0.5)
+    assert found["latency"][0]["shape"] == "3×1"
+    assert run("compare", *files, "--task", "regresion").exit_code == 2

@@ -12,7 +12,7 @@ def test_the_public_names_are_exactly_these():
     assert set(wb.__all__) == {
         *("load", "build", "compare", "start", "load_study", "load_engine"),
         *("available", "default_variants", "list_examples", "preview_data", "clear_cache"),
-        *("Engine", "ImageFolder", "Job", "Model", "Profile", "Study", "Variant"),
+        *("Engine", "ImageFolder", "Job", "Model", "Profile", "Study", "Task", "Variant"),
         *("Workbench", "WorkbenchError"),
     }
     assert all(callable(getattr(wb, name)) for name in wb.__all__)
@@ -23,6 +23,7 @@ def test_a_study_has_exactly_these_public_members():
         *("table", "latency", "outputs", "worst_samples", "sample_indices", "verdict", "notes"),
         *("variants", "live", "plot", "assert_close", "add", "start", "cancel"),
         *("layers", "blame", "inspect", "tune", "export", "save", "report"),
+        *("task", "layout", "changes"),
     }
 
 

@@ -135,6 +135,9 @@ def test_a_file_of_format_1_opens_whole_with_every_plot(tmp_path):
     assert study.outputs("sim:fp16")["logits"][0, 0] == pytest.approx(0.4645996)
     assert study.blame("ort:int8")["node"].tolist() == ["logits", "hidden"]
     assert study.variants[-1].keep
+    assert study.task is None and "no task" in study.verdict and "harm" not in study.table()
+    with pytest.raises(wb.WorkbenchError, match="no task"):
+        study.changes("ort:int8")
     plot = study.plot
     figures = [plot.tradeoff(), plot.latency(), plot.throughput(), plot.errors(), plot.layers()]
     assert all(figure.data for figure in [*figures, plot.histogram("ort:int8", "hidden")])

@@ -1,7 +1,8 @@
-"""The causes of a variant's error, ranked by their measured effect on the outputs."""
+"""The causes of a variant's error, ranked by the harm that each does alone."""
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
@@ -9,16 +10,17 @@ from workbench.analysis.causes import Examiner
 from workbench.analysis.findings import HARMLESS, Finding, figure
 from workbench.analysis.layers import measure_layers
 from workbench.analysis.scan import Scan, find_regions, scan_samples, telling_samples
-from workbench.analysis.statistics import output_error
 from workbench.analysis.subject import CUSTOM_REFERENCE, Subject
 from workbench.analysis.suspects import Bench, Suspect
 from workbench.analysis.workload import in_parallel
 from workbench.data import derive_profile
 from workbench.engines import Variant
-from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.evaluation import Evaluation, runner
+from workbench.evaluation.hearing import Damage, damage
+from workbench.evaluation.pair import Pair
 from workbench.progress import Progress, ignore
 
-_COLUMNS = ["node", "module", "op", "cause", "effect", "if_fixed", "explanation", "nodes"]
+_COLUMNS = ["node", "module", "op", "cause", "harm", "effect", "if_fixed", "explanation", "nodes"]
 _MOST_CAUSES = 20
 _MOST_REPAIRS_TRIED = 8
 #: A group of nodes is not split if its effect is below this share of the whole error.
@@ -34,15 +36,19 @@ def find_blame(
     mixer = subject.mixer
     scan = scan_samples(subject, evaluation.samples)
     regions = find_regions(subject, scan)
-    bench = Bench(subject, evaluation.samples.take(telling_samples(subject, scan, regions)))
-    total = bench.effect(mixer.whole)
+    samples = evaluation.samples.take(telling_samples(subject, scan, regions))
+    bench = Bench(subject, samples, partial(damage, evaluation.jury))
+    whole = bench.damage(mixer.whole)
+    total, bench.weigh = whole.effect, partial(_weight, whole)
     suspects = bench.rank_quantized(mixer)
     suspects += bench.rank_rounding(mixer, regions, _NEGLIGIBLE * min(total, 1))
     findings, left_out = _explain(bench, scan, sorted(suspects))
     notes = [
-        f"An effect is the error at the outputs when only that cause is in low precision, "
-        f"simulated on {len(bench.samples):,} of the {len(evaluation.samples):,} samples, the "
-        f"worst among them. All causes together give {figure(total)}.",
+        f"Each cause is alone in low precision, simulated on {len(samples):,} of the "
+        f"{len(evaluation.samples):,} samples, the worst among them. Its harm is "
+        f"{evaluation.jury.info.harm_is}, and its effect is the relative error at the outputs. "
+        f"All causes together give a harm of {figure(whole.harm)} and an effect of "
+        f"{figure(total)}.",
         *left_out,
         *_infinities_of_the_model(subject, scan),
         *[CUSTOM_REFERENCE] * evaluation.custom_reference,
@@ -50,14 +56,22 @@ def find_blame(
     repairs = _try_repairs(bench, findings, total)
     explained = math.hypot(*(suspect.effect for suspect in suspects))
     if _disagree(total, explained):
-        findings.append(_interaction(subject, total, explained))
+        findings.append(_interaction(subject, whole, explained))
     if not subject.simulated:
         notes += _check_on_engine(bench, findings, total)
-    findings.sort(key=lambda finding: (finding.cause == HARMLESS, -finding.effect))
+    findings.sort(key=lambda finding: finding.rank)
     rows = [_row(subject, one, repairs.get(one.positions, math.nan)) for one in findings]
-    table = pd.DataFrame(rows, columns=_COLUMNS).astype({"effect": float, "if_fixed": float})
+    table = pd.DataFrame(rows, columns=_COLUMNS).astype(
+        dict.fromkeys(["harm", "effect", "if_fixed"], float)
+    )
     table.attrs["notes"] = notes
     return table
+
+
+def _weight(whole: Damage, part: Damage) -> float:
+    """The larger of its shares of the error and of the damage to the answers, as an error."""
+    comparable = all(0 < size < math.inf for size in (whole.effect, whole.signal))
+    return max(part.effect, part.signal * (whole.effect / whole.signal if comparable else 1))
 
 
 def _disagree(larger: float, smaller: float) -> bool:
@@ -75,16 +89,21 @@ def _explain(bench: Bench, scan: Scan, suspects: list[Suspect]) -> tuple[list[Fi
     findings: list[Finding] = []
     for done, found in enumerate(in_parallel(examiner.examine, chosen), 1):
         bench.subject.progress("explaining the causes", done / len(chosen))
-        findings += found
+        cause = chosen[done - 1].damage
+        findings += [
+            one if one.cause == HARMLESS else replace(one, harm=cause.harm, signal=cause.signal)
+            for one in found
+        ]
     rest = [one.effect for one in suspects if one.effect and one not in chosen]
-    note = f"{len(rest):,} smaller causes are left out. The largest has {figure(max(rest or [0]))}."
+    largest = figure(max(rest, default=0))
+    note = f"{len(rest):,} smaller causes are left out. Their largest effect is {largest}."
     return findings, [note] * bool(rest)
 
 
 def _try_repairs(bench: Bench, findings: list[Finding], total: float) -> dict[tuple, float]:
     """The error with each of the first causes held in fp32, and all else as it is."""
     mixer = bench.subject.mixer
-    harmful = sorted((one for one in findings if one.cause != HARMLESS), key=lambda f: -f.effect)
+    harmful = sorted((one for one in findings if one.cause != HARMLESS), key=lambda f: f.rank)
     kept = list(dict.fromkeys(one.positions for one in harmful))[:_MOST_REPAIRS_TRIED]
     mixes = (mixer.mix(set(mixer.rounding) - set(at), mixer.quantizing.keys() - at) for at in kept)
     repairs = dict(zip(kept, in_parallel(bench.effect, mixes), strict=True))
@@ -102,7 +121,7 @@ def _worst_step(subject: Subject, table: pd.DataFrame, scores: pd.Series) -> int
     return max(range(len(layers)), key=lambda at: by_node[layers[at].name])
 
 
-def _interaction(subject: Subject, total: float, explained: float) -> Finding:
+def _interaction(subject: Subject, whole: Damage, explained: float) -> Finding:
     table = measure_layers(subject, simulate=True).table
     error = table["error"].clip(upper=1e30)
     at = _worst_step(subject, table, error - error.cummax().ffill().shift(fill_value=0))
@@ -110,7 +129,7 @@ def _interaction(subject: Subject, total: float, explained: float) -> Finding:
         f"Errors that are small alone ({figure(explained)} in all) add up, and together "
         f"they change the result of {subject.label(at)}."
     )
-    return Finding(at, (at,), "accumulation", total, text)
+    return Finding(at, (at,), "accumulation", whole.effect, text, whole.harm, whole.signal)
 
 
 def _check_on_engine(bench: Bench, findings: list[Finding], simulated: float) -> list[str]:
@@ -120,12 +139,13 @@ def _check_on_engine(bench: Bench, findings: list[Finding], simulated: float) ->
     with subject.build(subject.variant) as engine:
         # The study's engine may refuse a batch of another size.
         fits = not engine.profiles or all(subject.fits(engine, batch) for batch in batches)
-        outputs = [engine.run(batch.feeds) for batch in batches] if fits else []
+        outputs = list(map(runner(engine), batches)) if fits else []
     if not fits:
         profile = derive_profile(model, (batch.feeds for batch in batches))
         with subject.build(subject.variant.replace(profiles=profile)) as engine:
-            outputs = [engine.run(batch.feeds) for batch in batches]
-    real = output_error(zip(batches, outputs, bench.exact, strict=True), subject.program.shapes)
+            outputs = list(map(runner(engine), batches))
+    found = bench.assess(list(map(Pair, batches, outputs, bench.exact)))
+    real = found.effect
     note = f"On the same samples, {name} itself has an error of {figure(real)}."
     if _disagree(simulated, real):
         note += (
@@ -143,7 +163,7 @@ def _check_on_engine(bench: Bench, findings: list[Finding], simulated: float) ->
             f"{name} has an error of {figure(real)}, and its formats explain {figure(simulated)}. "
             f"The rest comes from its own kernels, which err most in {subject.label(at)}."
         )
-        findings.append(Finding(at, (at,), "back end", real, text))
+        findings.append(Finding(at, (at,), "back end", real, text, found.harm, found.signal))
     return [note]
 
 
@@ -165,4 +185,5 @@ def _row(subject: Subject, finding: Finding, if_fixed: float) -> list[object]:
     layer = subject.program.layers[finding.at]
     nodes = [name for at in finding.positions for name in subject.mixer.keepable(at)]
     where = [layer.name, layer.module, layer.op]
-    return [*where, finding.cause, finding.effect, if_fixed, finding.explanation, nodes]
+    figures = [finding.harm, finding.effect, if_fixed]
+    return [*where, finding.cause, *figures, finding.explanation, nodes]

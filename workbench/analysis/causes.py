@@ -10,8 +10,8 @@ from workbench.analysis.mixing import round_digits
 from workbench.analysis.program import Change, is_float
 from workbench.analysis.quantization import examine_layer
 from workbench.analysis.scan import Region, Scan
-from workbench.analysis.statistics import Distance
 from workbench.analysis.suspects import Bench, Suspect
+from workbench.data.distance import Distance
 from workbench.precision import FORMATS
 
 

@@ -18,6 +18,14 @@ class Finding:
     cause: str
     effect: float
     explanation: str
+    harm: float = 0.0
+    #: It ranks the causes whose harm is equal.
+    signal: float = 0.0
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        harm = 0.0 if math.isnan(self.harm) else self.harm
+        return self.cause == HARMLESS, -harm, -self.signal, -self.effect
 
 
 def figure(value: float) -> str:

@@ -5,9 +5,9 @@ import numpy as np
 from workbench.analysis import exposing
 from workbench.analysis.probes import build_exposed
 from workbench.analysis.program import Step
-from workbench.analysis.statistics import as_floats, masked
 from workbench.analysis.subject import Subject
 from workbench.data import Batch
+from workbench.data.distance import as_floats, masked
 from workbench.engines import Variant
 from workbench.errors import StudyError, did_you_mean
 from workbench.evaluation.evaluation import Evaluation

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis import probes
-from workbench.analysis.statistics import Distance, Spread
+from workbench.analysis.statistics import Spread
 from workbench.analysis.subject import CUSTOM_REFERENCE, Subject
-from workbench.data import Batch
+from workbench.data import Batch, BySample
+from workbench.data.distance import Distance
 from workbench.engines import Variant
 from workbench.errors import BuildError, EngineError
-from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.evaluation import Evaluation, runner
 from workbench.models import Arrays
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
@@ -58,7 +59,7 @@ def measure_layers(subject: Subject, simulate: bool = False) -> LayerAnalysis:
     with subject.build(subject.variant) as engine:
         times, holders = subject.layer_times(engine)
         first = next(subject.evaluation.batches())
-        plain = engine.run(first.feeds)
+        plain = runner(engine)(first)
     try:
         sums, found = _probe(subject, first, plain)
     except (BuildError, EngineError) as error:
@@ -109,15 +110,15 @@ def _simulate(subject: Subject) -> list[_Sums]:
     return _total(subject.each_batch(measure, subject.evaluation.samples, "comparing layers"))
 
 
-def _probe(subject: Subject, first: Batch, plain: Arrays) -> tuple[list[_Sums], list[str]]:
+def _probe(subject: Subject, first: Batch, plain: BySample) -> tuple[list[_Sums], list[str]]:
     """`plain` is what the study's engine makes of the study's `first` batch."""
-    outputs: list[Arrays] = []
+    outputs: list[BySample] = []
 
     def measure() -> Iterator[list[_Sums]]:
         done = 0
         for batch, tensors in probes.shown_tensors(subject):
             if done < first.count:
-                outputs.append({name: batch.trim(tensors[name]) for name in plain})
+                outputs.append(batch.read({name: tensors[name] for name in plain}))
             done += batch.count
             yield _walk(subject, batch, lambda at, _: (tensors, {}))  # noqa: B023
 

@@ -4,20 +4,21 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from workbench.analysis.budget import Budget
-from workbench.analysis.holdout import Holdout
 from workbench.analysis.mixing import HEADROOM, Mixer
 from workbench.analysis.program import Step
 from workbench.analysis.scan import find_regions, scan_samples, telling_samples
-from workbench.analysis.statistics import output_error
 from workbench.analysis.subject import Subject
 from workbench.analysis.suspects import Bench, Suspect
 from workbench.analysis.trials import Trials
 from workbench.analysis.workload import in_parallel
 from workbench.errors import EngineError
+from workbench.evaluation.holdout import Holdout
+from workbench.evaluation.pair import Pair
 from workbench.precision import CALIBRATORS, make_plan
 from workbench.precision.recipe import DEFAULT_CALIBRATOR
 
@@ -38,7 +39,7 @@ class Candidate:
 
     mixer: Mixer
     kept: frozenset[Suspect]
-    #: What the budget limits, and `rel_error`, on the samples of the search.
+    #: What the budget limits, and a smooth measure of the error, on the samples of the search.
     score: float
     error: float
     cost: float
@@ -65,17 +66,12 @@ class Planner:
         """`work` is each step's share of the model's; `time_used` is a share of the time limit."""
         self._subject, self._budget, self._work = subject, budget, work
         self._time_used, self._on_trial = time_used, on_trial
-        self._labels = holdout.labels(holdout.searched)
         size = subject.workload.batch_size(len(holdout.searched))
-        picked = [
-            (part.batch, part.pick(expected))
-            for _, expected, parts in holdout.parts(holdout.searched, size)
-            for part in parts
-        ]
+        picked = list(holdout.expected(holdout.searched, size))
         batches, self._expected = [batch for batch, _ in picked], [arrays for _, arrays in picked]
         self._trials = Trials(subject.program, subject.workload, batches, subject.exact)
         self._samples = subject.evaluation.samples.take(holdout.searched)
-        #: A limit on `rel_error` beside the budget, which a failed confirmation lowers.
+        #: A limit on a candidate's `error` beside the budget, which a failed confirmation lowers.
         self.ceiling = math.inf
         self._bench: Bench | None = None
         self._rounding: list[Suspect] = []
@@ -84,7 +80,7 @@ class Planner:
         self._ranked: list[Suspect] = []
 
     def passes(self, candidate: Candidate) -> bool:
-        return self._budget.allows(candidate.score) and candidate.error <= self.ceiling
+        return self._budget.is_promising(candidate.score) and candidate.error <= self.ceiling
 
     def reproduces(self, missed: Candidate) -> bool:
         """Whether a plan that passed an earlier search fails on this one's samples."""
@@ -122,10 +118,11 @@ class Planner:
         makers = (subject.program.producer.get(name) for name in scan.peaks_at)
         mixer.tight = {at for at in makers if at is not None}
         samples = self._samples.take(telling_samples(subject, scan, regions))
-        self._bench = bench = Bench(subject, samples, lambda: self._time_used() < 0.6)
+        assess = partial(self._budget.assess, subject.evaluation)
+        self._bench = bench = Bench(subject, samples, assess, lambda: self._time_used() < 0.6)
         quantized = bench.rank_quantized(mixer)
-        effects = [suspect.effect for suspect in quantized if math.isfinite(suspect.effect)]
-        scale = self._budget.limit if self._budget.measure == "rel_error" else min(effects or [0])
+        weights = [suspect.weight for suspect in quantized if math.isfinite(suspect.weight)]
+        scale = self._budget.limit if self._budget.measure == "rel_error" else min(weights or [0])
         self._negligible = _NEGLIGIBLE * scale
         self._rounding = bench.rank_rounding(mixer, regions, self._negligible)
         self._order(quantized)
@@ -134,7 +131,7 @@ class Planner:
         """Independent errors add as squares, so this is the most error removed for the work."""
         suspects = quantized + self._rounding
         self._ranked = sorted(
-            suspects, key=lambda one: -one.effect * one.effect / self._cost([one])
+            suspects, key=lambda one: -one.weight * one.weight / self._cost([one])
         )
 
     def _cost(self, kept: Iterable[Suspect]) -> float:
@@ -153,9 +150,8 @@ class Planner:
         except EngineError:
             score = error = math.inf
         else:
-            compared = list(zip(self._trials.batches, outputs, self._expected, strict=True))
-            score = self._budget.score(self._subject.evaluation, compared, self._labels)
-            error = output_error(compared, self._subject.program.shapes)
+            pairs = list(map(Pair, self._trials.batches, outputs, self._expected))
+            score, error = self._budget.score_and_error(self._subject.evaluation, pairs)
         candidate = Candidate(self._mixer, kept, score, error, self._cost(kept))
         self._on_trial(candidate)
         return candidate
@@ -190,11 +186,11 @@ class Planner:
             if one in candidate.kept and self._cost([one]) >= least
         )
         return sorted(
-            (one for one in kept if one.effect < math.inf), key=lambda one: -self._cost([one])
+            (one for one in kept if one.weight < math.inf), key=lambda one: -self._cost([one])
         )
 
     def _within_reach(self, squared_error: float) -> bool:
-        """Whether a plan is worth a trial, by the effects that were measured one at a time."""
+        """Whether a plan is worth a trial, by the errors that were measured one at a time."""
         limit = self._budget.limit if self._budget.measure == "rel_error" else math.inf
         return math.sqrt(max(squared_error, 0)) <= 1.05 * min(limit, self.ceiling)
 
@@ -202,7 +198,7 @@ class Planner:
         """Give kept suspects back to low precision, the dearest first, while the plan passes."""
         left = _MOST_RELEASES
         for suspect in self._dearest(best):
-            worth = self._within_reach(best.error**2 + suspect.effect**2)
+            worth = self._within_reach(best.error**2 + suspect.weight**2)
             if worth and left and self._time_used() < 1:
                 left -= 1
                 candidate = self._try(best.kept - {suspect})
@@ -213,11 +209,11 @@ class Planner:
         """Give one suspect back, and keep others that together cost less."""
         room, instead = 0.9 * self._cost([suspect]), []
         for other in self._ranked:
-            if other not in best.kept and other.effect and self._cost([other]) <= room:
+            if other not in best.kept and other.weight and self._cost([other]) <= room:
                 room -= self._cost([other])
                 instead.append(other)
-        removed = sum(other.effect**2 for other in instead)
-        if not instead or not self._within_reach(best.error**2 + suspect.effect**2 - removed):
+        removed = sum(other.weight**2 for other in instead)
+        if not instead or not self._within_reach(best.error**2 + suspect.weight**2 - removed):
             return best
         candidate = self._try((best.kept - {suspect}) | set(instead))
         return self._release(candidate) if self.passes(candidate) else best
@@ -227,16 +223,17 @@ class Planner:
     def _requantize(self) -> bool:
         """Take the best smoothing and calibrator, if a layer would otherwise be given up."""
         assert self._bench is not None
-        start, effect = self._mixer, self._bench.effect
+        start, damage = self._mixer, self._bench.damage
         layers = [one for one in self._ranked if one.quantized]
-        repairs = {one for one in self._rounding if one.region and one.effect > self._negligible}
+        repairs = {one for one in self._rounding if one.region and one.weight > self._negligible}
         if repairs and self.passes(self._try(repairs)):
             return False
         # An option may rescue the worst layers, or the next worst, which those drown out.
         plans = [repairs, repairs | set(layers[: math.ceil(len(layers) / 10)])][: len(layers)]
 
         def error_with(mixer: Mixer) -> float:
-            errors = list(in_parallel(effect, [_steps(mixer, kept) for kept in plans]))
+            mixes = [_steps(mixer, kept) for kept in plans]
+            errors = [found.signal for found in in_parallel(damage, mixes)]
             return math.prod(errors) ** (1 / len(errors))
 
         chosen, least = start, error_with(start)

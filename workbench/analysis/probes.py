@@ -9,10 +9,12 @@ import onnx_ir as ir
 from workbench import engines
 from workbench.analysis import exposing
 from workbench.analysis.program import is_float
-from workbench.analysis.statistics import Distance, output_error
 from workbench.analysis.subject import Subject
-from workbench.data import Batch, derive_profile
+from workbench.data import Batch, BySample, derive_profile
+from workbench.data.distance import Distance
 from workbench.engines import Engine
+from workbench.evaluation.pair import Pair
+from workbench.evaluation.tensor_errors import output_error
 from workbench.models import Arrays
 from workbench.precision import lower_typed
 
@@ -71,14 +73,16 @@ def own_errors(subject: Subject) -> tuple[list[Distance | None], list[str]]:
     return found, [note] * (counted < len(subject.evaluation.samples))
 
 
-def note_on_change(subject: Subject, batch: Batch, plain: Arrays, shown: list[Arrays]) -> list[str]:
+def note_on_change(
+    subject: Subject, batch: Batch, plain: BySample, shown: list[BySample]
+) -> list[str]:
     """Hold the outputs that came with the tensors, in small batches, against the plain engine's."""
     program = subject.program
     if (exposed := _joined(shown, plain)) is None:
         return ["Showing every tensor stops layers from being fused, and may change the outputs."]
-    exact = program.run(subject.exact, batch.feeds)
+    exact = batch.read(program.run(subject.exact, batch.feeds))
     moved, before, after = (
-        output_error([(batch, got, expected)], program.shapes)
+        output_error([Pair(batch, got, expected)])
         for got, expected in ((exposed, plain), (plain, exact), (exposed, exact))
     )
     changed = moved > max(_CHANGED_FROM * before, _FLOAT32_NOISE)
@@ -119,13 +123,12 @@ def _unwrapped(subject: Subject, outputs: Arrays) -> Arrays:
     return {names.get(name, name): array for name, array in outputs.items()}
 
 
-def _joined(parts: list[Arrays], like: Arrays) -> Arrays | None:
+def _joined(parts: list[BySample], like: BySample) -> BySample | None:
     """The outputs of small batches as those of one large one; None where they have no rows."""
-    joined = {}
-    for name, whole in like.items():
-        if len(parts) == 1 and parts[0][name].shape == whole.shape:
-            joined[name] = parts[0][name]
-        elif whole.ndim and all(part[name].shape[1:] == whole.shape[1:] for part in parts):
-            rows = np.concatenate([part[name] for part in parts])[: len(whole)]
-            joined[name] = np.concatenate([rows, whole[len(rows) :]])
-    return joined if len(joined) == len(like) else None
+    alike = all(a.shape[1:] == like[name].shape[1:] for part in parts for name, a in part.items())
+    if not alike or (like.whole and len(parts) > 1):
+        return None
+    rows = {
+        name: np.concatenate([part[name] for part in parts])[: len(like[name])] for name in like
+    }
+    return BySample(rows, like.whole)

@@ -7,10 +7,12 @@ import numpy as np
 
 from workbench.analysis.mixing import HEADROOM
 from workbench.analysis.program import is_float
-from workbench.analysis.statistics import Spread, sample_errors
+from workbench.analysis.statistics import Spread
 from workbench.analysis.subject import Subject
 from workbench.data import Batch, Samples
 from workbench.errors import EngineError
+from workbench.evaluation.pair import Pair
+from workbench.evaluation.tensor_errors import sample_errors
 from workbench.precision import FORMATS
 
 #: The arithmetic of one trial, and so of the samples that all trials run on.
@@ -67,8 +69,8 @@ def scan_samples(subject: Subject, samples: Samples) -> Scan:
             note(made := subject.exact[at](values))
             values.update(made)
         try:
-            outputs = program.run(whole, batch.feeds)
-            found.errors = sample_errors(batch, outputs, program.results(values), program.shapes)
+            sides = program.run(whole, batch.feeds), program.results(values)
+            found.errors = sample_errors(Pair(batch, *map(batch.read, sides))).tolist()
         except EngineError:
             found.errors = [math.inf] * batch.count
         return found

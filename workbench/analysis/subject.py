@@ -47,12 +47,12 @@ class Subject:
     def simulated(self) -> bool:
         return self.variant.backend == "sim"
 
-    def build(self, variant: Variant) -> Engine:
+    def build(self, variant: Variant, calibration: Samples | None = None) -> Engine:
         """The engine as the study builds it."""
         return engines.build_engine(
             self.evaluation.model,
             variant,
-            calibration=self.evaluation.calibration,
+            calibration=calibration or self.evaluation.calibration,
             profiles=self.evaluation.profiles,
             progress=self.progress,
         )

@@ -18,6 +18,10 @@ from workbench.analysis.subject import Subject
 from workbench.analysis.trials import Trials
 from workbench.analysis.workload import in_parallel
 from workbench.data import Samples
+from workbench.errors import EngineError
+from workbench.evaluation.hearing import WRECKED, Damage
+from workbench.evaluation.pair import Pair
+from workbench.evaluation.tensor_errors import output_error
 
 #: The arithmetic that one ranking may spend; a step costs the interpreter about as much as this.
 _RANKING_EFFORT, _STEP_EFFORT = 2e12, 4e6
@@ -35,7 +39,13 @@ class Suspect:
     region: Region | None = None
     #: What it can be split into. A group stays whole if it hardly matters, or trials run out.
     parts: Sequence["Suspect"] = field(default=(), repr=False)
-    effect: float = math.nan
+    damage: Damage = WRECKED
+    #: What it is ranked by.
+    weight: float = math.nan
+
+    @property
+    def effect(self) -> float:
+        return self.damage.effect
 
     @classmethod
     def group(cls, parts: Sequence["Suspect"]) -> "Suspect":
@@ -45,15 +55,22 @@ class Suspect:
         return cls(positions, parts[0].quantized, parts=parts)
 
     def __lt__(self, other: "Suspect") -> bool:
-        return self.effect > other.effect
+        return self.weight > other.weight
 
 
 class Bench:
     """A few samples, their exact outputs, and trials on them."""
 
     def __init__(
-        self, subject: Subject, samples: Samples, in_time: Callable[[], bool] = lambda: True
+        self,
+        subject: Subject,
+        samples: Samples,
+        assess: Callable[[Sequence[Pair]], Damage],
+        in_time: Callable[[], bool] = lambda: True,
     ) -> None:
+        self.assess = assess
+        #: What suspects are ranked by.
+        self.weigh: Callable[[Damage], float] = lambda damage: damage.signal
         self.subject, self.samples, self._in_time = subject, samples, in_time
         batches = list(samples.batches(_BATCH))
         self.trials = Trials(subject.program, subject.workload, batches, subject.exact)
@@ -63,10 +80,23 @@ class Bench:
         self._trials_per_ranking = max(int(2 * _RANKING_EFFORT / effort), _FEWEST_TRIALS)
 
     def effect(self, steps: list[Step]) -> float:
-        return self.trials.error(steps, self.exact)
+        pairs = self._pairs(steps)
+        return output_error(pairs) if pairs else math.inf
+
+    def damage(self, steps: list[Step]) -> Damage:
+        pairs = self._pairs(steps)
+        return self.assess(pairs) if pairs else WRECKED
+
+    def _pairs(self, steps: list[Step]) -> list[Pair]:
+        try:
+            return list(
+                map(Pair, self.trials.batches, self.trials.outputs_aside(steps), self.exact)
+            )
+        except EngineError:  # such as an index that was computed from a NaN
+            return []
 
     def rank_rounding(self, mixer: Mixer, regions: list[Region], floor: float) -> list[Suspect]:
-        """The regions, and the other steps that round, split while their effect tops `floor`."""
+        """The regions, and the other steps that round, split while their weight tops `floor`."""
         taken = {at for region in regions for at in region.positions}
         found = [Suspect(region.positions, region=region) for region in regions]
         if others := [Suspect((at,)) for at in mixer.rounding if at not in taken]:
@@ -78,7 +108,7 @@ class Bench:
         return self._rank(mixer, [Suspect.group(layers)] if layers else [], 0.0)
 
     def _rank(self, mixer: Mixer, suspects: list[Suspect], floor: float) -> list[Suspect]:
-        """Split the group with the largest effect, again and again."""
+        """Split the group with the largest weight, again and again."""
         found: list[Suspect] = []
         groups: list[Suspect] = []
         left = self._trials_per_ranking
@@ -86,7 +116,8 @@ class Bench:
         done = 0
 
         def measure(mixed: tuple[Suspect, list[Step]]) -> Suspect:
-            mixed[0].effect = self.effect(mixed[1])
+            mixed[0].damage = self.damage(mixed[1])
+            mixed[0].weight = self.weigh(mixed[0].damage)
             return mixed[0]
 
         whole = None
@@ -102,14 +133,14 @@ class Bench:
             if whole is not None and len(measured) < len(suspects):
                 # The parts that time left untried are no worse than the whole was.
                 measured.append(Suspect.group(_leaves(suspects[len(measured) :])))
-                measured[-1].effect = whole.effect
+                measured[-1].damage, measured[-1].weight = whole.damage, whole.weight
             for suspect in measured:
                 heapq.heappush(groups, suspect) if suspect.parts else found.append(suspect)
             left -= len(suspects)
             suspects = []
-            if groups and groups[0].effect > floor and left > 0 and self._in_time():
+            if groups and groups[0].weight > floor and left > 0 and self._in_time():
                 whole = heapq.heappop(groups)
-                suspects = _split(whole, len(whole.parts) <= left and whole.effect > 10 * floor)
+                suspects = _split(whole, len(whole.parts) <= left and whole.weight > 10 * floor)
         return sorted(found + groups)
 
 

@@ -1,13 +1,11 @@
 """Many mixes of steps on the same few batches, each run only from where it differs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from workbench.analysis.program import Program, Step
-from workbench.analysis.statistics import output_error
 from workbench.analysis.workload import Workload, in_parallel
-from workbench.data import Batch
-from workbench.errors import EngineError
+from workbench.data import Batch, BySample
 from workbench.models import Arrays
 
 _CHECKPOINT_BYTES = 2**28
@@ -26,23 +24,18 @@ class Trials:
         #: For each batch, the live values before every `_spacing`-th step of `_base`.
         self._checkpoints = [[batch.feeds] for batch in batches]
 
-    def outputs(self, steps: list[Step]) -> list[Arrays]:
+    def outputs(self, steps: list[Step]) -> list[BySample]:
         """Run the batches on all threads. Later trials resume from this one."""
         shared = self._shared(steps)
         self._base = steps
         for saved in self._checkpoints:
             del saved[shared + 1 :]
-        return list(in_parallel(lambda saved: self._run(steps, saved), self._checkpoints))
+        return self._read(in_parallel(lambda saved: self._run(steps, saved), self._checkpoints))
 
-    def error(self, steps: list[Step], expected: Sequence[Arrays]) -> float:
+    def outputs_aside(self, steps: list[Step]) -> list[BySample]:
         """Run on this thread alone, and remember nothing: several such trials can run at once."""
         shared = self._shared(steps)
-        outputs = (self._run(steps, saved[: shared + 1]) for saved in self._checkpoints)
-        try:
-            compared = zip(self.batches, outputs, expected, strict=True)
-            return output_error(compared, self._program.shapes)
-        except EngineError:  # such as an index that was computed from a NaN
-            return math.inf
+        return self._read(self._run(steps, saved[: shared + 1]) for saved in self._checkpoints)
 
     def before(self, at: int) -> list[Arrays]:
         """Each batch's live values as step `at` of the last remembered run begins."""
@@ -55,6 +48,9 @@ class Trials:
                 self._program.release(values, earlier)
             found.append(values)
         return found
+
+    def _read(self, outputs: Iterable[Arrays]) -> list[BySample]:
+        return [batch.read(one) for batch, one in zip(self.batches, outputs, strict=True)]
 
     def _shared(self, steps: list[Step]) -> int:
         """The last checkpoint that holds for these steps too."""

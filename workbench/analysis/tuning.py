@@ -3,25 +3,25 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from numbers import Real
 
 import numpy as np
 
 from workbench import engines
-from workbench.analysis.budget import Budget, Compared
+from workbench.analysis.budget import Budget
+from workbench.analysis.confirming import Check, confirm
 from workbench.analysis.findings import figure
-from workbench.analysis.holdout import Holdout
 from workbench.analysis.patterns import keep_patterns
 from workbench.analysis.planner import Candidate, Planner
-from workbench.analysis.statistics import sample_errors
 from workbench.analysis.subject import Subject
 from workbench.engines import Variant
 from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.holdout import Holdout
 from workbench.precision import make_plan
 from workbench.progress import Progress, ignore
-from workbench.results.analyses import Search, SearchStep
+from workbench.results.analyses import CANNOT_BE_MET, MET, OUT_OF_TIME, Search, SearchStep
 
 #: The search aims this far under the budget, since other samples will differ a little.
 _MARGIN = 0.98
@@ -30,6 +30,8 @@ _RESERVE = 0.15
 #: An unseen sample with this many times the search's error shows a fault that the search missed.
 _SURPRISE = 5.0
 _MOST_ROUNDS = 8
+#: A search runs its samples some dozens of times, and holds their outputs twice.
+_SEARCH_EFFORT, _SEARCH_OUTPUT_BYTES = 1e11, 2**26
 
 
 def search_plan(
@@ -43,25 +45,20 @@ def search_plan(
 ) -> Search:
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
         raise StudyError(f"time_limit is {time_limit!r}, but must be a number of seconds, or None.")
-    budget.check(evaluation)
     start, allowed = time.monotonic(), (1 - _RESERVE) * (time_limit or math.inf)
-    subject = Subject(evaluation, variant, progress)
-    return _Tuning(subject, budget, lambda: (time.monotonic() - start) / allowed, on_update).run()
-
-
-@dataclasses.dataclass(frozen=True)
-class _Check:
-    """A plan's figures on its real engine."""
-
-    unseen: float
-    overall: float
-    #: The unseen sample with the largest relative error, and that error.
-    worst_position: int
-    worst_error: float
-
-    @property
-    def score(self) -> float:
-        return self.overall if math.isnan(self.unseen) else max(self.unseen, self.overall)
+    holdout = Holdout(budget.prepared(evaluation), variant.recipe.calibrates)
+    subject = Subject(holdout.evaluation, variant, progress)
+    work = subject.workload
+    holdout.choose(min(_SEARCH_EFFORT / work.effort, _SEARCH_OUTPUT_BYTES / work.output_bytes))
+    if budget.measure == "harm" and len(holdout.unseen) < 2:
+        raise StudyError(
+            f"max_harm is confirmed on samples that the search never saw, and "
+            f"{len(holdout.unseen)} of the {len(evaluation.samples):,} can be kept from it. Pass "
+            "compare more data, apart from the samples that calibrate."
+        )
+    return _Tuning(
+        subject, budget, holdout, lambda: (time.monotonic() - start) / allowed, on_update
+    ).run()
 
 
 class _Tuning:
@@ -69,6 +66,7 @@ class _Tuning:
         self,
         subject: Subject,
         budget: Budget,
+        holdout: Holdout,
         time_used: Callable[[], float],
         on_update: Callable[[Search], None],
     ) -> None:
@@ -76,7 +74,7 @@ class _Tuning:
         self._on_update = on_update
         variant = subject.variant
         self._search = Search(variant.name, variant.to_dict(), budget.limit, budget.measure)
-        self._holdout = Holdout(subject)
+        self._holdout = holdout
         self._graph = subject.evaluation.model.graph()
         self._work, self._work_is = self._weigh_steps()
         self._best: Candidate | None = None
@@ -87,11 +85,11 @@ class _Tuning:
         mixer = subject.mixer
         unchanged = Candidate(mixer, frozenset(), math.nan, math.nan, 0.0)
         self._on_update(self._search)
-        checked: list[tuple[Candidate, _Check]] = []
+        checked: list[tuple[Candidate, Check]] = []
         # A real engine may do better than its simulation.
         if not subject.simulated:
             checked.append((unchanged, check := self._confirm(unchanged)))
-            if budget.allows(check.score):
+            if check.passed:
                 return self._report(checked)
         if budget.measure == "rel_error":
             self._planner.ceiling = _MARGIN * budget.limit
@@ -105,7 +103,7 @@ class _Tuning:
             check = next(known, None) or self._confirm(candidate)
             checked.append((candidate, check))
             exhausted = not candidate.rounded and not candidate.quantized
-            if budget.allows(check.score) or exhausted or out_of_time:
+            if check.passed or exhausted or out_of_time:
                 break
             self._tighten(candidate, check)
         return self._report(checked)
@@ -149,33 +147,12 @@ class _Tuning:
             search.low_share = self._low_share(candidate)
             self._on_update(dataclasses.replace(search, steps=list(search.steps)))
 
-    def _confirm(self, candidate: Candidate) -> _Check:
-        subject, evaluation, unseen = self._subject, self._subject.evaluation, self._holdout.unseen
+    def _confirm(self, candidate: Candidate) -> Check:
         candidate.mixer.forget()
-        errors: list[float] = []
-        with subject.build(self._variant(candidate)) as engine:
+        lossy = bool(candidate.rounded or candidate.quantized)
+        return confirm(self._subject, self._variant(candidate), self._budget, self._holdout, lossy)
 
-            def compared(only_unseen: bool) -> Iterator[Compared]:
-                done = 0
-                for batch, expected, parts in self._holdout.parts(unseen, evaluation.batch_size):
-                    subject.progress("confirming the plan", done / len(evaluation.samples))
-                    done += batch.count
-                    if not only_unseen:
-                        yield batch, engine.run(batch.feeds), expected
-                    elif parts:
-                        outputs = engine.run(batch.feeds)
-                        for part in parts:
-                            one = part.batch, part.pick(outputs), part.pick(expected)
-                            errors.extend(sample_errors(*one, subject.program.shapes))
-                            yield one
-
-            overall = self._budget.score(evaluation, compared(False), evaluation.samples.labels)
-            if not unseen:
-                return _Check(math.nan, overall, 0, 0.0)
-            score = self._budget.score(evaluation, compared(True), self._holdout.labels(unseen))
-        return _Check(score, overall, unseen[int(np.argmax(errors))], max(errors))
-
-    def _tighten(self, candidate: Candidate, check: _Check) -> None:
+    def _tighten(self, candidate: Candidate, check: Check) -> None:
         surprise = check.worst_error > _SURPRISE * max(candidate.error, 1e-6)
         if surprise and self._holdout.reveal(check.worst_position):
             self._best = None
@@ -184,6 +161,9 @@ class _Tuning:
                 self._planner.ceiling = 0.5 * min(candidate.error, self._planner.ceiling)
             return
         share = 0.6
+        if self._budget.measure == "harm" and 0 < check.upper < math.inf:
+            # Harm rises with the error, or with its square.
+            share = float(np.clip(0.95 * math.sqrt(self._budget.limit / check.upper), 0.3, 0.8))
         if self._budget.measure == "rel_error":
             share = float(np.clip(_MARGIN * self._budget.limit / check.score, 0.25, _MARGIN))
         self._planner.ceiling = share * min(candidate.error, self._planner.ceiling)
@@ -227,9 +207,9 @@ class _Tuning:
         shown = (f"{option} {value}" for option, value in options.items() if value)
         return ", ".join([f"{count:,} kept", *shown])
 
-    def _report(self, checked: list[tuple[Candidate, _Check]]) -> Search:
+    def _report(self, checked: list[tuple[Candidate, Check]]) -> Search:
         search, subject, budget = self._search, self._subject, self._budget
-        search.met = budget.allows(checked[-1][1].score)
+        search.met = checked[-1][1].passed
         candidate, check = checked[-1] if search.met else min(checked, key=lambda c: c[1].score)
         variant, plan = self._variant(candidate), candidate.mixer.plan
         search.variant, search.confirmed = variant.to_dict(), check.unseen
@@ -241,34 +221,47 @@ class _Tuning:
         precision = subject.variant.precision
         summary = make_plan(plan.model, variant.recipe, plan.calibration).summary
         share = f"{search.low_share:.0%} of the {self._work_is} stays in {precision}"
-        if not search.met:
-            why = (
-                "within the time limit" if self._time_used() >= 1 else "by any plan that was tried"
-            )
-            verdict = (
-                f"The budget ({goal}) cannot be met {why}. The nearest plan reaches "
-                f"{figure(check.score)}: {summary}."
-            )
+        nearest = f"The nearest plan reaches {figure(check.score)}: {summary}."
+        search.outcome = CANNOT_BE_MET
+        if not search.met and self._time_used() >= 1:
+            search.outcome = OUT_OF_TIME
+            verdict = f"The search ran out of time before it met the budget ({goal}). {nearest}"
+        elif not search.met:
+            verdict = f"The budget ({goal}) cannot be met by any plan that was tried. {nearest}"
         elif variant is subject.variant:
+            search.outcome = MET
             verdict = f"{variant.name} already meets the budget ({goal}), and is unchanged."
-        elif not candidate.rounded and not candidate.quantized:
+        elif not search.low_share and self._time_used() >= 1:
+            search.outcome = OUT_OF_TIME
             verdict = (
-                f"The budget ({goal}) cannot be met with any node in {precision}: all are kept."
+                f"The search ran out of time, and met the budget ({goal}) only with no work in "
+                f"{precision}."
             )
+        elif not search.low_share:
+            verdict = f"The budget ({goal}) cannot be met with any node in {precision}: {summary}."
         else:
-            verdict = f"The budget ({goal}) is met: {summary}; {share}."
+            search.outcome, verdict = MET, f"The budget ({goal}) is met: {summary}; {share}."
         search.notes = [verdict, self._evidence(check, len(checked) - (not subject.simulated))]
-        if search.met and self._time_used() >= 1:
+        if search.outcome == MET and self._time_used() >= 1:
             search.notes.append("The time limit ended the search, so a cheaper plan may exist.")
         return search
 
-    def _evidence(self, check: _Check, rounds: int) -> str:
+    def _evidence(self, check: Check, rounds: int) -> str:
         unseen, subject = len(self._holdout.unseen), self._subject
         where = "in simulation" if subject.simulated else "on the real engine"
         if not unseen:
             return f"Checked {where}, but there were too few samples to keep any from the search."
-        text = f"On {unseen:,} samples that the search never saw, it gives "
-        text += f"{figure(check.unseen)} {where}."
+        others = (
+            "neither the search nor calibration saw"
+            if subject.variant.recipe.calibrates
+            else "the search never saw"
+        )
+        text = f"On {unseen:,} samples that {others}, it gives {figure(check.unseen)}"
+        if self._budget.measure == "harm":
+            text += f" (at most {figure(check.upper)})"
+        text += f" {where}. {check.reason}".rstrip()
+        if self._holdout.recalibrates:
+            text += " For that check it was calibrated without them; its row is calibrated on all."
         if rounds > 1:
             text += f" This was plan {rounds} to be checked on them, so the figure may flatter it."
         if subject.evaluation.samples.synthetic:

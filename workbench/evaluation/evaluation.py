@@ -1,14 +1,31 @@
-"""The model and data behind a study: what a new row or a new analysis needs."""
+"""The one owner of a study's samples, the reference's outputs, and the task."""
 
 import pickle
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from workbench.data import Batch, Profile, Samples
-from workbench.evaluation.metrics import Metric
+import cloudpickle
+import numpy as np
+
+from workbench.data import Batch, BySample, Layout, Profile, Samples, batch_limits
+from workbench.engines import Engine, Variant
+from workbench.evaluation import portraits
+from workbench.evaluation.comparison import Comparison
+from workbench.evaluation.hearing import outcomes
+from workbench.evaluation.jury import Jury, choose_jury
+from workbench.evaluation.look import Look
+from workbench.evaluation.pair import Pair
+from workbench.evaluation.scores import Answers, Scores
+from workbench.evaluation.task import Task
+from workbench.evaluation.vocabulary import Vocabulary
+from workbench.evaluation.whole_data import Metric
 from workbench.files import Scratch, atomic_write
-from workbench.models import Arrays, Model
+from workbench.models import Model
+from workbench.progress import Progress, ignore
+
+Run = Callable[[Batch], BySample]
 
 
 @dataclass(frozen=True)
@@ -26,26 +43,134 @@ class Evaluation:
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     #: True if `reference=` replaced the source model in strict fp32.
     custom_reference: bool = False
-    _reference_outputs: Scratch = field(default_factory=Scratch)
+    task: Task = field(default_factory=Task)
+    _kept: Scratch = field(default_factory=Scratch)
+
+    @property
+    def layout(self) -> Layout:
+        return self.samples.layout
 
     def batches(self) -> Iterator[Batch]:
         return self.samples.batches(self.batch_size)
 
-    def expected(self) -> Iterator[tuple[Batch, Arrays]]:
-        """Each batch with the reference row's outputs, which a study stores before any analysis."""
-        for index, batch in enumerate(self.batches()):
-            # Our own file, in a folder that only this user can write.
-            yield batch, pickle.loads(self._path(index).read_bytes())
+    # The reference
 
-    def store_expected(self, outputs: Iterator[Arrays]) -> None:
-        for index, arrays in enumerate(outputs):
-            with atomic_write(self._path(index)) as partial:
-                partial.write_bytes(pickle.dumps(arrays))
+    def set_reference(self, run: Run, progress: Progress = ignore) -> None:
+        """Keep the reference's outputs, as everything below needs, and settle the task."""
+        for index, batch in enumerate(self._watched(progress)):
+            self._write(index, pickle.dumps(run(batch)))
+        jury = self._choose_jury()
+        if self.model.varies:
+            self._measure_noise(jury, self.pairs(run, progress))
+        self._write(self.task.fingerprint, cloudpickle.dumps(jury))
         self._path("done").touch()
 
     @property
     def has_expected(self) -> bool:
         return self._path("done").exists()
 
+    def expected(self) -> Iterator[tuple[Batch, BySample]]:
+        for index, batch in enumerate(self.batches()):
+            # Our own file, in a folder that only this user can write.
+            yield batch, pickle.loads(self._path(index).read_bytes())
+
+    @cached_property
+    def jury(self) -> Jury:
+        path = self._path(self.task.fingerprint)
+        return pickle.loads(path.read_bytes()) if path.exists() else self._choose_jury()
+
+    def with_task(self, task: Task) -> "Evaluation":
+        other = replace(self, task=task)
+        other.jury.noise = self.jury.noise
+        return other
+
+    # A variant
+
+    def pairs(self, run: Run, progress: Progress = ignore) -> Iterator[Pair]:
+        for (batch, expected), _ in zip(self.expected(), self._watched(progress), strict=True):
+            yield Pair(batch, run(batch), expected)
+
+    def own_pairs(self) -> Iterator[Pair]:
+        """The reference against itself."""
+        return (Pair(batch, expected, expected) for batch, expected in self.expected())
+
+    def scores(self, pairs: Iterable[Pair], lossy: bool) -> Scores:
+        """Of every batch. `lossy` says whether the variant has a format narrower than fp32."""
+        comparison = Comparison(
+            self.jury,
+            len(self.samples),
+            lossy=lossy,
+            synthetic=self.samples.synthetic,
+            metrics=self.metrics,
+        )
+        for pair in pairs:
+            comparison.add(pair)
+        scores = comparison.scores()
+        assert scores.answers is not None
+        self._portray(scores.answers)
+        return scores
+
+    def _watched(self, progress: Progress) -> Iterator[Batch]:
+        done = 0
+        for batch in self.batches():
+            progress("running", done / len(self.samples))
+            yield batch
+            done += batch.count
+
+    def _choose_jury(self) -> Jury:
+        samples, task, file = self.samples, self.task, self.model.tokenizer
+        names = task.class_names or samples.class_names or self.model.class_names or ()
+        tokenizer = task.tokenizer or (file.read_text("utf-8-sig") if file else None)
+        look = Look.at(self.model, task, Vocabulary(names, tokenizer), samples, self.expected())
+        return choose_jury(look, self.expected())
+
+    def _measure_noise(self, jury: Jury, second_run: Iterable[Pair]) -> None:
+        found = outcomes(jury.judges, second_run, detailed=True)
+        for judge, outcome in zip(jury.judges, found, strict=True):
+            if outcome.signal:
+                jury.noise[judge.output] = outcome.harm.high
+        if jury.noise:
+            jury.info.notes.append(
+                f"The model's outputs vary from run to run, as {self.model.varies}. Two runs of "
+                f"the reference differ by a harm of {found[0].harm.value:.2g}. That is the noise "
+                "floor: a variant's harm near it says nothing of its precision."
+            )
+
+    def _portray(self, answers: Answers) -> None:
+        jury = self.jury
+        sides: dict[int, int] = {}
+        for exhibit in answers.exhibits if jury.picture_input or jury.token_input else ():
+            if exhibit.kind == "neighbours":
+                sides |= dict.fromkeys([*exhibit.before, *exhibit.after], portraits.SMALL)
+        sides |= {exhibit.sample: portraits.LARGE for exhibit in answers.exhibits}
+        for sample, side in sides.items():
+            batch = next(
+                self.samples.take(np.flatnonzero(self.samples.indices == sample)).batches(1)
+            )
+            answers.portraits[str(sample)] = portraits.portrait(
+                batch, jury.picture_input, jury.token_input, jury.vocabulary, side
+            )
+
+    def _write(self, name: int | str, content: bytes) -> None:
+        with atomic_write(self._path(name)) as partial:
+            partial.write_bytes(content)
+
     def _path(self, name: int | str) -> Path:
-        return self._reference_outputs.path / str(name)
+        return self._kept.path / str(name)
+
+
+def is_lossy(variant: Variant) -> bool:
+    """Whether any of it may run in a format narrower than fp32."""
+    formats = {variant.precision, *variant.recipe.kept.values()}
+    return formats != {"fp32"} or variant.on_network is not None
+
+
+def runner(engine: Engine) -> Run:
+    """A batch may be smaller than the engine's profiles allow, so its rows are repeated."""
+
+    def run(batch: Batch) -> BySample:
+        fewest, _ = batch_limits(batch.layout, engine.profiles) or (0, 0)
+        filled = batch.filled(fewest)
+        return filled.read(engine.run(filled.feeds))
+
+    return run

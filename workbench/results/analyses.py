@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+#: How a search ends.
+MET, CANNOT_BE_MET, OUT_OF_TIME, CANCELLED = "met", "cannot be met", "out of time", "cancelled"
+
 
 @dataclass
 class LayerAnalysis:
@@ -55,12 +58,14 @@ class Search:
     #: The best plan, as `Variant.to_dict()`.
     variant: dict[str, Any]
     budget: float
-    #: What the budget limits: "rel_error", "accuracy_drop", "metric" or a metric's name.
+    #: What the budget limits: "harm", "rel_error", "accuracy_drop", "metric" or a metric's name.
     measure: str = "rel_error"
     met: bool = False
-    #: On samples that the search never saw; NaN until confirmed.
+    #: On samples that neither the search nor calibration saw; NaN until confirmed.
     confirmed: float = math.nan
     #: The share of the work that the best plan keeps in low precision.
     low_share: float = math.nan
     steps: list[SearchStep] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: One of the four endings; empty while it runs, and in a study that was saved without one.
+    outcome: str = ""

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.data import TensorLayout
 from workbench.errors import StudyError, did_you_mean
-from workbench.evaluation.metrics import Scores
+from workbench.evaluation.scores import Scores, TaskInfo
 from workbench.results.analyses import LayerAnalysis, LayerSample, Search
 from workbench.results.tensors import KeptTensor
 from workbench.timing.rounds import Timing
@@ -48,16 +49,24 @@ class DataInfo:
     synthetic: bool
     #: Each measured sample's position in the user's data.
     indices: np.ndarray
+    #: None if there are none, or if they are too large to keep.
     labels: np.ndarray | None = None
     class_names: list[str] = field(default_factory=list)
     #: The first samples of each input, to show beside the errors.
     inputs: dict[str, KeptTensor] = field(default_factory=dict)
-    #: For the same samples, True at each token that is not padding.
+    #: For the same samples, True at each token that is not padding. An output has its own `real`.
     mask: KeptTensor | None = None
-    #: Whether the model takes any number of tokens.
+    #: Only in a study without a `layout`: whether the model takes any number of tokens.
     dynamic_tokens: bool = False
     calibration_fingerprint: str = ""
     calibration_indices: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    #: The inputs, then the outputs. Empty in a study that was saved without one.
+    layout: list[TensorLayout] = field(default_factory=list)
+    #: Why a sample's outputs depend on the rest of its batch, if they do.
+    mixing: str = ""
+    labels_fingerprint: str = ""
+    #: Whether the labels came as `labels=`.
+    labels_given: bool = False
 
 
 @dataclass
@@ -91,7 +100,8 @@ class Row:
     @property
     def note(self) -> str:
         first = self.timing.note if self.timing else ""
-        notes = [*self.scores.findings, *self.notes, *self.timing_notes, first]
+        reason = self.scores.answers.reason if self.scores.answers else ""
+        notes = [*self.scores.findings, reason, *self.notes, *self.timing_notes, first]
         return " ".join(filter(None, notes))
 
     @property
@@ -124,6 +134,11 @@ class Record:
     layer_samples: dict[str, dict[str, LayerSample]] = field(default_factory=dict)
     #: By the name of the variant that the search produced.
     searches: dict[str, Search] = field(default_factory=dict)
+
+    @property
+    def task(self) -> TaskInfo | None:
+        """None until the reference has run, and in a study that was saved without one."""
+        return self.rows[REFERENCE].scores.task if REFERENCE in self.rows else None
 
     @property
     def measured(self) -> list[Row]:

@@ -15,7 +15,7 @@ class _Shown(pd.DataFrame):
     """Anything computed from it is an ordinary DataFrame again."""
 
     def __repr__(self) -> str:
-        with pd.option_context("display.max_colwidth", None):
+        with pd.option_context("display.max_colwidth", None, "display.max_columns", None):
             return "\n".join([repr(self._displayed()), *self.attrs.get("notes", ())])
 
     def _repr_html_(self) -> str:

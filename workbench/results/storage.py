@@ -14,8 +14,10 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import StudyError
+from workbench.evaluation import scores
 from workbench.files import PathLike, atomic_write, user_path
 from workbench.results import analyses, record
+from workbench.results.older import with_padding
 from workbench.results.record import Record
 
 FORMAT = "precision-workbench-study"
@@ -24,7 +26,7 @@ LIMIT_BYTES = 4 * 2**30
 _DOCUMENT = "study.json"
 _TYPES = {
     name: kind
-    for module in (analyses, record)
+    for module in (analyses, record, scores)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and dataclasses.is_dataclass(kind)
 }
@@ -87,7 +89,8 @@ def _read(file: IO[bytes], what: str) -> Any:
                     f"{what} has study format {document['version']}, and this release reads up to "
                     f"{VERSION}. Upgrade precision-workbench to open it."
                 )
-            return _decode(document["content"], archive, set())
+            found = _decode(document["content"], archive, set())
+            return with_padding(found) if isinstance(found, Record) else found
     except _DAMAGE as error:
         raise StudyError(
             f"{what} is not a study, or is damaged or cut off ({error}). "

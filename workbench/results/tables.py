@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.data.layout_words import axis_words
+from workbench.errors import StudyError
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.timing.rounds import Timing, same_speed
 
@@ -22,6 +24,7 @@ _ERROR_COLUMNS = [
     "accuracy",
 ]
 _FIRST_COLUMNS = ["status", "backend", "device", "effective", "rest", "data"]
+_TASK_COLUMNS = ["harm", "harm_low", "harm_high", "score", "judgement"]
 _LAST_COLUMNS = ["latency_ms", "speedup", "build_s", "size_mb", "note"]
 RESERVED_COLUMNS = frozenset(_FIRST_COLUMNS + _ERROR_COLUMNS + _LAST_COLUMNS)
 _LATENCY_COLUMNS = [
@@ -35,13 +38,15 @@ def summary_table(record: Record) -> pd.DataFrame:
     """A row for each variant. A column that does not apply holds NaN."""
     rows = list(record.rows.values())
     own_metrics = [name for row in rows for name in row.scores.overall]
-    columns = [*_FIRST_COLUMNS, *dict.fromkeys(_ERROR_COLUMNS + own_metrics), *_LAST_COLUMNS]
+    figures = _TASK_COLUMNS * bool(record.task) + _ERROR_COLUMNS + own_metrics
+    columns = [*_FIRST_COLUMNS, *dict.fromkeys(figures), *_LAST_COLUMNS]
     index = pd.Index([row.name for row in rows], name="variant")
     return pd.DataFrame([_summary(record, row) for row in rows], index, columns)
 
 
 def _summary(record: Record, row: Row) -> dict[str, Any]:
-    first = row.timing
+    first, answers = row.timing, row.scores.answers
+    judged = {name: getattr(answers, name) for name in _TASK_COLUMNS if answers}
     return {
         "status": row.status,
         "backend": row.backend,
@@ -49,6 +54,8 @@ def _summary(record: Record, row: Row) -> dict[str, Any]:
         "effective": row.effective,
         "rest": row.rest or math.nan,
         "data": "synthetic" if record.data.synthetic else "real",
+        **judged,
+        "judgement": judged.get("judgement") or math.nan,
         **row.scores.overall,
         "latency_ms": first.median.middle if first else math.nan,
         "speedup": first.speedup[1] if first and first.speedup else math.nan,
@@ -61,6 +68,45 @@ def _summary(record: Record, row: Row) -> dict[str, Any]:
 def without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
     """The table as it is displayed."""
     return table.loc[:, ~(table.isna() | table.eq("")).all()]
+
+
+def layout_table(record: Record) -> pd.DataFrame:
+    """A row for each input and output."""
+    if not record.data.layout:
+        raise StudyError("This study was saved without a layout. Run wb.compare again to get one.")
+    ports = [*record.model.inputs, *record.model.outputs]
+    rows = [
+        {
+            "role": tensor.role,
+            "shape": "" if port.shape is None else " × ".join(map(str, port.shape)),
+            "axes": axis_words(tensor, len(port.shape or ())),
+            "batch_axis": tensor.batch_axis,
+            "sense": tensor.sense,
+            "masked_by": ", ".join(dict.fromkeys(name for _, name in tensor.masked)),
+            "evidence": tensor.evidence,
+        }
+        for tensor, port in zip(record.data.layout, ports, strict=True)
+    ]
+    index = pd.Index([port.name for port in ports], name="name")
+    return pd.DataFrame(rows, index).astype({"batch_axis": "Int64"})
+
+
+def changes_table(record: Record, name: str) -> tuple[pd.DataFrame, list[str]]:
+    """Each changed answer, and notes on what is missing."""
+    answers = record.measured_row(name).scores.answers
+    if record.task is None or answers is None:
+        raise StudyError(
+            "This study was saved with no task, so it holds no answers. Run wb.compare again, or "
+            "see study.worst_samples()."
+        )
+    notes = []
+    if record.task.is_function:
+        notes.append("A function gives one figure, and no answers. See study.worst_samples().")
+    if answers.change_count > len(answers.changes):
+        notes.append(f"These are the first {len(answers.changes):,} of {answers.change_count:,}.")
+    if answers.other_output:
+        notes.append(answers.reason)
+    return answers.changes, notes
 
 
 def latency_table(record: Record) -> pd.DataFrame:
@@ -125,8 +171,9 @@ def worst_samples(record: Record, name: str, count: int = 10) -> pd.DataFrame:
             "rel_error": errors[positions],
         }
     )
-    if record.data.labels is not None and record.data.labels.ndim == 1:
-        table["label"] = [_class_name(record, label) for label in record.data.labels[positions]]
+    if (labels := record.data.labels) is not None and labels.ndim == 1 and labels.dtype != object:
+        named = labels.dtype.kind in "iu"
+        table["label"] = [_class_name(record, one) if named else one for one in labels[positions]]
     for column, source in (("reference_top1", record.rows[REFERENCE]), ("top1", row)):
         if choices := _top_classes(source):
             table[column] = [

@@ -4,23 +4,25 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 import numpy as np
 
-from workbench.data import Batch
-from workbench.models import Arrays
+from workbench.data import Batch, BySample
 
 _WORTH_MOVING_BYTES = 2**22
 
 
 @dataclass
 class KeptTensor:
-    #: One array for each batch. Their shapes may differ.
+    #: One array for each batch, with the samples first. Their shapes may differ.
     batches: list[np.ndarray] = field(default_factory=list)
     #: False where there is no sample axis: each batch's array then counts as one sample.
     batched: bool = True
     #: False if later samples were left out for lack of room.
     complete: bool = True
+    #: For each batch of an output: what is not padding, as a mask that broadcasts, or else None.
+    real: list[np.ndarray | None] = field(default_factory=list)
 
     def __len__(self) -> int:
         return sum(map(len, self.batches)) if self.batched else len(self.batches)
@@ -30,6 +32,12 @@ class KeptTensor:
         if not self.batched:
             return self.batches
         return [batch[row, ...] for batch in self.batches for row in range(len(batch))]
+
+    def real_samples(self) -> list[np.ndarray]:
+        """For each of `samples`, true where it is not padding."""
+        masks = zip_longest(self.batches, self.real[: len(self.batches)])
+        spread = [np.broadcast_to(True if m is None else m, batch.shape) for batch, m in masks]
+        return KeptTensor(spread, self.batched).samples()
 
     def whole(self) -> np.ndarray:
         """All samples as one array; an array of arrays if their shapes differ."""
@@ -52,22 +60,22 @@ class Keeper:
         self.full = False
         self._room = limit_bytes
 
-    def add(self, batch: Batch, arrays: Arrays) -> None:
+    def add(self, batch: Batch, arrays: BySample) -> None:
         if self.full:
             return
-        arrays = {name: batch.trim(array) for name, array in arrays.items()}
         size = sum(array.nbytes for array in arrays.values())
         count = batch.count
         if size > self._room:
             count = max(batch.count * self._room // size, 0 if self.tensors else 1)
             self.full = True
         for name, array in arrays.items():
-            batched = batch.rows is not None and array.shape[:1] == (batch.count,)
+            batched, real = name not in arrays.whole, batch.real(name, array)
             tensor = self.tensors.setdefault(name, KeptTensor())
             tensor.batched &= batched
             tensor.complete = not self.full
             if count:
-                tensor.batches.append(np.array(array[:count] if batched else array))
+                tensor.batches.append(np.array(array[:count] if batched else array[0]))
+                tensor.real.append(real[:count] if batched and real is not None else None)
         self._room -= size
 
 

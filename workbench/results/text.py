@@ -13,12 +13,14 @@ from workbench.results.verdict import verdict
 
 JSON_VERSION = 1
 _WIDTH = 100
+_OF_THE_TASK = ("name", "budget", "outputs", "harm_is", "score_is", "evidence", "others")
 # The other columns would not fit a terminal, and `table()` has them.
 _LEFT_OUT = ["backend", "rest", "data", "note", "top5_agreement", "kl_divergence", "cosine"]
+_SAID_BY_THE_TASK = ["top1_agreement", "accuracy", "max_abs_error", "psnr_db"]
 
 
 def summary_text(record: Record) -> str:
-    table = summary_table(record).drop(columns=_LEFT_OUT)
+    table = summary_table(record).drop(columns=_LEFT_OUT + _SAID_BY_THE_TASK * bool(record.task))
     if not table["nonfinite"].any():
         table = table.drop(columns="nonfinite")
     notes = [f"{row.name}: {row.note}" for row in record.rows.values() if row.note] + record.notes
@@ -54,6 +56,7 @@ def json_text(record: Record) -> str:
         "version": JSON_VERSION,
         "model": record.model.name,
         "verdict": " ".join(verdict(record)),
+        "task": record.task and {key: getattr(record.task, key) for key in _OF_THE_TASK},
         "table": rows(summary_table(record).reset_index()),
         "latency": rows(latency_table(record)),
         "outputs": [

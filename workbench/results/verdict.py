@@ -2,14 +2,12 @@
 
 import math
 
+from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, JUDGEMENTS, UNSURE
 from workbench.results.record import REFERENCE, Record, Row
+from workbench.results.standards import quoted, standard_of
 from workbench.results.tables import equally_fast
 from workbench.timing.rounds import RESOLUTION, Interval, differs
 
-#: A variant is "close" with at most this error, and at most this share of its answers changed.
-CLOSE_ERROR = 0.05
-CLOSE_CHANGED = 0.02
-_BROKEN_ERROR = 0.5
 _SAME_SIZE = 1.1
 _TOO_NOISY = 1.5
 _MOST_WARNINGS = 3
@@ -17,62 +15,54 @@ _MOST_WARNINGS = 3
 
 def verdict(record: Record) -> list[str]:
     """A few sentences, the recommendation first."""
-    close = [row for row in record.measured if is_close(row)]
-    far = [row for row in record.measured if not is_close(row)]
-    far.sort(key=lambda row: -row.scores.error)
+    standard = standard_of(record)
+    words = {row.name: standard.judgement(row) for row in record.measured}
+    close = [row for row in record.measured if words[row.name] == CLOSE]
+    far = [row for row in record.measured if words[row.name] != CLOSE]
+    far.sort(key=lambda row: (JUDGEMENTS.index(words[row.name]), standard.loss(row)), reverse=True)
     sentences = [_recommendation(record, close)] if close else []
     if not record.measured:
         sentences.append("No variant has run.")
     elif not close:
-        sentences.append("No variant stays close to the reference.")
-    sentences += [_warning(row) for row in far[:_MOST_WARNINGS]]
-    if others := far[_MOST_WARNINGS:]:
-        sentences.append(f"Also not close: {', '.join(map(_name, others))}.")
+        shown = "is shown to stay" if UNSURE in words.values() else "stays"
+        sentences.append(f"No variant {shown} close to the reference.")
+    sentences += [standard.warning(row) for row in far[:_MOST_WARNINGS]]
+    if others := [f"{quoted(row)} ({words[row.name]})" for row in far[_MOST_WARNINGS:]]:
+        sentences.append(f"Also not close: {', '.join(others)}.")
     if record.measured:
-        sentences.append(
-            f"(Close means an error up to {CLOSE_ERROR:g}, and up to {CLOSE_CHANGED:.0%} of "
-            "answers changed.)"
-        )
-    if far and far[0].backend != "torch":
+        sentences.append(standard.basis)
+    if far and far[0].backend != "torch" and words[far[0].name] in (DRIFTS, BREAKS):
         sentences.append(f"study.blame({far[0].name!r}) names the layers at fault.")
-    for status, words in (("failed", "Failed"), ("unavailable", "Not available here")):
-        if names := [_name(row) for row in record.rows.values() if row.status == status]:
-            sentences.append(f"{words}: {', '.join(names)} (the notes say why).")
+    for status, lead in (("failed", "Failed"), ("unavailable", "Not available here")):
+        if names := [quoted(row) for row in record.rows.values() if row.status == status]:
+            sentences.append(f"{lead}: {', '.join(names)} (the notes say why).")
     if record.data.synthetic:
         sentences.append("The data is synthetic, so errors on real data may differ widely.")
     return sentences
 
 
-def is_close(row: Row) -> bool:
-    return row.scores.error <= CLOSE_ERROR and _changed(row) <= CLOSE_CHANGED + 1e-9
-
-
-def _changed(row: Row) -> float:
-    overall = row.scores.overall
-    return 1 - min(overall.get("top1_agreement", 1), overall.get("agreement", 1))
-
-
 def _recommendation(record: Record, close: list[Row]) -> str:
+    standard = standard_of(record)
     timed = [row for row in close if row.timing]
     sized = [row for row in close if not math.isnan(row.size_mb)]
     if not timed:
         if len(close) == 1 or not sized:
-            best = min(close, key=lambda row: row.scores.error)
-            return f"{_name(best)} stays close to the reference: {_quality(record, best)}."
+            best = min(close, key=standard.loss)
+            return f"{quoted(best)} stays close to the reference: {standard.quality(best)}."
         smallest = min(row.size_mb for row in sized)
         small = [row for row in sized if row.size_mb <= _SAME_SIZE * smallest]
-        best = min(small, key=lambda row: row.scores.error)
+        best = min(small, key=standard.loss)
         claim = (
             "smallest variant that stays" if len(small) == 1 else "most accurate small variant, and"
         )
         return (
-            f"{_name(best)} is the {claim} close to the reference: "
-            f"{best.size_mb:.3g} MB, {_quality(record, best)}."
+            f"{quoted(best)} is the {claim} close to the reference: "
+            f"{best.size_mb:.3g} MB, {standard.quality(best)}."
         )
     fastest = min(timed, key=lambda row: row.timings[0].median.middle)
     tied = {fastest.name, *equally_fast(record, fastest, fastest.timings[0])}
-    best = min((row for row in timed if row.name in tied), key=lambda row: row.scores.error)
-    others = [_name(row) for row in timed if row.name in tied and row is not best]
+    best = min((row for row in timed if row.name in tied), key=standard.loss)
+    others = [quoted(row) for row in timed if row.name in tied and row is not best]
     if len(timed) == 1:
         claim = "stays close to the reference"
     elif others:
@@ -81,7 +71,7 @@ def _recommendation(record: Record, close: list[Row]) -> str:
         claim = "is the fastest variant that stays close to the reference"
     if best.timings[0].speedup and Interval(*best.timings[0].speedup).high < 1 / (1 + RESOLUTION):
         claim = "stays close to the reference, but gains no speed here"
-    return f"{_name(best)} {claim}: {_speed(record, best)}, {_quality(record, best)}."
+    return f"{quoted(best)} {claim}: {_speed(record, best)}, {standard.quality(best)}."
 
 
 def _speed(record: Record, row: Row) -> str:
@@ -99,34 +89,3 @@ def _speed(record: Record, row: Row) -> str:
         change = f"{1 / ratio.middle:.3g}× slower than"
     where = "" if reference.device == row.device else f" on {reference.device}"
     return f"{text} ({change} the reference{where})"
-
-
-def _quality(record: Record, row: Row) -> str:
-    overall = row.scores.overall
-    if "rel_error" not in overall:
-        return f"{overall['agreement']:.1%} of the values agree"
-    text = f"{_simulated(row)}error {overall['rel_error']:.2g}"
-    if "accuracy" in overall:
-        reference = record.rows[REFERENCE].scores.overall["accuracy"]
-        text += f", accuracy {overall['accuracy']:.1%} against {reference:.1%}"
-    return text
-
-
-def _warning(row: Row) -> str:
-    overall = row.scores.overall
-    if overall.get("nonfinite"):
-        return f"{_name(row)} breaks the model: it gives NaN or infinity."
-    if math.isinf(row.scores.error) or "rel_error" not in overall:
-        return " ".join([f"{_name(row)} differs from the reference.", *row.scores.findings])
-    changed = f", and {_changed(row):.1%} of its answers change" if _changed(row) else ""
-    verb = "breaks the model" if row.scores.error > _BROKEN_ERROR else "drifts"
-    return f"{_name(row)} {verb}: its {_simulated(row)}error is {row.scores.error:.2g}{changed}."
-
-
-def _name(row: Row) -> str:
-    """A name of the user's own needs quotes to be read as one."""
-    return row.name if ":" in row.name and " " not in row.name else f"'{row.name}'"
-
-
-def _simulated(row: Row) -> str:
-    return "simulated " if row.backend == "sim" else ""

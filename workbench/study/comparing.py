@@ -1,5 +1,6 @@
 """`compare` and `start`."""
 
+import dataclasses
 import functools
 import inspect
 import sys
@@ -7,9 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from workbench import engines
-from workbench.data import derive_profile, to_samples
+from workbench.data import Samples, derive_profile, synthetic_samples, to_samples
 from workbench.errors import did_you_mean
-from workbench.evaluation.metrics import Metric
+from workbench.evaluation.probing.settling import Settled, known_layout
+from workbench.evaluation.task import Task, to_task
+from workbench.evaluation.whole_data import Metric
 from workbench.models import needs_example
 from workbench.progress import Progress
 from workbench.study import setup as checks
@@ -22,6 +25,8 @@ from workbench.timing.rounds import Schedule
 
 Result = TypeVar("Result")
 
+_USUAL_VARIANTS = "No variants were named, so the usual ones for this machine ran."
+
 
 def _prepare(
     model: Any,
@@ -30,6 +35,8 @@ def _prepare(
     example: Any = None,
     data: Any = None,
     labels: Any = None,
+    task: str | Task | Callable[..., float] | None = None,
+    layout: Mapping[str, str] | None = None,
     calibration: Any = None,
     batch_sizes: int | Iterable[int] | None = None,
     shapes: Any = None,
@@ -42,36 +49,60 @@ def _prepare(
     metrics: Mapping[str, Metric] | None = None,
     seed: int = 0,
 ) -> tuple[Study, list[engines.Variant]]:
-    seed = checks.checked_seed(seed)
+    seed, task = checks.checked_seed(seed), to_task(task)
     schedule = checks.checked_schedule(warmup, runs, time_budget)
     if needs_example(model):
         _start_pytorch_worker(model)
-    loaded = load_for(model, example, data)
+    loaded = load_for(model, example, data, layout)
     if variants is None:
         chosen = engines.default_variants(loaded)
     else:
         chosen = checks.checked_variants(loaded, variants)
     ranges = checked_profiles(loaded, profiles)
     every_range = [*ranges, *(one for variant in chosen for one in variant.profiles or ())]
-    samples = preview_data(loaded, data, labels, profiles=every_range, seed=seed)
-    timed_feeds = checks.feeds_to_time(samples, batch_sizes, shapes, every_range)
-    if samples.synthetic and shapes and (wanted := derive_profile(loaded, timed_feeds[:1])):
-        samples = preview_data(loaded, profiles=wanted, seed=seed)
-    setup = Setup(
+    samples = preview_data(
+        loaded, data, labels, profiles=every_range, seed=seed, task=task, layout=layout
+    )
+    calibration = (
+        None if calibration is None else to_samples(loaded, calibration, layout=samples.layout)
+    )
+    base = Setup(
         loaded,
         samples,
-        None if calibration is None else to_samples(loaded, calibration),
+        calibration,
         checks.checked_reference(loaded, reference),
         custom_reference=reference is not None,
         profiles=ranges,
-        timed_feeds=timed_feeds if latency else (),
         schedule=schedule,
         metrics=checks.checked_metrics(metrics),
         seed=seed,
+        task=task,
     )
+
+    def laid_out(settled: Settled) -> Setup:
+        def synthetic(profiles: Any) -> Samples:
+            return synthetic_samples(loaded, seed=seed, profiles=profiles, layout=settled.layout)
+
+        if samples.synthetic:
+            found = synthetic(every_range)
+        else:
+            found = to_samples(loaded, samples, layout=settled.layout)
+        timed_feeds = checks.feeds_to_time(found, batch_sizes, shapes, every_range)
+        if samples.synthetic and shapes and (wanted := derive_profile(loaded, timed_feeds[:1])):
+            found = synthetic([wanted])
+        return dataclasses.replace(
+            base,
+            samples=found,
+            calibration=calibration and to_samples(loaded, calibration, layout=settled.layout),
+            timed_feeds=timed_feeds if latency else (),
+            notes=[*[_USUAL_VARIANTS] * (variants is None), *settled.notes],
+        )
+
+    known = known_layout(loaded, samples)
+    setup = laid_out(known or Settled(samples.layout))
+    if known is None:
+        setup = dataclasses.replace(setup, settle=laid_out)
     source, record = setup.begin(setup.sets_apart(chosen))
-    if variants is None:
-        record.notes.insert(0, "No variants were named, so the usual ones for this machine ran.")
     return Study(record, setup, source), chosen
 
 
@@ -111,13 +142,15 @@ def compare(
     progress: bool | Progress = True,
     **options: Any,
 ) -> Study:
-    """Run a model at several precisions, and measure each one's error and latency.
+    """Run a model at several precisions, and measure each one's harm and latency.
 
     `model` is whatever `load` takes. `variants` are like "trt:fp16" or `Variant(...)`; without
     them, those that make sense on this machine are picked. The options, all by keyword:
 
     - `example`: an input to export a PyTorch source with. By default, the start of `data`.
     - `data`, `labels`: the samples to measure on. By default the model's own, or synthetic ones.
+    - `task`: what the outputs mean, such as "detection", or a `Task`. By default, inferred.
+    - `layout`: the axes of inputs and outputs, where `study.layout()` has them wrong.
     - `calibration`: the samples that set int8 and fp8 scales. By default, a part of `data`.
     - `batch_sizes`, `shapes`: what to time, such as `[1, 8]` or `[{"x": (1, 3, 64, 64)}]`.
     - `profiles`: the ranges of shapes to build for. By default, derived from the data.
@@ -133,7 +166,7 @@ def compare(
 
 
 @_takes_options
-def start(model: Any, variants: Variants | None = None, **options: Any) -> Job:
+def start(model: Any, variants: Variants | None = None, **options: Any) -> Job[Study]:
     """`compare` without blocking. A bad model, data or variant still raises at once."""
     study, chosen = _prepare(model, variants, **options)
     return study.start(chosen)

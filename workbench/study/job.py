@@ -1,17 +1,13 @@
 """A study that is being measured, and the means to watch or stop it."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from workbench.errors import Cancelled
 from workbench.progress import Progress, ignore
+from workbench.results.record import Record
 from workbench.study.workers import WorkerPool
-
-if TYPE_CHECKING:
-    from workbench.study.study import Study
 
 #: Does the measuring with a pool, given a way to get each variant's `Progress`.
 Work = Callable[[WorkerPool, Callable[[str], Progress]], None]
@@ -20,12 +16,20 @@ Work = Callable[[WorkerPool, Callable[[str], Progress]], None]
 _MEASURED = 0.7
 
 
+class _HasRecord(Protocol):
+    record: Record
+
+
+#: A `Study`, which itself makes jobs and so cannot be imported here.
+Study = TypeVar("Study", bound=_HasRecord)
+
+
 class Step(NamedTuple):
     stage: str
     fraction: float | None
 
 
-class Job:
+class Job(Generic[Study]):
     """What `wb.start` returns. `study` holds the rows that have finished so far."""
 
     def __init__(

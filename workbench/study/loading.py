@@ -1,14 +1,19 @@
 """The calls that run in the user's own process: load a model, build one engine, ask what works."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from workbench import engines
-from workbench.data import Profile, Samples, example_from, synthetic_samples, to_samples
+from workbench.data import Profile, Samples, example_from, layout_of, synthetic_samples, to_samples
+from workbench.data.layout_words import named_axes, parse_layout
 from workbench.engines import Engine, Variant
 from workbench.errors import DataError
+from workbench.evaluation.probing.settling import settle_layout
+from workbench.evaluation.task import Task, to_task
+from workbench.evaluation.tasks.clues import named_as_features
 from workbench.examples import load_example
 from workbench.models import Model, load_model, needs_example
 from workbench.precision import FORMATS
@@ -38,11 +43,25 @@ def load(
     return load_model(source, example, dynamic=dynamic, name=name, allow_pickle=allow_pickle)
 
 
-def load_for(source: Any, example: Any, data: Any) -> Model:
-    """`load`, where the start of the data will do as the example."""
-    if example is None and _is_given(data) and needs_example(source):
+def load_for(source: Any, example: Any, data: Any, layout: Any = None) -> Model:
+    """`load`, where the start of the data will do as the example, and `layout=` names its axes."""
+    if not needs_example(source):
+        return load(source, example)
+    dynamic = named_axes(layout)
+    if example is None and _is_given(data):
         example = example_from(data)
-    return load(source, example)
+    return load(source, example, dynamic=dynamic or None)
+
+
+def with_class_names(model: Model, task: Task) -> Model:
+    return replace(model, class_names=task.class_names) if task.class_names else model
+
+
+def takes_classes(model: Model, task: Task) -> bool:
+    """Whether labels are the numbers of the classes that the model scores."""
+    if task.name:
+        return task.name == "classification" and not task.function
+    return not all(named_as_features(spec.name) for spec in model.outputs)
 
 
 def _is_given(data: Any) -> bool:
@@ -67,6 +86,8 @@ def build(
     ranges = checked_profiles(loaded, chosen.profiles or profiles)
     calibration = loaded.samples if calibration is None else calibration
     samples = None if calibration is None else to_samples(loaded, calibration)
+    if samples and chosen.recipe.calibrates:  # padding must not set the scales
+        samples = to_samples(loaded, samples, layout=settle_layout(loaded, samples).layout)
     return engines.build_engine(
         loaded, chosen, calibration=samples, profiles=ranges, progress=progress
     )
@@ -89,19 +110,26 @@ def preview_data(
     *,
     profiles: Profiles = None,
     seed: int = 0,
+    task: Any = None,
+    layout: Mapping[str, str] | None = None,
 ) -> Samples:
     """The samples that `compare` would use: `data`, or the model's own, or synthetic ones.
 
     `data="synthetic"` asks for those even where the model brings its own.
     """
-    loaded = load(model)
-    if _is_given(data):
-        return to_samples(loaded, data, labels)
+    chosen = to_task(task)
+    loaded = with_class_names(load(model), chosen)
+    laid_out = None if layout is None else layout_of(loaded, parse_layout(loaded, layout))
     if data is None and loaded.samples:
-        return to_samples(loaded, loaded.samples, loaded.labels if labels is None else labels)
+        data = dict(loaded.samples)
+        if labels is None and loaded.labels is not None:
+            data["labels"] = loaded.labels
+    if _is_given(data):
+        return to_samples(loaded, data, labels, laid_out, takes_classes(loaded, chosen))
     if labels is not None:
         raise DataError("labels= came without data=. Pass the samples that they belong to.")
-    return synthetic_samples(loaded, seed=seed, profiles=checked_profiles(loaded, profiles) or None)
+    ranges = checked_profiles(loaded, profiles) or None
+    return synthetic_samples(loaded, seed=seed, profiles=ranges, layout=laid_out)
 
 
 def available(model: Any = None) -> pd.DataFrame:

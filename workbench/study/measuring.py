@@ -63,6 +63,7 @@ class Measurement:
         maker = RowMaker(self._setup, self._evaluation, self._pool)
         if not _is_ok(record, REFERENCE):
             self._finish(maker.reference_row(self._reporter(REFERENCE)))
+            record.notes = [*record.notes, *(record.task.notes if record.task else ())]
         while missing:
             row = maker.row(missing[0], self._reporter(missing[0].name))
             del missing[0]

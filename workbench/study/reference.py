@@ -1,14 +1,16 @@
 """A Python callable as the reference. It runs here: a TensorFlow model cannot go to a worker."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from workbench.data import Batch, BySample
 from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
-from workbench.models import Arrays
+from workbench.models import Arrays, Model
 from workbench.progress import Progress
 from workbench.results.record import Row
 from workbench.study.tasks import score_reference
@@ -17,7 +19,7 @@ from workbench.study.tasks import score_reference
 def measure_callable(
     evaluation: Evaluation, function: Callable[..., Any], progress: Progress
 ) -> Row:
-    evaluation.store_expected(_outputs(evaluation, function, progress))
+    evaluation.set_reference(partial(_outputs, evaluation.model, function), progress)
     row = score_reference(evaluation)
     row.backend, row.device, row.effective = "python", "unknown", "unknown"
     name = getattr(function, "__name__", type(function).__name__)
@@ -25,23 +27,16 @@ def measure_callable(
     return row
 
 
-def _outputs(
-    evaluation: Evaluation, function: Callable[..., Any], progress: Progress
-) -> Iterator[Arrays]:
-    names = [spec.name for spec in evaluation.model.outputs]
-    done = 0
-    for batch in evaluation.batches():
-        progress("running", done / len(evaluation.samples))
-        inputs = [np.array(batch.feeds[spec.name]) for spec in evaluation.model.inputs]
-        try:
-            result = _call(function, inputs)
-        except Exception as error:
-            raise StudyError(
-                f"The reference callable raised {type(error).__name__}: {error}. It is called "
-                "with one NumPy array for each of the model's inputs, in order."
-            ) from error
-        yield _by_name(result, names)
-        done += batch.count
+def _outputs(model: Model, function: Callable[..., Any], batch: Batch) -> BySample:
+    inputs = [np.array(batch.feeds[spec.name]) for spec in model.inputs]
+    try:
+        result = _call(function, inputs)
+    except Exception as error:
+        raise StudyError(
+            f"The reference callable raised {type(error).__name__}: {error}. It is called "
+            "with one NumPy array for each of the model's inputs, in order."
+        ) from error
+    return batch.read(_by_name(result, [spec.name for spec in model.outputs]))
 
 
 def _call(function: Callable[..., Any], inputs: list[np.ndarray]) -> Any:

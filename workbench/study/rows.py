@@ -2,7 +2,7 @@
 
 from workbench import cache, engines
 from workbench.engines import Variant
-from workbench.errors import Cancelled, StudyError, UnavailableError, WorkbenchError
+from workbench.errors import Cancelled, StudyError, TaskError, UnavailableError, WorkbenchError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.progress import Progress
 from workbench.results import storage
@@ -55,7 +55,7 @@ class RowMaker:
                 return self._measure(reference, REFERENCE, progress)
             except WorkerDied:  # every row depends on this one, so it gets a second chance
                 return self._measure(reference, REFERENCE, progress)
-        except Cancelled:
+        except (Cancelled, TaskError):
             raise
         except WorkbenchError as error:
             raise StudyError(
@@ -90,22 +90,24 @@ class RowMaker:
         return row
 
     def _key(self, variant: Reference, name: str) -> str | None:
-        """None where the user's own code takes part, as its behaviour cannot be hashed."""
+        """None where the user's own code or chance takes part, as neither can be hashed."""
         evaluation, identities = self._evaluation, []
+        model = evaluation.model
+        if evaluation.metrics or evaluation.task.function or model.varies:
+            return None
         for one in (variant, self._reference):
-            if (
-                not isinstance(one, Variant)
-                or one.on_network
-                or one.cache_file
-                or evaluation.metrics
-            ):
+            if not isinstance(one, Variant) or one.on_network or one.cache_file:
                 return None
             calibration = evaluation.calibration.fingerprint if one.recipe.calibrates else None
             settings = one.to_dict() | {"name": name == REFERENCE}
             identities.append((settings, engines.runtime_identity(one), calibration))
         return cache.key(
-            evaluation.model.fingerprint,
+            model.fingerprint,
+            (model.architecture, model.tokenizer and cache.file_digest(model.tokenizer)),
+            (model.class_names, evaluation.samples.class_names, evaluation.samples.synthetic),
             evaluation.samples.fingerprint,
+            evaluation.samples.labels_fingerprint,
+            evaluation.task.fingerprint,
             evaluation.batch_size,
             [profile.to_dict() for profile in evaluation.profiles],
             identities,

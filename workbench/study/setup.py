@@ -11,11 +11,20 @@ from typing import Any
 import numpy as np
 
 from workbench import engines
-from workbench.data import Profile, Samples, batch_inputs, derive_profile, split_calibration
+from workbench.data import (
+    BySample,
+    Profile,
+    Samples,
+    batch_limits,
+    derive_profile,
+    split_calibration,
+)
 from workbench.engines import Variant
 from workbench.errors import DataError, StudyError, UnavailableError, VariantError
 from workbench.evaluation.evaluation import Evaluation
-from workbench.evaluation.metrics import Metric
+from workbench.evaluation.probing.settling import Settled, runs_singly
+from workbench.evaluation.task import Task
+from workbench.evaluation.whole_data import Metric
 from workbench.models import Arrays, Model, TensorSpec
 from workbench.precision import select_nodes
 from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record
@@ -30,7 +39,7 @@ _LARGEST_BATCH = 32
 # Where rows depend on each other, cutting the data up changes the outputs.
 _LARGEST_MIXING_BATCH = 256
 _BATCH_BYTES = 32 * 2**20
-_KEPT_INPUT_BYTES = 16 * 2**20
+_KEPT_INPUT_BYTES = _KEPT_LABEL_BYTES = 16 * 2**20
 _MOST_RUNS = 1_000_000
 
 
@@ -49,6 +58,12 @@ class Setup:
     schedule: Schedule = field(default_factory=Schedule)
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     seed: int = 0
+    task: Task = field(default_factory=Task)
+    notes: Sequence[str] = ()
+    #: True for a saved study, whose rows cannot be measured again on other samples.
+    reopened: bool = False
+    #: While the layout awaits its probe runs: the same setup with the layout that they give.
+    settle: Callable[[Settled], "Setup"] | None = None
 
     def sets_apart(self, variants: Iterable[Variant]) -> bool:
         """Whether these variants need calibration samples out of the user's data."""
@@ -62,13 +77,13 @@ class Setup:
 
     def begin(self, set_apart: bool) -> tuple[Evaluation, Record]:
         """The source, and a record with no rows yet."""
-        notes = [*self.model.notes, *self.samples.notes]
+        notes = [*self.notes, *self.model.notes, *self.samples.notes]
         calibration, measured = self.calibration or self.samples, self.samples
         if set_apart:
             calibration, measured, note = split_calibration(self.samples, self.seed)
             notes.append(note)
         several = len(measured) > 1 and not measured.layout.fixed_batch
-        mixing = several and engines.why_graph_mixes_rows(self.model)
+        mixing = several and measured.layout.mixing
         batch_size = self._batch_size(_LARGEST_MIXING_BATCH if mixing else _LARGEST_BATCH)
         if mixing:
             notes.append(
@@ -88,6 +103,7 @@ class Setup:
             self.seed,
             self.metrics,
             self.custom_reference,
+            self.task,
         )
         record = Record(
             _describe_model(self.model),
@@ -104,6 +120,8 @@ class Setup:
 
     def _batch_size(self, most: int) -> int:
         """As many samples as keep a batch's inputs and outputs small, and fit the profiles."""
+        if runs_singly(self.model, self.samples.layout):
+            return 1
         one = next(self.samples.batches(1))
         sizes = {
             axis: size
@@ -120,7 +138,7 @@ class Setup:
         )
         sample_bytes = sum(array.nbytes for array in one.feeds.values()) + 4 * output_values
         size = min(most, _BATCH_BYTES // max(sample_bytes, 1))
-        if limits := batch_limits(self.model, self.profiles):
+        if limits := batch_limits(self.samples.layout, self.profiles):
             size = min(size, limits[1])
         return max(size, 1)
 
@@ -135,17 +153,6 @@ class Setup:
             return ()
         narrow = [derive_profile(self.model, [feeds]) or whole for feeds in self.timed_feeds]
         return tuple(dict.fromkeys([*narrow, whole]))
-
-
-def batch_limits(model: Model, profiles: Sequence[Profile]) -> tuple[int, int] | None:
-    """The smallest and largest batch of the widest profile, if the batch is dynamic."""
-    limits = [
-        (profile.ranges[name][0][0], profile.ranges[name][2][0])
-        for profile in profiles
-        for name in batch_inputs(model)[:1]
-        if name in profile.ranges
-    ]
-    return max(limits, key=lambda limit: (limit[1], -limit[0]), default=None)
 
 
 def checked_variants(model: Model, variants: Variants) -> list[Variant]:
@@ -234,7 +241,9 @@ def feeds_to_time(
         shaped = samples.feeds_at(shapes=one)
         for size in dict.fromkeys(sizes):
             resized = {
-                name: (size, *shaped[name].shape[1:]) for name in samples.layout.batched if one
+                name: (*shaped[name].shape[:axis], size, *shaped[name].shape[axis + 1 :])
+                for name, axis in samples.layout.batched.items()
+                if one
             }
             feeds.append(samples.feeds_at(size, resized or None))
         if not sizes:
@@ -263,22 +272,24 @@ def _describe_model(model: Model) -> ModelInfo:
 
 def _describe_data(evaluation: Evaluation) -> DataInfo:
     inputs, masks = Keeper(_KEPT_INPUT_BYTES), Keeper(_KEPT_INPUT_BYTES)
-    for batch in evaluation.batches():
-        inputs.add(batch, batch.feeds)
-        if batch.mask is not None:
-            masks.add(batch, {"mask": batch.mask})
-        elif inputs.full:
-            break
     samples = evaluation.samples
+    for batch in itertools.takewhile(lambda _: not inputs.full, evaluation.batches()):
+        inputs.add(batch, batch.inputs)
+        if batch.masks:
+            masks.add(batch, BySample({"mask": [*batch.masks.values()][-1]}))
+    labels, names = samples.all_labels, evaluation.task.class_names or samples.class_names
     return DataInfo(
         samples.store.fingerprint,
         samples.synthetic,
         np.asarray(samples.indices),
-        samples.labels,
-        list(samples.class_names or evaluation.model.class_names or ()),
+        samples.labels if labels and labels.nbytes <= _KEPT_LABEL_BYTES else None,
+        list(names or evaluation.model.class_names or ()),
         inputs.tensors,
         masks.tensors.get("mask"),
-        batch.dynamic_tokens,
-        evaluation.calibration.store.fingerprint,
-        evaluation.calibration.indices,
+        calibration_fingerprint=evaluation.calibration.store.fingerprint,
+        calibration_indices=evaluation.calibration.indices,
+        layout=list(samples.layout.tensors),
+        mixing=samples.layout.mixing,
+        labels_fingerprint=samples.labels_fingerprint,
+        labels_given=bool(labels and labels.given),
     )

@@ -6,7 +6,7 @@ import dataclasses
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,14 +15,17 @@ import numpy as np
 import pandas as pd
 
 from workbench import analysis, engines
+from workbench.data.samples import same_samples_note
 from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError, UnavailableError
 from workbench.evaluation.evaluation import Evaluation
-from workbench.evaluation.metrics import Metric
+from workbench.evaluation.probing.settling import settle_layout
+from workbench.evaluation.task import Task
+from workbench.evaluation.whole_data import Metric
 from workbench.files import PathLike, user_path
 from workbench.progress import Progress
 from workbench.results import closeness, storage, tables
-from workbench.results.analyses import LayerSample, Search
+from workbench.results.analyses import CANCELLED, MET, LayerSample, Search
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.shown import shown
 from workbench.results.text import summary_text
@@ -33,7 +36,7 @@ from workbench.study.measuring import Measurement
 from workbench.study.progress_bar import watch
 from workbench.study.rows import RowMaker, unfinished_row
 from workbench.study.setup import Setup, Variants, checked_variants
-from workbench.study.workers import WorkerDied, WorkerPool
+from workbench.study.workers import WorkerPool
 
 if TYPE_CHECKING:
     from workbench.plots import StudyPlots
@@ -66,7 +69,31 @@ class Study:
     def outputs(self, variant: str | Variant) -> dict[str, np.ndarray]:
         """The measured samples' outputs in order, whole up to 64 MiB a variant."""
         row = self.record.measured_row(str(variant))
-        return {name: tensor.whole() for name, tensor in row.outputs.items()}
+        layouts = {one.name: one for one in self.record.data.layout if one.is_output}
+        found = {name: tensor.whole() for name, tensor in row.outputs.items()}
+        for name in found.keys() & layouts.keys():
+            if row.outputs[name].batched and found[name].dtype != object:
+                found[name] = layouts[name].restore(found[name])
+        return found
+
+    def changes(self, variant: str | Variant) -> pd.DataFrame:
+        """Each answer that the variant changes, with `sample`, `before` and `after`."""
+        return shown(*tables.changes_table(self.record, str(variant)))
+
+    def layout(self) -> pd.DataFrame:
+        """How each input and output is cut into samples and masked, with the evidence."""
+        return shown(tables.layout_table(self.record))
+
+    @property
+    def task(self) -> Task | None:
+        """What the variants were judged by; None if the study was saved with no task."""
+        if (info := self.record.task) is None:
+            return None
+        given = self._evaluation.task if self._evaluation else Task().replace(**info.options)
+        output = given.output or (None if info.is_function else info.outputs[0])
+        return given.replace(
+            name=info.name, budget=info.budget, threshold=info.threshold, output=output
+        )
 
     def worst_samples(self, variant: str | Variant, count: int = 10) -> pd.DataFrame:
         return tables.worst_samples(self.record, str(variant), count)
@@ -107,8 +134,7 @@ class Study:
         if not row.ok:
             raise AssertionError(f"{row.name} did not run: it is {row.status}. {row.note}")
         if closeness.holds_every_sample(self.record, row):
-            pairs = closeness.kept_pairs(self.record, row)
-            found = closeness.find_mismatch(pairs, self.record.model.outputs, rtol, atol)
+            found = closeness.find_mismatch(closeness.kept_outputs(self.record, row), rtol, atol)
         else:
             found = self._in_worker(tasks.mismatch, self._variant(row.name), rtol, atol)
         if found:
@@ -121,7 +147,7 @@ class Study:
         with watch(progress) as watcher:
             return self._job(variants, watcher).result()
 
-    def start(self, variants: Variants) -> Job:
+    def start(self, variants: Variants) -> Job[Study]:
         """`add` without blocking."""
         return self._job(variants, None)
 
@@ -147,7 +173,7 @@ class Study:
         return shown(table, found.notes)
 
     def blame(self, variant: str | Variant, *, progress: bool | Progress = True) -> pd.DataFrame:
-        """The causes of a variant's error, ranked by their measured effect on the outputs."""
+        """The causes of a variant's error, ranked by the harm that each does alone."""
         name = self.record.measured_row(str(variant)).name
         if name not in self.record.blame:
             found = self._in_worker(analysis.find_blame, self._variant(name), progress=progress)
@@ -172,6 +198,7 @@ class Study:
         variant: str | Variant,
         max_error: float | None = None,
         *,
+        max_harm: float | None = None,
         max_accuracy_drop: float | None = None,
         metric: Metric | str | None = None,
         time_limit: float | None = 180.0,
@@ -180,29 +207,33 @@ class Study:
     ) -> Variant:
         """Find the plan that meets a budget with the most work in low precision, and add its row.
 
-        The budget is `max_error` (on `rel_error`, or on `metric(output, reference)` if given), or
-        `max_accuracy_drop`. An interrupt or `cancel()` returns the best plan so far, unmeasured.
+        The budget is `max_harm`, or `max_error` (on `rel_error`, or on `metric(output, reference)`
+        if given), or `max_accuracy_drop`. The row's note says how the search ended: met, cannot be
+        met, out of time, or cancelled. An interrupt or `cancel()` returns the best plan so far.
         """
         start = self._variant(self.record.measured_row(str(variant)).name)
-        budget = analysis.Budget(max_error, max_accuracy_drop, metric)
+        budget = analysis.Budget(max_error, max_accuracy_drop, metric, max_harm)
         if name in self.record.rows:
             raise StudyError(f"This study already has a row {name!r}. Choose another name.")
         updates: list[Search] = []
         task = partial(analysis.search_plan, budget=budget, time_limit=time_limit)
         try:
             search = self._in_worker(task, start, progress=progress, on_update=updates.append)
-        except (Cancelled, KeyboardInterrupt, WorkerDied):
+        except (Cancelled, KeyboardInterrupt):
             if not updates:
                 raise
-            tuned = self._keep_search(updates[-1], start, name)
-            note = "The search was stopped. This is its best plan; study.add(variant) measures it."
+            note = (
+                "The search was cancelled. This is its best plan; study.add(variant) measures it."
+            )
+            stopped = dataclasses.replace(updates[-1], outcome=CANCELLED, notes=[note])
+            tuned = self._keep_search(stopped, start, name)
             self._publish(unfinished_row(tuned, "failed", note))
             return tuned
         tuned = self._keep_search(search, start, name)
         self.add(tuned, progress=progress)
         row = self.record.rows[tuned.name]
         self._publish(dataclasses.replace(row, notes=[*search.notes, *row.notes]))
-        if not search.met or not search.low_share:
+        if search.outcome != MET:
             warnings.warn(search.notes[0], stacklevel=2)
         return tuned
 
@@ -298,7 +329,7 @@ class Study:
         self.record.searches = self.record.searches | {name: search}
         return tuned
 
-    def _job(self, variants: Variants, watcher: Progress | None) -> Job:
+    def _job(self, variants: Variants, watcher: Progress | None) -> Job[Study]:
         new = checked_variants(self._live()[0].model, variants)
         for variant in new:
             known = self.record.rows.get(variant.name)
@@ -314,21 +345,47 @@ class Study:
         self, new: Sequence[Variant], pool: WorkerPool, reporter: Callable[[str], Progress]
     ) -> None:
         with self._work(pool):
-            setup, evaluation = self._live()
             self._variants |= {variant.name: variant for variant in new}
             everyone = {variant.name: variant for variant in [*self.variants, *new]}
-            wanted = new
-            if evaluation.calibration is evaluation.samples and setup.sets_apart(new):
-                divided, record = setup.begin(set_apart=True)
-                if len(divided.samples) < len(evaluation.samples):
-                    # Every row must be measured on the same samples, so all start again.
-                    record.searches = self.record.searches
-                    self.record, evaluation, wanted = record, divided, list(everyone.values())
-                    self._evaluation = divided
-                else:
-                    self.record.notes = list(dict.fromkeys(self.record.notes + record.notes))
-            measurement = Measurement(setup, evaluation, pool, reporter, self._publish)
+            self._settle_layout(list(everyone.values()), pool, reporter(REFERENCE))
+            wanted = list(everyone.values()) if self._set_calibration_apart(new) else new
+            measurement = Measurement(*self._live(), pool, reporter, self._publish)
             measurement.run(self.record, wanted, everyone)
+
+    def _settle_layout(self, variants: list[Variant], pool: WorkerPool, report: Progress) -> None:
+        setup = self._live()[0]
+        if setup.settle is None:
+            return
+        reference = setup.reference if isinstance(setup.reference, Variant) else variants[0]
+        # Measuring, which follows, gives a cancelled study its rows.
+        with suppress(Cancelled):
+            report("probing the layout", None)
+            environment = engines.worker_environment(reference)
+            self._setup = setup.settle(
+                pool.call(environment, settle_layout, setup.model, setup.samples)
+            )
+            self._evaluation, self.record = self._setup.begin(self._setup.sets_apart(variants))
+
+    def _set_calibration_apart(self, new: Sequence[Variant]) -> bool:
+        """Say whether that leaves other samples to measure on, so that every row starts again."""
+        setup, evaluation = self._live()
+        if evaluation.calibration is not evaluation.samples or not setup.sets_apart(new):
+            return False
+        divided, record = setup.begin(set_apart=True)
+        if setup.reopened or len(divided.samples) == len(evaluation.samples):
+            note = same_samples_note(len(evaluation.samples))
+            self.record.notes = list(dict.fromkeys([*self.record.notes, note]))
+            return False
+        if analysed := sorted(
+            {*self.record.layers, *self.record.blame, *self.record.layer_samples}
+        ):
+            record.notes.append(
+                f"The layers and blame of {', '.join(analysed)} were dropped, as they came from "
+                "samples that now calibrate. Ask for them again."
+            )
+        record.searches = self.record.searches
+        self.record, self._evaluation = record, divided
+        return True
 
 
 def _unused(name: str, taken: dict[str, Row]) -> str:

@@ -5,21 +5,18 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from workbench import engines
-from workbench.data import Batch
 from workbench.engines import Engine, Timer, Variant
-from workbench.evaluation.evaluation import Evaluation
-from workbench.evaluation.metrics import Comparison
+from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
+from workbench.evaluation.pair import Pair
 from workbench.models import Arrays, save_onnx
 from workbench.precision import FORMATS, lower_typed
 from workbench.progress import Progress
-from workbench.results.closeness import find_mismatch
+from workbench.results import closeness
 from workbench.results.record import Row
 from workbench.results.tensors import Keeper
-from workbench.study.setup import batch_limits
 
 KEPT_OUTPUT_BYTES = 64 * 2**20
 ENGINE_SUFFIXES = (".engine", ".plan")
@@ -38,12 +35,11 @@ def measure(
 ) -> Row:
     engine = _build(evaluation, variant, progress)
     try:
-        outputs = _run_all(evaluation, engine, progress)
         if is_reference:
-            evaluation.store_expected(outputs)
+            evaluation.set_reference(runner(engine), progress)
             row = score_reference(evaluation)
         else:
-            row = _score(evaluation, outputs)
+            row = _score(evaluation, evaluation.pairs(runner(engine), progress), is_lossy(variant))
     except BaseException:
         engine.close()
         raise
@@ -62,16 +58,17 @@ def measure(
 
 
 def score_reference(evaluation: Evaluation) -> Row:
-    return _score(evaluation, (expected for _, expected in evaluation.expected()))
+    row = _score(evaluation, evaluation.own_pairs(), lossy=False)
+    row.scores.task = evaluation.jury.info
+    return row
 
 
 def mismatch(
     evaluation: Evaluation, variant: Variant, rtol: float, atol: float, progress: Progress
 ) -> str | None:
     with _build(evaluation, variant, progress) as engine:
-        pairs = zip(evaluation.expected(), _run_all(evaluation, engine, progress), strict=True)
-        triples = ((batch, got, expected) for (batch, expected), got in pairs)
-        return find_mismatch(triples, evaluation.model.outputs, rtol, atol)
+        pairs = evaluation.pairs(runner(engine), progress)
+        return closeness.find_mismatch(closeness.fresh_outputs(pairs), rtol, atol)
 
 
 def export(evaluation: Evaluation, variant: Variant, path: Path, progress: Progress) -> str | None:
@@ -131,37 +128,15 @@ def _build(evaluation: Evaluation, variant: Variant, progress: Progress) -> Engi
     )
 
 
-def _run_all(evaluation: Evaluation, engine: Engine, progress: Progress) -> Iterator[Arrays]:
-    fewest_rows, _ = batch_limits(evaluation.model, engine.profiles) or (0, 0)
-    done = 0
-    for batch in evaluation.batches():
-        progress("running", done / len(evaluation.samples))
-        yield _run_filled(engine, batch, fewest_rows)
-        done += batch.count
-
-
-def _run_filled(engine: Engine, batch: Batch, fewest_rows: int) -> Arrays:
-    """The last batch may be smaller than the profile allows, so its rows are repeated."""
-    rows = batch.rows
-    if not rows or rows >= fewest_rows:
-        return engine.run(batch.feeds)
-
-    def resized(arrays: Arrays, old: int, new: int) -> Arrays:
-        return {
-            name: np.resize(array, (new, *array.shape[1:])) if array.shape[:1] == (old,) else array
-            for name, array in arrays.items()
-        }
-
-    return resized(engine.run(resized(batch.feeds, rows, fewest_rows)), fewest_rows, rows)
-
-
-def _score(evaluation: Evaluation, outputs: Iterable[Arrays]) -> Row:
-    comparison = Comparison(evaluation.samples.labels, evaluation.metrics, evaluation.model.outputs)
+def _score(evaluation: Evaluation, pairs: Iterable[Pair], lossy: bool) -> Row:
     keeper = Keeper(KEPT_OUTPUT_BYTES)
-    for (batch, expected), got in zip(evaluation.expected(), outputs, strict=True):
-        comparison.add(batch, got, expected)
-        keeper.add(batch, got)
-    return Row("", None, scores=comparison.scores(), outputs=keeper.tensors)
+
+    def kept() -> Iterator[Pair]:
+        for pair in pairs:
+            keeper.add(pair.batch, pair.got)
+            yield pair
+
+    return Row("", None, scores=evaluation.scores(kept(), lossy), outputs=keeper.tensors)
 
 
 def _has_room(evaluation: Evaluation) -> bool:

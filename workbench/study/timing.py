@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from workbench import engines
-from workbench.data import batch_inputs
 from workbench.engines import Variant
 from workbench.errors import Cancelled, DataError, WorkbenchError
 from workbench.evaluation.evaluation import Evaluation
@@ -122,7 +121,8 @@ class Timekeeper:
         return timings
 
     def _batch_of(self, feeds: Arrays) -> int:
-        return next((len(feeds[name]) for name in batch_inputs(self._evaluation.model)), 1)
+        axes = self._evaluation.layout.batched.items()
+        return next((feeds[name].shape[axis] for name, axis in axes), 1)
 
     def _call(self, name: str, function: Callable[..., Any], *args: Any, **callbacks: Any) -> Any:
         try:

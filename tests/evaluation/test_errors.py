@@ -6,20 +6,12 @@ import scipy.spatial
 import scipy.special
 import scipy.stats
 
+from tests.evaluation import cases
 from workbench import WorkbenchError
-from workbench.data import Batch
-from workbench.evaluation.metrics import Comparison
 
 
-def scores(got, expected, name="logits", labels=None, mask=None, step=None, metrics=None):
-    comparison = Comparison(labels, metrics)
-    step = step or len(expected)
-    for start in range(0, len(expected), step):
-        part = slice(start, start + step)
-        rows = len(expected[part])
-        batch = Batch({}, rows, rows, None if mask is None else mask[part])
-        comparison.add(batch, {name: got[part]}, {name: expected[part]})
-    return comparison.scores()
+def scores(got, expected, name="logits", step=32, **options):
+    return cases.scores(got, expected, name, batch_size=step, **options)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -79,17 +71,25 @@ def test_an_infinity_that_the_reference_shares_is_left_out_and_mentioned():
     assert "reference itself has 1 NaN" in found.findings[0]
 
 
-def test_padding_does_not_count():
-    expected = np.ones((2, 3, 5))
-    mask = np.array([[True, True, True], [True, False, False]])
-    got = np.where(mask[..., None], 1.5, np.nan) * expected
-    assert scores(got, expected, "hidden", mask=mask).overall["rel_error"] == 0.5
-
-
 def test_the_worst_output_sets_the_error():
-    comparison, ones = Comparison(), np.ones((1, 2))
-    comparison.add(Batch({}, 1, 1), {"a": ones, "b": 3 * ones}, {"a": ones, "b": 2 * ones})
-    assert comparison.scores().overall["rel_error"] == 0.5
+    ones = np.ones((1, 2))
+    assert scores({"a": ones, "b": 3 * ones}, {"a": ones, "b": 2 * ones}).error == 0.5
+
+
+def test_the_gates_error_counts_integers_and_ignores_an_offset_in_the_logits():
+    logits, ids = cases.normal(8, 4) - 1000, np.arange(8)
+    noisy = scores(logits + cases.normal(8, 4, seed=1), logits)
+    assert noisy.error < 0.002 < 0.5 < noisy.worst_error
+    assert scores(logits + 10, logits).worst_error == pytest.approx(0.01, rel=0.01)
+    other_ids = scores({"y": logits, "ids": ids // 2 * 2}, {"y": logits, "ids": ids})
+    assert (other_ids.error, other_ids.worst_error) == (0, 0.5)
+
+
+def test_an_output_with_nothing_to_measure_fails_the_gate():
+    unknown = np.full((4, 3), np.nan)
+    found = scores(unknown, unknown, "y")
+    assert math.isnan(found.worst_error)
+    assert found.answers.judgement == "unsure"
 
 
 def test_integers_are_compared_by_agreement_and_a_change_of_order_is_named():
@@ -101,15 +101,15 @@ def test_integers_are_compared_by_agreement_and_a_change_of_order_is_named():
     assert "differs in 1 of 4" in changed.findings[0]
 
 
-def test_a_users_metric_is_weighted_by_samples():
+def test_a_users_metric_sees_all_samples_at_once():
     expected = np.arange(10.0).reshape(5, 2)
-    metric = {"mean": lambda output, reference: output.mean()}
-    assert scores(expected, expected, step=4, metrics=metric).overall["mean"] == 4.5
+    metrics = {"median": lambda output, reference: np.median(output[:, 1] * reference[:, 0])}
+    assert scores(expected + 1, expected, step=2, metrics=metrics).overall["median"] == 24
 
 
 def test_labels_past_the_last_class_are_refused():
-    with pytest.raises(WorkbenchError, match="from 0 to 2"):
-        scores(np.ones((1, 3)), np.ones((1, 3)), labels=np.array([3]))
+    with pytest.raises(WorkbenchError, match="are 0 to 2"):
+        scores(np.ones((1, 3)), np.ones((1, 3)), labels=np.array([3]), task="classification")
 
 
 def test_a_large_output_taken_in_pieces_gives_the_figures_of_the_whole():

@@ -1,0 +1,1 @@
+"""Small runs of the model that confirm or correct the layout which its graph suggests."""

@@ -1,0 +1,1 @@
+"""The tasks, one a file. `judge.py` has their contract."""

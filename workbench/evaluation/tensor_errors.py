@@ -1,0 +1,137 @@
+"""How far the outputs are from the reference's as tensors, whatever they mean."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from workbench.data.distance import Distance, is_discrete
+from workbench.evaluation.pair import Pair
+
+
+class OutputErrors:
+    """Every figure of one output. Feed it the batches, then read `figures`."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.distance = name, Distance()
+        self._discrete, self._only_reordered, self._held = False, True, 0
+        self._shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+
+    def add(self, pair: Pair) -> np.ndarray:
+        """Return each sample's error, or one for all where the output has no sample axis."""
+        got, expected = pair.got[self.name], pair.expected[self.name]
+        self._discrete, self._held = is_discrete(expected), self._held + expected.size
+        if pair.differs_in_shape(self.name):
+            whole = int(self.name in pair.expected.whole)
+            self._shapes = self._shapes or (got.shape[whole:], expected.shape[whole:])
+            self.distance += _unrelated(got, expected)
+            return np.full(1, math.inf)
+        distance, errors = Distance.in_detail(got, expected, pair.real(self.name))
+        self.distance += distance
+        if distance.differing:
+            self._only_reordered &= all(map(_same_but_for_order, got, expected))
+        return errors
+
+    @property
+    def measured(self) -> bool:
+        """False if every value is padding, or is not finite in the reference."""
+        return bool(not self._held or self.distance.values or self.distance.broken or self._shapes)
+
+    def figures(self, is_picture: bool) -> dict[str, float]:
+        found = self.distance
+        if not self.measured:
+            return {}
+        if self._discrete:
+            return {"agreement": 1 - found.differing / max(found.values, 1)}
+        if self._shapes:
+            return {"rel_error": math.inf, "max_abs_error": math.inf}
+        figures = {"nonfinite": float(found.broken), "peak": max(found.highest, -found.lowest, 0.0)}
+        if found.broken:
+            return figures | {"rel_error": math.inf, "max_abs_error": math.inf}
+        figures |= {
+            "rel_error": found.error,
+            "max_abs_error": found.max_abs_error,
+            "sum_abs_error": found.abs_error,
+            "cosine": found.cosine,
+        }
+        if is_picture and found.highest > found.lowest:
+            squared_range = (found.highest - found.lowest) ** 2
+            figures["psnr_db"] = decibels(squared_range * found.values, found.squared_error)
+        return figures
+
+    def findings(self) -> list[str]:
+        name, distance, found = self.name, self.distance, []
+        if self._shapes:
+            got, expected = self._shapes
+            found.append(f"Output '{name}' has shape {got}; the reference's has {expected}.")
+        elif distance.differing:
+            found.append(
+                f"Output '{name}' holds the same values as the reference, in another order."
+                if self._only_reordered
+                else f"Output '{name}' differs in {distance.differing:,} of "
+                f"{distance.values:,} values."
+            )
+        elif not self.measured and not distance.exact_nonfinite:
+            found.append(f"All of output '{name}' is padding, so none of it was measured.")
+        if distance.broken:
+            found.append(f"Output '{name}' has {distance.broken:,} NaN or infinite values.")
+        if distance.exact_nonfinite:
+            found.append(
+                f"The reference itself has {distance.exact_nonfinite:,} NaN or infinite values in "
+                f"'{name}', which the error leaves out."
+            )
+        return found
+
+
+def quick_distance(pair: Pair, name: str) -> Distance:
+    """Only the sums that the relative error and the agreement need."""
+    got, expected = pair.got[name], pair.expected[name]
+    if pair.differs_in_shape(name):
+        return _unrelated(got, expected)
+    if is_discrete(expected):
+        return Distance.in_detail(got, expected, pair.real(name))[0]
+    return Distance.between(got, expected, pair.real(name))
+
+
+def output_error(pairs: Iterable[Pair], integers: bool = False) -> float:
+    """The worst relative error. Disagreement counts with `integers`, or if nothing is float."""
+    floats: dict[str, Distance] = {}
+    discrete: dict[str, Distance] = {}
+    for pair in pairs:
+        for name, expected in pair.expected.items():
+            sums = discrete if is_discrete(expected) else floats
+            sums[name] = sums.get(name, Distance()) + quick_distance(pair, name)
+    errors = [distance.error for distance in floats.values()]
+    if integers or not errors:
+        errors += [distance.differing / max(distance.values, 1) for distance in discrete.values()]
+    return max(errors)
+
+
+def sample_errors(pair: Pair) -> np.ndarray:
+    """Each sample's error on its worst output."""
+    errors = np.zeros(pair.batch.count)
+    for name in pair.expected:
+        errors = np.maximum(errors, OutputErrors(name).add(pair))
+    return errors
+
+
+def decibels(signal: float, noise: float) -> float:
+    if not noise or math.isinf(noise):
+        return -math.inf if noise else math.inf
+    return 10 * math.log10(signal / noise) if signal else math.nan
+
+
+def _unrelated(got: np.ndarray, expected: np.ndarray) -> Distance:
+    size = max(got.size, expected.size, 1)
+    if is_discrete(expected):
+        return Distance(values=size, differing=size)
+    return Distance(math.inf, 1.0, broken=int(np.count_nonzero(~np.isfinite(got))))
+
+
+def _same_but_for_order(got: np.ndarray, expected: np.ndarray) -> bool:
+    """True for TopK's ties, which swap within a row, and NMS's, which swap whole rows."""
+    if got.ndim == 0 or got.dtype == bool:
+        return np.array_equal(got, expected)
+    if np.array_equal(np.sort(got, -1), np.sort(expected, -1)):
+        return True
+    return got.ndim == 2 and sorted(got.tolist()) == sorted(expected.tolist())
