@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -270,8 +271,9 @@ def whisper() -> Claims:
         "harm", row.harm, float((before.exp() * (before - after)).sum(-1)[real].mean().expm1())
     )
     old, new = before.argmax(-1), after.argmax(-1)
+    text = partial(tokenizer.decode, decode_with_timestamps=True)  # or it leaves them out
     changed = [
-        (at, step, tokenizer.decode(old[at, step]), tokenizer.decode(new[at, step]))
+        (at, step, text([int(old[at, step])]), text([int(new[at, step])]))
         for at, step in ((old != new) & real).nonzero().tolist()
     ]
     print(study.changes("sim:int8").head(12).to_string())

@@ -8,19 +8,16 @@ Each claim is printed with the figure behind it, and the exit status says whethe
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
 
 import pandas as pd
 import torch
 
 import workbench as wb
 from benchmarks import assets
+from benchmarks.claims import Claims, all_hold
 
 SENTENCES = 128
 TIME_LIMIT_S = 180
-
-#: Each is a statement, and whether it holds.
-Claims = Iterator[tuple[str, bool]]
 
 
 def study_of(module: torch.nn.Module, name: str, variants: list, count: int) -> wb.Study:
@@ -34,7 +31,7 @@ def study_of(module: torch.nn.Module, name: str, variants: list, count: int) -> 
         latency=False,
         progress=False,
     )
-    print(study.table()[["effective", "rel_error", "nonfinite"]].to_string())
+    print(study.table()[["effective", "harm", "judgement", "rel_error", "nonfinite"]].to_string())
     return study
 
 
@@ -43,7 +40,7 @@ def blame(study: wb.Study, variant: str | wb.Variant) -> pd.DataFrame:
     table = study.blame(variant, progress=False)
     print(f"blame of {variant} took {time.perf_counter() - start:.0f} s")
     for cause in table[(table.index < 6) | table.cause.str.contains("harmless")].itertuples():
-        print(f"  {cause.effect:8.2g}  {cause.explanation}")
+        print(f"  harm {cause.harm:<8.2g} effect {cause.effect:<8.2g} {cause.explanation}")
     return table
 
 
@@ -82,22 +79,16 @@ def gpt2() -> Claims:
     causes = blame(study, "sim:fp16").cause
     overflows = causes[causes.str.contains("overflow")]
     yield "the fp16 overflow is called harmless", set(overflows) == {"harmless overflow"}
-    first = blame(study, "sim:int8").module[:3]
-    yield "h.1.mlp.c_proj is among the first three", first.str.endswith("h.1.mlp.c_proj").any()
+    table = blame(study, "sim:int8")
+    yield "lm_head does the most harm", table.module[0].endswith("lm_head")
+    largest = table.nlargest(3, "effect").module
+    yield (
+        "h.1.mlp.c_proj is among the three largest effects",
+        largest.str.endswith("h.1.mlp.c_proj").any(),
+    )
 
 
-CASES: dict[str, Callable[[], Claims]] = {"t5-fp16": t5_fp16, "t5-int8": t5_int8, "gpt2": gpt2}
-
-
-def main(names: list[str]) -> bool:
-    held = []
-    for name in names or CASES:
-        print(f"\n{name}")
-        for statement, holds in CASES[name]():
-            print(f"{'ok    ' if holds else 'FAILED'} {statement}", flush=True)
-            held.append(holds)
-    return all(held)
-
+CASES = {"t5-fp16": t5_fp16, "t5-int8": t5_int8, "gpt2": gpt2}
 
 if __name__ == "__main__":
-    sys.exit(not main(sys.argv[1:]))
+    sys.exit(not all_hold(CASES, sys.argv[1:]))

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from tests.browser.lab import watched_page
 from tests.graphs import mlp
+from tests.plots import exhibits
 from tests.plots.records import add_layers, add_timings, noisy_record
 from tests.widgets.models import write_endless_in_bf16
 from workbench.plots import write_report
@@ -32,7 +33,7 @@ def test_run_all_on_the_first_lesson_draws_the_table_and_plots_in_both_themes(la
     with lab.open(LESSON.name) as notebook:
         notebook.run_all()
         expect(notebook.button("Run")).to_be_enabled()
-        expect(notebook.outputs.locator(".pwb-table")).to_contain_text("reference")
+        expect(notebook.outputs.locator(".pwb-table").first).to_contain_text("reference")
         expect(notebook.plot("Errors in output").locator(".hm image").first).to_be_visible()
         expect(notebook.plot("Latency")).to_contain_text("time of one call (ms)")
         expect(notebook.plot("layers")).to_be_visible()
@@ -63,12 +64,18 @@ def test_a_student_clicks_from_a_model_to_a_tuned_export_which_outlives_the_kern
         expect(notebook.widget).to_contain_text("x: float32 (N, 16)")
         notebook.tick_only("ort:fp32", "sim:fp16", "sim:int8")
         notebook.run()
-        expect(notebook.plot("Error against cost")).to_be_visible()
+        expect(notebook.plot("Harm against cost")).to_be_visible()
 
         names = notebook.widget.locator("td.pwb-name")
         for _ in range(2):
             notebook.widget.locator('th:text-is("error")').click()
         expect(names.first).to_contain_text("sim:int8")
+        notebook.click("Relative error")
+        expect(notebook.plot("Error against cost")).to_be_visible()
+        notebook.widget.get_by_text("see what changed").click()
+        expect(notebook.tab("Changes")).to_contain_text("On 32 synthetic samples")
+        notebook.turn_to("Task")
+        expect(notebook.tab("Task")).to_contain_text("classification, inferred")
         notebook.turn_to("Worst samples")
         sample = notebook.widget.locator("[data-pick]:has(td)").first
         position = sample.get_attribute("data-pick")
@@ -87,6 +94,7 @@ def test_a_student_clicks_from_a_model_to_a_tuned_export_which_outlives_the_kern
         expect(notebook.row("sim:int8, 1 kept")).to_contain_text("1 of 2 layers")
 
         notebook.turn_to("Tune")
+        notebook.tab("Tune").get_by_role("combobox").last.select_option(label="error at most")
         notebook.click("Start tuning")
         expect(notebook.row("sim:int8 tuned")).to_be_visible()
         notebook.turn_to("Export")
@@ -102,9 +110,9 @@ def test_a_student_clicks_from_a_model_to_a_tuned_export_which_outlives_the_kern
     assert "plotly.js" not in json.dumps(nbformat.read(lab.root / name, 4))
 
     with lab.open(name, kernel=False) as notebook:
-        expect(notebook.outputs.locator(".pwb-table")).to_be_visible()
-        expect(notebook.outputs.locator(".pwb-table")).to_contain_text("sim:int8 tuned")
-        for title in ("Error against cost", "Errors in output", "Latency"):
+        expect(notebook.outputs.locator(".pwb-table").first).to_be_visible()
+        expect(notebook.outputs.locator(".pwb-table").first).to_contain_text("sim:int8 tuned")
+        for title in ("Harm against cost", "Errors in output", "Latency"):
             picture = notebook.outputs.get_by_alt_text(title)
             expect(picture).to_have_js_property("naturalWidth", 860)
         assert "widget" not in notebook.outputs.inner_text().lower()
@@ -170,6 +178,27 @@ def test_names_stay_text_in_a_cell_and_in_the_widget(lab):
         notebook.click_layer(HOSTILE, f"{HOSTILE}_2")
         expect(notebook.plot("Errors after")).to_contain_text('window.ran=1">$x$_2')
         assert notebook.page.evaluate("window.ran") is None
+
+
+def test_every_kind_of_change_draws_from_a_saved_study_in_both_themes(lab):
+    cells = [IMPORT]
+    for make in exhibits.KINDS:
+        save_record(make(HOSTILE), lab.root / f"{make.__name__}.study")
+        cells.append(f"wb.load_study('{make.__name__}.study').plot.changes('a:x')")
+    with lab.open(lab.write("changes.ipynb", *cells)) as notebook:
+        notebook.run_all()
+        galleries = notebook.outputs.locator(".pwb-cards")
+        expect(galleries).to_have_count(len(exhibits.KINDS))
+        expect(galleries.filter(has_text=HOSTILE)).to_have_count(len(exhibits.KINDS) - 1)
+        assert galleries.locator("img").count() == 11
+        for picture in galleries.locator("img").all():
+            expect(picture).not_to_have_js_property("naturalWidth", 0)
+        assert notebook.page.evaluate("window.ran") is None
+        lost, colour = galleries.locator("del").first, "mark => getComputedStyle(mark).color"
+        on_white = lost.evaluate(colour)
+        notebook.use_theme("Dark")
+        assert lost.evaluate(colour) != on_white
+        notebook.use_theme("Light")
 
 
 def test_the_report_is_interactive_offline_and_keeps_names_as_text(lab):
