@@ -5,21 +5,18 @@ python -m benchmarks.layers
 
 import contextlib
 import io
-import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 import workbench as wb
+from benchmarks.memory import FEW, MANY, growth
 
 VARIANT = "sim:fp16"
-IMAGES, FEW, MANY = 8, 32, 320
-LEAST_SPEEDUP, MOST_GROWTH = 10, 1.25
+IMAGES, LEAST_SPEEDUP = 8, 10
 
 
 def study_of(model: Path, images: Path) -> "wb.Study":
@@ -46,19 +43,6 @@ def polygraphy_seconds(exact: Path, half: Path, images: np.ndarray) -> tuple[flo
     return time.perf_counter() - start, log.getvalue().count("\n")
 
 
-def peak_bytes(model: Path, images: Path) -> int:
-    """The most that this process and its workers hold while `layers` runs."""
-    study, me, peak = study_of(model, images), psutil.Process(), 0
-    processes = [me, *me.children(recursive=True)]
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(study.layers, VARIANT, progress=False)
-        while not running.done():
-            peak = max(peak, sum(process.memory_info().rss for process in processes))
-            time.sleep(0.01)
-        running.result()
-    return peak
-
-
 def main(folder: Path) -> bool:
     import torch
 
@@ -82,16 +66,13 @@ def main(folder: Path) -> bool:
     print(f"{IMAGES} images: layers takes {ours:.2f} s for {rows} rows, and Polygraphy")
     print(f"  {theirs:.1f} s for {lines:,} lines: {theirs / ours:.1f}× (at least {LEAST_SPEEDUP}×)")
 
-    command = [sys.executable, "-m", __spec__.name, str(exact)]
-    few, many = (int(subprocess.check_output([*command, str(files[n])])) for n in (FEW, MANY))
-    print(f"Peak memory: {few / 1e6:.0f} MB at {FEW} images, and {many / 1e6:.0f} MB at {MANY}:")
-    print(f"  {many / few:.2f}× (at most {MOST_GROWTH}×)")
-    return theirs / ours >= LEAST_SPEEDUP and many / few <= MOST_GROWTH
+    held = []
+    for statement, holds in growth(exact, files[FEW], files[MANY], VARIANT):
+        print(statement)
+        held.append(holds)
+    return theirs / ours >= LEAST_SPEEDUP and all(held)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(peak_bytes(*map(Path, sys.argv[1:])))
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            sys.exit(not main(Path(scratch)))
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(not main(Path(scratch)))

@@ -34,7 +34,8 @@ def test_blame_puts_first_the_layer_that_changes_answers_and_not_the_largest_err
         w=cases.normal(128, 8, seed=1),
     )
     data = {"x": cases.normal(64, 128, seed=2), "z": cases.normal(64, 128, seed=3)}
-    causes = find_blame(cases.evaluation_of(graph, data), Variant("sim", "int4")).set_index("node")
+    causes = find_blame(cases.evaluation_of(graph, data), Variant("sim", "int4"))
+    causes = causes.drop_duplicates("node").set_index("node")
     assert causes.index[0] == "own"
     assert causes.harm["own"] > 0.03 > causes.harm["common"]
     assert causes.effect["own"] < causes.effect["common"]

@@ -7,6 +7,8 @@ import workbench as wb
 from tests.graphs import model_from_text
 from workbench.evaluation.evaluation import Evaluation
 from workbench.evaluation.task import to_task
+from workbench.files import Scratch
+from workbench.results import storage
 from workbench.results.analyses import LayerAnalysis, LayerSample, Search, SearchStep
 from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record, Row
 from workbench.results.tensors import KeptTensor
@@ -124,3 +126,10 @@ def add_layers(record, count, stem="block"):
     measure = "harm" if record.task else "rel_error"
     record.searches[name] = Search(name, {}, 0.02, measure, steps=steps, notes=[f"Kept {stem}."])
     return record
+
+
+def reopened(part):
+    """A record, or a part of one, after a trip through the study format."""
+    scratch = Scratch()
+    storage.write_part(part, scratch.path / "part")
+    return storage.read_part(scratch.path / "part")

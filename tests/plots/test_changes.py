@@ -11,10 +11,9 @@ from PIL import Image, ImageColor
 import workbench as wb
 from tests.plots import exhibits
 from tests.plots.exhibits import VARIANT, logits
-from tests.plots.records import record_of
+from tests.plots.records import record_of, reopened
 from workbench.plots import StudyPlots, write_report
 from workbench.plots.exhibit_pictures import CHANGED, class_colours, marked
-from workbench.results.storage import from_bytes, to_bytes
 
 HOSTILE = "<script>a()</script>&lt;"
 SVG = "{http://www.w3.org/2000/svg}"
@@ -22,7 +21,7 @@ SVG = "{http://www.w3.org/2000/svg}"
 
 def page(record):
     """From the saved study, as that holds lists and arrays of its own making."""
-    return StudyPlots(from_bytes(to_bytes(record))).changes(VARIANT).content
+    return StudyPlots(reopened(record)).changes(VARIANT).content
 
 
 def cards(record):

@@ -13,13 +13,12 @@ import pytest
 from PIL import Image
 
 import workbench as wb
-from tests.plots.records import add_layers, add_timings, noisy_record, record_of
+from tests.plots.records import add_layers, add_timings, noisy_record, record_of, reopened
 from workbench.errors import StudyError
 from workbench.plots import Figure, StudyPlots, summary_bundle, write_report
 from workbench.plots.heatmaps import describe_sample
 from workbench.plots.style import BROKEN
 from workbench.plots.tradeoff import pareto_front
-from workbench.results.storage import from_bytes, to_bytes
 from workbench.results.tensors import KeptTensor
 
 HOSTILE = "<script>alert(1)</script>$x$%{z}"
@@ -253,7 +252,7 @@ def test_what_cannot_be_drawn_says_why(draw, words):
 
 
 def test_every_figure_is_private_transparent_and_leaves_a_picture(full):
-    for figure in every_figure(from_bytes(to_bytes(full))):
+    for figure in every_figure(reopened(full)):
         shown = figure._repr_mimebundle_()["application/vnd.plotly.v1+json"]
         assert isinstance(figure, go.Figure)
         assert shown["config"]["showSendToCloud"] is False

@@ -11,6 +11,7 @@ import pytest
 
 import workbench as wb
 from tests.graphs import mlp
+from tests.plots.records import reopened
 from workbench.results import storage
 
 X = np.random.default_rng(0).normal(size=(140, 16)).astype(np.float32)
@@ -79,7 +80,7 @@ def test_a_study_on_synthetic_data_needs_only_its_model(tmp_path):
 def test_odd_values_survive():
     ragged = np.array([None, "text"], object)
     values = {"float": [np.inf, -np.inf], "dict": ragged, "b": np.ones(2, ml_dtypes.bfloat16)}
-    found = storage.from_bytes(storage.to_bytes(values))
+    found = reopened(values)
     np.testing.assert_equal(found, values)
     assert found["b"].dtype == ml_dtypes.bfloat16
 

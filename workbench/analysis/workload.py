@@ -19,15 +19,17 @@ R = TypeVar("R")
 #: More threads than this would wait for the interpreter, and each holds its own activations.
 THREADS = min(usable_cores(), 8)
 _LARGEST_BATCH = 32
-#: Tensors that fit the processor's cache are also the quickest to compare.
-_LIVE_BYTES_PER_THREAD = 2**24
+#: Tensors that fit the processor's cache are the quickest to compare. But every batch reads all
+#: the weights, so a model with many of them gets more room.
+_LEAST_LIVE_BYTES, _MOST_LIVE_BYTES = 2**22, 2**24
 _PRODUCTS_WITH_WEIGHTS = ("LSTM", "GRU", "RNN", "Einsum", "Attention", "FusedMatMul")
 
 
 @dataclass(frozen=True)
 class Workload:
-    """For one sample, measured on the first."""
+    """The weights, and what one sample adds, measured on the first."""
 
+    weight_bytes: int
     #: The arithmetic operations of each step.
     operations: np.ndarray
     #: Of all the activations, and of the most that are needed at once.
@@ -51,7 +53,9 @@ class Workload:
             live = max(live, _bytes(values.values()))
         rows = batch.rows or 1
         sizes = (total, live, _bytes(program.results(values).values()))
-        return cls(np.array(operations, float) / rows, *(max(size / rows, 1) for size in sizes))
+        weights = sum(_bytes(step.weights) for step in program.steps)
+        shares = (max(size / rows, 1) for size in sizes)
+        return cls(weights, np.array(operations, float) / rows, *shares)
 
     @property
     def effort(self) -> float:
@@ -60,7 +64,8 @@ class Workload:
 
     def batch_size(self, samples: int) -> int:
         """Small enough to bound memory and to give every thread a batch."""
-        fitting = int(_LIVE_BYTES_PER_THREAD / self.live_bytes)
+        room = min(max(self.weight_bytes, _LEAST_LIVE_BYTES), _MOST_LIVE_BYTES)
+        fitting = int(room / self.live_bytes)
         return max(1, min(fitting, _LARGEST_BATCH, math.ceil(samples / THREADS)))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -58,11 +59,11 @@ class Evaluation:
     def set_reference(self, run: Run, progress: Progress = ignore) -> None:
         """Keep the reference's outputs, as everything below needs, and settle the task."""
         for index, batch in enumerate(self._watched(progress)):
-            self._write(index, pickle.dumps(run(batch)))
+            self._write(index, run(batch))
         jury = self._choose_jury()
         if self.model.varies:
             self._measure_noise(jury, self.pairs(run, progress))
-        self._write(self.task.fingerprint, cloudpickle.dumps(jury))
+        self._write(self.task.fingerprint, jury)
         self._path("done").touch()
 
     @property
@@ -71,13 +72,12 @@ class Evaluation:
 
     def expected(self) -> Iterator[tuple[Batch, BySample]]:
         for index, batch in enumerate(self.batches()):
-            # Our own file, in a folder that only this user can write.
-            yield batch, pickle.loads(self._path(index).read_bytes())
+            yield batch, self._read(index)
 
     @cached_property
     def jury(self) -> Jury:
-        path = self._path(self.task.fingerprint)
-        return pickle.loads(path.read_bytes()) if path.exists() else self._choose_jury()
+        name = self.task.fingerprint
+        return self._read(name) if self._path(name).exists() else self._choose_jury()
 
     def with_task(self, task: Task) -> "Evaluation":
         other = replace(self, task=task)
@@ -151,9 +151,14 @@ class Evaluation:
                 batch, jury.picture_input, jury.token_input, jury.vocabulary, side
             )
 
-    def _write(self, name: int | str, content: bytes) -> None:
-        with atomic_write(self._path(name)) as partial:
-            partial.write_bytes(content)
+    def _write(self, name: int | str, content: object) -> None:
+        with atomic_write(self._path(name)) as partial, partial.open("wb") as file:
+            cloudpickle.dump(content, file)
+
+    def _read(self, name: int | str) -> Any:
+        """Our own file, in a folder that only this user can write."""
+        with self._path(name).open("rb") as file:
+            return pickle.load(file)
 
     def _path(self, name: int | str) -> Path:
         return self._kept.path / str(name)

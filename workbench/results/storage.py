@@ -1,7 +1,6 @@
 """The study file: a zip of one JSON document and NumPy arrays. Nothing in it is ever executed."""
 
 import dataclasses
-import io
 import json
 import math
 import zipfile
@@ -54,15 +53,15 @@ def load_record(path: PathLike) -> Record:
     return found
 
 
-def to_bytes(part: Any) -> bytes:
-    """Any part of a record, such as a row, in the study format."""
-    buffer = io.BytesIO()
-    _write(part, buffer, zipfile.ZIP_STORED)
-    return buffer.getvalue()
+def write_part(part: Any, path: Path) -> None:
+    """Any part of a record, such as a row, in the study format, for this machine to read back."""
+    with atomic_write(path) as partial, partial.open("wb") as file:
+        _write(part, file, zipfile.ZIP_STORED)
 
 
-def from_bytes(content: bytes) -> Any:
-    return _read(io.BytesIO(content), "A cache entry")
+def read_part(path: Path) -> Any:
+    with path.open("rb") as file:
+        return _read(file, "A stored result")
 
 
 def _write(part: Any, file: IO[bytes], compression: int) -> None:

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
 import numpy as np
 
@@ -80,18 +80,21 @@ class Keeper:
 
 
 def move_to_disk(tensors: Iterable[KeptTensor]) -> None:
-    """Swap large arrays for maps of a nameless file, so that memory does not grow with the rows."""
+    """Swap large arrays for maps of a nameless file, so that memory does not grow with the data."""
     for tensor in tensors:
-        sizes = [batch.nbytes for batch in tensor.batches]
+        # Those that are mapped already come first, and are read-only.
+        moved = sum(1 for _ in takewhile(lambda batch: not batch.flags.writeable, tensor.batches))
+        held = tensor.batches[moved:]
+        sizes = [batch.nbytes for batch in held]
         if sum(sizes) < _WORTH_MOVING_BYTES:
             continue
         # On a full disk they simply stay in memory.
         with suppress(OSError), tempfile.TemporaryFile() as file:
-            for batch in tensor.batches:
+            for batch in held:
                 file.write(batch.tobytes())
             file.flush()
             parts = np.split(np.asarray(np.memmap(file, mode="r")), np.cumsum(sizes)[:-1])
-            tensor.batches = [
+            tensor.batches[moved:] = [
                 part.view(batch.dtype).reshape(batch.shape)
-                for part, batch in zip(parts, tensor.batches, strict=True)
+                for part, batch in zip(parts, held, strict=True)
             ]

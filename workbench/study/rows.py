@@ -1,9 +1,12 @@
 """Filling in a study's rows: from the cache, or from a worker."""
 
+from pathlib import Path
+
 from workbench import cache, engines
 from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError, TaskError, UnavailableError, WorkbenchError
 from workbench.evaluation.evaluation import Evaluation
+from workbench.files import Scratch
 from workbench.progress import Progress
 from workbench.results import storage
 from workbench.results.record import REFERENCE, Row
@@ -65,29 +68,29 @@ class RowMaker:
 
     def _measure(self, variant: Variant, name: str, progress: Progress) -> Row:
         environment = engines.worker_environment(variant)
-        row = self._pool.call(
+        scratch = Scratch()
+        file = scratch.path / "row"
+        self._pool.call(
             environment,
             tasks.measure,
-            *(self._evaluation, variant, name == REFERENCE, self._will_time),
+            *(self._evaluation, variant, name == REFERENCE, self._will_time, file),
             progress=progress,
         )
-        row.name = name
+        row = _read_row(file, variant, name)
         large = self._evaluation.model.size_bytes > _LARGE_MODEL_BYTES
         if large and not self._will_time and (row.backend, row.device) == ("torch", "cpu"):
             # PyTorch's libraries would sit under every later row, and a restart is quick.
             self._pool.worker(environment).stop()
         if key := self._key(variant, name):
-            cache.write("rows", key, storage.to_bytes(row))
+            cache.write_file("rows", key, file)
         return row
 
     def _cached(self, variant: Reference, name: str) -> Row | None:
-        key = self._key(variant, name)
-        content = cache.read("rows", key) if key else None
-        if content is None or not isinstance(variant, Variant):
-            return None
-        row: Row = storage.from_bytes(content)
-        row.name, row.variant = name, variant.to_dict()
-        return row
+        key, scratch = self._key(variant, name), Scratch()
+        file = scratch.path / "row"
+        if key and isinstance(variant, Variant) and cache.read_file("rows", key, file):
+            return _read_row(file, variant, name)
+        return None
 
     def _key(self, variant: Reference, name: str) -> str | None:
         """None where the user's own code or chance takes part, as neither can be hashed."""
@@ -112,6 +115,12 @@ class RowMaker:
             [profile.to_dict() for profile in evaluation.profiles],
             identities,
         )
+
+
+def _read_row(file: Path, variant: Variant, name: str) -> Row:
+    row: Row = storage.read_part(file)
+    row.name, row.variant = name, variant.to_dict()
+    return row
 
 
 def unfinished_row(variant: Variant, status: str, reason: str) -> Row:

@@ -14,9 +14,9 @@ from workbench.evaluation.pair import Pair
 from workbench.models import Arrays, save_onnx
 from workbench.precision import FORMATS, lower_typed
 from workbench.progress import Progress
-from workbench.results import closeness
+from workbench.results import closeness, storage
 from workbench.results.record import Row
-from workbench.results.tensors import Keeper
+from workbench.results.tensors import Keeper, move_to_disk
 
 KEPT_OUTPUT_BYTES = 64 * 2**20
 ENGINE_SUFFIXES = (".engine", ".plan")
@@ -31,8 +31,10 @@ def measure(
     variant: Variant,
     is_reference: bool,
     will_time: bool,
+    destination: Path,
     progress: Progress,
-) -> Row:
+) -> None:
+    """The row goes to a file, as a pipe would hold its outputs several times over."""
     engine = _build(evaluation, variant, progress)
     try:
         if is_reference:
@@ -48,13 +50,13 @@ def measure(
     row.backend, row.device, row.effective = info.backend, info.device, info.effective
     row.build_s, row.size_mb, row.timed = info.build_s, info.size_bytes / 1e6, info.timed
     row.rest = variant.recipe.rest if FORMATS[variant.precision].quantized else ""
+    storage.write_part(row, destination)
     if will_time and info.timed and _has_room(evaluation):
         _open[_key(variant, is_reference)] = engine
     else:
         engine.close()
         del engine
         gc.collect()  # graphs are full of cycles, and hold the weights
-    return row
 
 
 def score_reference(evaluation: Evaluation) -> Row:
@@ -134,6 +136,7 @@ def _score(evaluation: Evaluation, pairs: Iterable[Pair], lossy: bool) -> Row:
     def kept() -> Iterator[Pair]:
         for pair in pairs:
             keeper.add(pair.batch, pair.got)
+            move_to_disk(keeper.tensors.values())
             yield pair
 
     return Row("", None, scores=evaluation.scores(kept(), lossy), outputs=keeper.tensors)
