@@ -1,5 +1,6 @@
 """The program that a worker runs: it takes calls on stdin and answers on stdout."""
 
+import gc
 import importlib
 import os
 import pickle
@@ -41,6 +42,7 @@ def serve(head_start: list[str]) -> None:
     for module in head_start:
         with suppress(Exception):  # the call that needs it will say what is wrong
             importlib.import_module(module)
+    gc.freeze()  # the libraries live for ever, and would slow the collection after each row
     while True:
         _answer(waiting.get(), send)
         release_memory()
