@@ -138,7 +138,7 @@ def test_cancel_and_a_killed_worker_each_cost_one_row_and_the_kernel_stays_free(
         expect(notebook.row("sim:fp16")).to_contain_text("simulated")
         notebook.click("Cancel")
         expect(notebook.widget.get_by_role("status")).to_contain_text("Cancelled")
-        expect(notebook.row("sim:bf16")).to_contain_text("failed")
+        expect(notebook.row("sim:bf16")).to_contain_text("cancelled")
 
         run_until_stuck()
         assert notebook.kernel_answers()

@@ -101,8 +101,8 @@ def test_cancel_keeps_finished_rows_and_ends_the_worker(model, x, tmp_path):
     assert list(job.study.table().index) == ["reference", "ort:fp32"]
     job.cancel()
     table = job.result().table()
-    assert list(table["status"]) == ["ok", "ok", "failed", "failed"]
-    assert table.loc["sim:fp16", "note"] == "Cancelled."
+    assert list(table["status"]) == ["ok", "ok", "cancelled", "cancelled"]
+    assert "Cancelled: " in job.study.verdict and "Failed" not in job.study.verdict
     assert is_gone(int(marker.read_text()))
     assert job.study.add("sim:fp16").table().loc["sim:fp16", "status"] == "ok"
 

@@ -210,7 +210,7 @@ def test_cancel_keeps_the_finished_rows(folder):
     while "simulated fp16" not in user.text:
         assert not user.bench.wait(0.05), user.text
     user.click("Cancel")
-    assert user.bench.study.table()["status"].tolist() == ["ok", "ok", "failed"]
+    assert user.bench.study.table()["status"].tolist() == ["ok", "ok", "cancelled"]
     assert "Cancelled" in user.text
 
 

@@ -76,7 +76,7 @@ class Row:
     name: str
     #: `Variant.to_dict()`; None for a reference that is a Python callable.
     variant: dict[str, Any] | None
-    status: str = "ok"  # or "failed" or "unavailable"
+    status: str = "ok"  # or "failed", "unavailable" or "cancelled"
     notes: list[str] = field(default_factory=list)
     backend: str = ""
     device: str = ""
@@ -156,5 +156,7 @@ class Record:
     def measured_row(self, name: str) -> Row:
         row = self.row(name)
         if not row.ok:
-            raise StudyError(f"Variant {name!r} has no results: it is {row.status}. {row.note}")
+            raise StudyError(
+                f"Variant {name!r} has no results: it is {row.status}. {row.note}".strip()
+            )
         return row

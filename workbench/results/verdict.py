@@ -3,6 +3,7 @@
 import math
 
 from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, JUDGEMENTS, UNSURE
+from workbench.results.analyses import CANCELLED
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.standards import quoted, standard_of
 from workbench.results.tables import equally_fast
@@ -36,6 +37,8 @@ def verdict(record: Record) -> list[str]:
     for status, lead in (("failed", "Failed"), ("unavailable", "Not available here")):
         if names := [quoted(row) for row in record.rows.values() if row.status == status]:
             sentences.append(f"{lead}: {', '.join(names)} (the notes say why).")
+    if names := [quoted(row) for row in record.rows.values() if row.status == CANCELLED]:
+        sentences.append(f"Cancelled: {', '.join(names)}.")
     if record.data.synthetic:
         sentences.append("The data is synthetic, so errors on real data may differ widely.")
     return sentences

@@ -59,7 +59,7 @@ class Job(Generic[Study]):
         return self._finished.is_set()
 
     def cancel(self) -> None:
-        """Stop now. Finished rows stay, and the others become failed rows that say so."""
+        """Stop now. Finished rows stay, and the others get the status "cancelled"."""
         self._pool.cancelled.set()
 
     def result(self, timeout: float | None = None) -> Study:

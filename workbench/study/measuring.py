@@ -7,6 +7,7 @@ from workbench.engines import Variant
 from workbench.errors import Cancelled
 from workbench.evaluation.evaluation import Evaluation
 from workbench.progress import Progress
+from workbench.results.analyses import CANCELLED
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.tensors import move_to_disk
 from workbench.study.rows import RowMaker, unfinished_row
@@ -45,9 +46,9 @@ class Measurement:
                 timer.time(record.rows, self._publish)
         except (Cancelled, KeyboardInterrupt) as stop:
             if REFERENCE not in record.rows:
-                self._publish(Row(REFERENCE, None, "failed", ["Cancelled."]))
+                self._publish(Row(REFERENCE, None, CANCELLED))
             for variant in missing:
-                self._publish(unfinished_row(variant, "failed", "Cancelled."))
+                self._publish(unfinished_row(variant, CANCELLED))
             if isinstance(stop, KeyboardInterrupt):
                 stop.add_note("The workers have stopped. A second run reuses the finished rows.")
                 raise

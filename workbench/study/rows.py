@@ -123,5 +123,5 @@ def _read_row(file: Path, variant: Variant, name: str) -> Row:
     return row
 
 
-def unfinished_row(variant: Variant, status: str, reason: str) -> Row:
-    return Row(variant.name, variant.to_dict(), status, [reason], backend=variant.backend)
+def unfinished_row(variant: Variant, status: str, *notes: str) -> Row:
+    return Row(variant.name, variant.to_dict(), status, list(notes), backend=variant.backend)

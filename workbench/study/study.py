@@ -227,7 +227,7 @@ class Study:
             )
             stopped = dataclasses.replace(updates[-1], outcome=CANCELLED, notes=[note])
             tuned = self._keep_search(stopped, start, name)
-            self._publish(unfinished_row(tuned, "failed", note))
+            self._publish(unfinished_row(tuned, CANCELLED, note))
             return tuned
         tuned = self._keep_search(search, start, name)
         self.add(tuned, progress=progress)
