@@ -176,8 +176,8 @@ def test_the_default_variants_all_run_here():
     assert [why_unavailable(variant, dense()) for variant in variants] == [None] * len(variants)
 
 
-def test_tf32_is_switched_off_for_every_gpu_variant_but_tf32():
-    found = [worker_environment(parse_variant(v)) for v in ("trt:fp32", "trt:tf32", "ort:fp32")]
+def test_only_true_fp32_on_tensorrt_gets_an_environment_of_its_own():
+    found = [worker_environment(parse_variant(v)) for v in ("trt:fp32", "trt:fp16", "torch:fp32")]
     assert found == [{"NVIDIA_TF32_OVERRIDE": "0"}, {}, {}]
 
 

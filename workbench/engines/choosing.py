@@ -56,11 +56,10 @@ def reference_variant(model: Model) -> Variant:
 def worker_environment(variant: Variant) -> dict[str, str]:
     """What to add to the environment of the process that runs this variant.
 
-    On a GPU, fp32 is true fp32 only with TF32 switched off before the libraries load. That
-    holds for the kept nodes of any precision, so all GPU variants but tf32 share one setting.
+    TensorRT-RTX has true fp32 only with TF32 switched off before it loads, and a plan that is built
+    so loads nowhere else. Every other variant therefore runs as it will in the user's own process.
     """
-    on_gpu = BACKENDS[variant.backend].device(variant) != "cpu"
-    return {TF32_SWITCH: "0"} if on_gpu and variant.precision != "tf32" else {}
+    return {TF32_SWITCH: "0"} if (variant.backend, variant.precision) == ("trt", "fp32") else {}
 
 
 def runtime_identity(variant: Variant) -> str:

@@ -156,8 +156,8 @@ class Engine:
             layers = self._open_runner().layers(values, course.route)
         return pd.DataFrame(layers, columns=list(Layer._fields))
 
-    def save(self, path: PathLike) -> None:
-        """Write one file that `load_engine` opens."""
+    def save(self, path: PathLike, *, origin: Mapping[str, Any] | None = None) -> None:
+        """Write one file that `load_engine` opens. `origin` is JSON data to keep in it."""
         refusal = self._why_not_sliced() if self.profiles and self._batch_inputs else None
         header = saved.Header(
             self.info.backend,
@@ -171,7 +171,7 @@ class Engine:
             refusal,
         )
         with self._lock:
-            saved.write(path, header, self._open_runner())
+            saved.write(path, header, self._open_runner(), origin)
 
     def save_plan(self, path: PathLike) -> None:
         """Write the bare TensorRT plan, for any program that uses the same TensorRT."""

@@ -101,11 +101,7 @@ class OptimisedRunner(SessionRunner):
         self.device = device
         self.settings = {"arithmetic": arithmetic}
         self._has_fp8 = "fp8" in arithmetic.formats
-        self._providers: list[Any] = ["CPUExecutionProvider"]
-        if device != "cpu":
-            tf32 = "tf32" in arithmetic.formats
-            options = {"device_id": machine.gpu_index(device), "use_tf32": int(tf32)}
-            self._providers.insert(0, (_CUDA, options))
+        self._providers = providers_for(device, use_tf32=int("tf32" in arithmetic.formats))
         super().__init__(Session(files, self._options(), self._providers))
         if device != "cpu" and _CUDA not in self._session.native.get_providers():
             raise BuildError(
@@ -143,6 +139,12 @@ class OptimisedRunner(SessionRunner):
             # Its optimisers take fp8 for an integer type, and drop the Relu before a quantizer.
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         return options
+
+
+def providers_for(device: str, **options: int) -> list[Any]:
+    if device == "cpu":
+        return ["CPUExecutionProvider"]
+    return [(_CUDA, {"device_id": machine.gpu_index(device), **options}), "CPUExecutionProvider"]
 
 
 def _unshare_int8_constants(graph: ir.Model) -> None:

@@ -33,7 +33,7 @@ class Header(NamedTuple):
     why_not_sliced: str | None
 
 
-def write(path: PathLike, header: Header, runner: Runner) -> None:
+def write(path: PathLike, header: Header, runner: Runner, origin: Any) -> None:
     with atomic_write(path) as partial:
         manifest = {
             "format": FORMAT,
@@ -49,6 +49,7 @@ def write(path: PathLike, header: Header, runner: Runner) -> None:
             "batch_inputs": header.batch_inputs,
             "why_not_sliced": header.why_not_sliced,
             "settings": runner.settings,
+            "origin": origin,
         }
         with zipfile.ZipFile(partial, "w") as archive:
             archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))

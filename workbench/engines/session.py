@@ -10,11 +10,19 @@ import onnxruntime
 from workbench.errors import BuildError, EngineError
 from workbench.files import Scratch
 from workbench.models import Arrays, TensorSpec
+from workbench.models.storage import tensors
 
 GRAPH_FILE = "graph.onnx"
 # Protobuf ends at 2 GiB, and well before that a file costs less memory than three copies do.
 _INLINE_LIMIT_BYTES = 2**26
 _FATAL_ONLY = 4
+#: Settings without which the optimised kernels compute something else than the graph says.
+FAITHFUL_KERNELS = {
+    # int8 kernels would saturate on x86 processors that lack VNNI.
+    "session.x64quantprecision": "1",
+    # Products with int4 weights would also quantize their activations.
+    "session.qdq_matmulnbits_accuracy_level": "1",
+}
 
 
 def open_graph(graph: ir.Model) -> Callable[[Arrays], Arrays]:
@@ -22,16 +30,19 @@ def open_graph(graph: ir.Model) -> Callable[[Arrays], Arrays]:
     return Session(stored_graph(graph), session_options(optimise=False)).run
 
 
-def session_options(*, optimise: bool) -> onnxruntime.SessionOptions:
+def default_options() -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
+    return options
+
+
+def session_options(*, optimise: bool) -> onnxruntime.SessionOptions:
+    options = default_options()
     if optimise:
         # Idle threads may spin during a run, but not after it, where they would slow a rival.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Without this, int8 kernels saturate on x86 processors that lack VNNI.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        # By default, products with int4 weights also quantize their activations.
-        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+        for entry in FAITHFUL_KERNELS.items():
+            options.add_session_config_entry(*entry)
     else:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -39,8 +50,7 @@ def session_options(*, optimise: bool) -> onnxruntime.SessionOptions:
 
 
 def weight_bytes(graph: ir.Model) -> int:
-    values = (value for part in graph.graphs() for value in part.initializers.values())
-    return sum(value.const_value.nbytes for value in values if value.const_value is not None)
+    return sum(tensor.nbytes for tensor in tensors(graph) if tensor.dtype != ir.DataType.STRING)
 
 
 class Session:

@@ -18,6 +18,7 @@ from workbench.models.config import with_files_beside
 from workbench.models.memory import release_memory
 from workbench.models.model import Model, describe_snapshot
 from workbench.models.shapes import is_typed_shape, parse_shape
+from workbench.models.storage import weight_files
 
 
 def load_model(
@@ -50,7 +51,8 @@ def _load(source: Any, example: Any, dynamic: Any, name: str | None, allow_pickl
         kind = file_kinds.identify(file, allow_pickle)
         if kind != "onnx":
             pytorch = _pytorch()
-            return pytorch.load(pytorch.read_file(file, kind), example, dynamic, name or file.stem)
+            model = pytorch.load(pytorch.read_file(file, kind), example, dynamic, name or file.stem)
+            return replace(model, files=(file.absolute(),))
         onnx_source.check_size(file.stat().st_size, f"'{file}'")
         proto = onnx_source.parse(file.read_bytes(), f"'{file}'")
         return _from_onnx(proto, file, example, dynamic, name or file.stem)
@@ -97,6 +99,8 @@ def _from_onnx(
     graph = onnx_source.read_graph(proto, f"'{file}'" if file else "The model", file)
     model = describe_snapshot(onnx_source.snapshot(graph), name)
     if file:
+        weights = [file.parent / location for location in sorted(weight_files(proto))]
+        model = replace(model, files=tuple(one.absolute() for one in (file, *weights)))
         model = with_files_beside(model, file)
     return model if example is None else replace(model, example=_onnx_example(model, example))
 

@@ -67,6 +67,8 @@ class Model:
     tokenizer: Path | None = None
     #: Why two runs on the same input may differ, if they may.
     varies: str = ""
+    #: The file that it was read from, and those that hold its weights.
+    files: tuple[Path, ...] = ()
 
     @property
     def path(self) -> Path:

@@ -34,14 +34,19 @@ def save_onnx(graph: ir.Model, path: PathLike) -> None:
             _write_graph(graph, partial)
             return
         # An earlier model at this path keeps its own weights until its graph is replaced.
-        names = [f"{target.name}.data", f"{target.name}.2.data"]
-        earlier = _weight_files(target)
+        names = weight_names(target)
+        earlier = _weight_files_at(target)
         name = names[names[0] in earlier]
         with atomic_write(target.with_name(name)) as weights:
             _move_weights(graph, weights, name)
             _write_graph(graph, partial)
     for stale in earlier.intersection(names) - {name}:
         target.with_name(stale).unlink(missing_ok=True)
+
+
+def weight_names(path: Path) -> list[str]:
+    """The files beside `path` that `save_onnx` may write or remove."""
+    return [f"{path.name}.data", f"{path.name}.2.data"]
 
 
 def write_snapshot(graph: ir.Model, folder: Path, finish: Callable[[ir.Model], ir.Model]) -> None:
@@ -157,15 +162,14 @@ def _write_graph(graph: ir.Model, file: Path) -> None:
     file.write_bytes(ir.to_proto(graph).SerializeToString())
 
 
-def _weight_files(model_file: Path) -> set[str]:
-    """The files in which the model at this path, if there is one, keeps its weights."""
+def weight_files(proto: onnx.ModelProto) -> set[str]:
+    """The files in which a model keeps its weights."""
+    graph = ir.from_proto(proto)
+    return {str(one.location) for one in tensors(graph) if isinstance(one, ir.ExternalTensor)}
+
+
+def _weight_files_at(path: Path) -> set[str]:
     try:
-        proto = onnx.load(model_file, format="protobuf", load_external_data=False)
+        return weight_files(onnx.load(path, format="protobuf", load_external_data=False))
     except (OSError, DecodeError):
         return set()
-    return {
-        entry.value
-        for weight in proto.graph.initializer
-        for entry in weight.external_data
-        if entry.key == "location"
-    }

@@ -24,3 +24,9 @@ class TorchSource:
         from workbench.models.pytorch.snapshot import restore
 
         return FlatModule(restore(self.kind, self.scratch.path), self.signature, self.positional)
+
+    def check(self) -> None:
+        """Raise if a copy behaves otherwise in this process than in the one that loaded it."""
+        from workbench.models.pytorch.behaviour import check_example
+
+        check_example(self.scratch.path, self.module())

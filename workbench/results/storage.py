@@ -149,6 +149,12 @@ def _decode(value: Any, archive: zipfile.ZipFile, read: set[int]) -> Any:
         read.add(content)
         with archive.open(f"arrays/{content:d}.npy") as member:
             return np.lib.format.read_array(member, allow_pickle=False)
+    if tag in _TYPES:
+        # A later release may add fields within a format version, and types for them.
+        known = content["dict"].keys() & {field.name for field in dataclasses.fields(_TYPES[tag])}
+        return _TYPES[tag](
+            **{name: _decode(content["dict"][name], archive, read) for name in known}
+        )
     content = _decode(content, archive, read)
     if tag == "float":
         return float(content)
@@ -160,4 +166,4 @@ def _decode(value: Any, archive: zipfile.ZipFile, read: set[int]) -> Any:
         table = pd.DataFrame(content[0])
         table.attrs = content[1]
         return table
-    return _TYPES[tag](**content)
+    raise KeyError(tag)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from workbench import engines
+from workbench import engines, usercode
 from workbench.data import Samples, derive_profile, synthetic_samples, to_samples
 from workbench.errors import did_you_mean
 from workbench.evaluation.probing.settling import Settled, known_layout
@@ -76,7 +76,7 @@ def _prepare(
         schedule=schedule,
         metrics=checks.checked_metrics(metrics),
         seed=seed,
-        task=task,
+        task=task.replace(function=usercode.frozen(task.function)),
     )
 
     def laid_out(settled: Settled) -> Setup:

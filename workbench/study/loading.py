@@ -17,7 +17,8 @@ from workbench.evaluation.tasks.clues import named_as_features
 from workbench.examples import load_example
 from workbench.models import Model, load_model, needs_example
 from workbench.precision import FORMATS
-from workbench.progress import Progress, ignore
+from workbench.progress import Progress
+from workbench.study.progress_bar import watch
 
 Profiles = Profile | Mapping[str, Any] | Sequence[Profile | Mapping[str, Any]] | None
 
@@ -75,11 +76,11 @@ def build(
     example: Any = None,
     calibration: Any = None,
     profiles: Profiles = None,
-    progress: Progress = ignore,
+    progress: bool | Progress = False,
 ) -> Engine:
     """Build one engine in this process. `engine.info.effective` is the precision that it got.
 
-    `progress(stage, fraction)` follows the build, and may raise to cancel it.
+    `progress=True` shows a bar. A `function(stage, fraction)` replaces it, and may raise to cancel.
     """
     loaded = load_for(model, example, calibration)
     chosen = engines.parse_variant(variant, loaded)
@@ -88,9 +89,10 @@ def build(
     samples = None if calibration is None else to_samples(loaded, calibration)
     if samples and chosen.recipe.calibrates:  # padding must not set the scales
         samples = to_samples(loaded, samples, layout=settle_layout(loaded, samples).layout)
-    return engines.build_engine(
-        loaded, chosen, calibration=samples, profiles=ranges, progress=progress
-    )
+    with watch(progress) as report:
+        return engines.build_engine(
+            loaded, chosen, calibration=samples, profiles=ranges, progress=report
+        )
 
 
 def checked_profiles(model: Model, profiles: Profiles) -> tuple[Profile, ...]:

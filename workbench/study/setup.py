@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench import engines
+from workbench import engines, usercode
 from workbench.data import (
     BySample,
     Profile,
@@ -199,7 +199,7 @@ def checked_metrics(metrics: Mapping[str, Metric] | None) -> dict[str, Metric]:
         raise StudyError("metrics= takes functions by name: {'mine': lambda output, reference: …}.")
     if taken := RESERVED_COLUMNS.intersection(metrics):
         raise StudyError(f"The table already has a column {min(taken)!r}. Rename that metric.")
-    return {str(name): metric for name, metric in metrics.items()}
+    return {str(name): usercode.frozen(metric) for name, metric in metrics.items()}
 
 
 def checked_schedule(warmup: int | None, runs: int | None, time_budget: float) -> Schedule:

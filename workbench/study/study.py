@@ -31,6 +31,7 @@ from workbench.results.shown import shown
 from workbench.results.text import summary_text
 from workbench.results.verdict import verdict
 from workbench.study import tasks
+from workbench.study.exporting.target import checked_target, writer_for
 from workbench.study.job import Job
 from workbench.study.measuring import Measurement
 from workbench.study.progress_bar import watch
@@ -40,8 +41,6 @@ from workbench.study.workers import WorkerPool
 
 if TYPE_CHECKING:
     from workbench.plots import StudyPlots
-
-_EXPORT_SUFFIXES = (".onnx", *tasks.ENGINE_SUFFIXES)
 
 
 class Study:
@@ -242,18 +241,22 @@ class Study:
     def export(
         self, variant: str | Variant, path: PathLike, *, progress: bool | Progress = True
     ) -> Path:
-        """Write the typed graph (.onnx), the engine (.engine) or the bare TensorRT plan (.plan)."""
-        file = user_path(path).absolute()
-        if file.suffix.lower() not in _EXPORT_SUFFIXES:
-            raise StudyError(f"End the name '{file.name}' in {', '.join(_EXPORT_SUFFIXES)}.")
+        """Write the typed graph (.onnx), the engine (.engine) or the bare TensorRT plan (.plan).
+
+        The file is loaded again and run. A warning says so if it does not give its row's error.
+        """
+        setup, evaluation = self._live()
+        file = checked_target(path, evaluation.model)
         chosen = variant if isinstance(variant, Variant) else self._variant(variant)
+        rows = (row for row in self.record.rows.values() if row.ok and row.variant)
+        row = next((row for row in rows if self._variant(row.name) == chosen), None)
+        row = row and dataclasses.replace(row, outputs={})
         with self._work() as pool, watch(progress) as report:
+            RowMaker(setup, evaluation, pool).ensure_expected(report)
             # A TensorRT plan loads only in the environment that built it, so take the user's.
-            effective = pool.call({}, tasks.export, self._live()[1], chosen, file, progress=report)
-        row = self.record.rows.get(chosen.name)
-        if effective and row and row.ok and effective != row.effective:
-            message = f"The study measured {row.effective}, but the saved engine is {effective}."
-            warnings.warn(message, stacklevel=2)
+            said = pool.call({}, writer_for(file), evaluation, chosen, row, file, progress=report)
+        if said:
+            warnings.warn(f"{file.name}: {' '.join(said)}", stacklevel=2)
         return file
 
     def save(self, path: PathLike) -> Path:

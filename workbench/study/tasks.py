@@ -1,4 +1,4 @@
-"""What a study asks of a worker: measure a variant, time it, export it."""
+"""What a study asks of a worker: measure a variant, and time it."""
 
 import gc
 import sys
@@ -11,15 +11,14 @@ from workbench import engines
 from workbench.engines import Engine, Timer, Variant
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
 from workbench.evaluation.pair import Pair
-from workbench.models import Arrays, save_onnx
-from workbench.precision import FORMATS, lower_typed
+from workbench.models import Arrays
+from workbench.precision import FORMATS
 from workbench.progress import Progress
 from workbench.results import closeness, storage
 from workbench.results.record import Row
 from workbench.results.tensors import Keeper, move_to_disk
 
 KEPT_OUTPUT_BYTES = 64 * 2**20
-ENGINE_SUFFIXES = (".engine", ".plan")
 
 # Engines wait here between measuring and timing. Any of them can be built again.
 _open: dict[str, Engine] = {}
@@ -35,7 +34,9 @@ def measure(
     progress: Progress,
 ) -> None:
     """The row goes to a file, as a pipe would hold its outputs several times over."""
-    engine = _build(evaluation, variant, progress)
+    if variant.backend == "torch" and evaluation.model.torch_source:
+        evaluation.model.torch_source.check()
+    engine = build(evaluation, variant, progress)
     try:
         if is_reference:
             evaluation.set_reference(runner(engine), progress)
@@ -68,21 +69,9 @@ def score_reference(evaluation: Evaluation) -> Row:
 def mismatch(
     evaluation: Evaluation, variant: Variant, rtol: float, atol: float, progress: Progress
 ) -> str | None:
-    with _build(evaluation, variant, progress) as engine:
+    with build(evaluation, variant, progress) as engine:
         pairs = evaluation.pairs(runner(engine), progress)
         return closeness.find_mismatch(closeness.fresh_outputs(pairs), rtol, atol)
-
-
-def export(evaluation: Evaluation, variant: Variant, path: Path, progress: Progress) -> str | None:
-    """Return the effective precision, if what was written is an engine."""
-    suffix = path.suffix.lower()
-    if suffix in ENGINE_SUFFIXES:
-        with _build(evaluation, variant, progress) as engine:
-            (engine.save if suffix == ".engine" else engine.save_plan)(path)
-            return engine.info.effective
-    plan = engines.plan_for(evaluation.model, variant, evaluation.calibration, progress)
-    save_onnx(lower_typed(evaluation.model, plan), path)
-    return None
 
 
 def open_engine(
@@ -91,7 +80,7 @@ def open_engine(
     """Have the engine ready for timing, and say whether there is room for another."""
     key = _key(variant, is_reference)
     if key not in _open:
-        _open[key] = _build(evaluation, variant, progress)
+        _open[key] = build(evaluation, variant, progress)
     return _has_room(evaluation)
 
 
@@ -119,7 +108,7 @@ def _key(variant: Variant, is_reference: bool) -> str:
     return "reference" if is_reference else variant.name
 
 
-def _build(evaluation: Evaluation, variant: Variant, progress: Progress) -> Engine:
+def build(evaluation: Evaluation, variant: Variant, progress: Progress) -> Engine:
     progress("building", None)
     return engines.build_engine(
         evaluation.model,

@@ -5,6 +5,7 @@ import importlib
 import os
 import pickle
 import queue
+import shutil
 import sys
 import threading
 import time
@@ -16,18 +17,24 @@ from typing import IO, Any
 
 import cloudpickle
 
+from workbench import usercode
 from workbench.errors import EngineError, WorkbenchError
+from workbench.files import Scratch
 from workbench.models import release_memory
+
+#: The kernel's import path and environment variables, and a pickled call.
+Message = tuple[list[str], dict[str, str], bytes]
 
 _PROGRESS_INTERVAL_S = 0.1
 
 
-def serve(head_start: list[str]) -> None:
+def serve(folder: str, head_start: list[str]) -> None:
     """`head_start` names modules to import while the kernel is still busy with something else."""
     # Whatever a library or the user's model prints must not land among the answers.
     calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    Scratch.parent, inherited = folder, dict(os.environ)
     lock = threading.Lock()
 
     def send(kind: str, content: Any) -> None:
@@ -37,30 +44,41 @@ def serve(head_start: list[str]) -> None:
             answers.flush()
 
     warnings.showwarning = _forward_warnings(send)
-    waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(calls, waiting), daemon=True).start()
+    waiting: queue.SimpleQueue[Message] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(calls, waiting, folder), daemon=True).start()
     for module in head_start:
         with suppress(Exception):  # the call that needs it will say what is wrong
             importlib.import_module(module)
     gc.freeze()  # the libraries live for ever, and would slow the collection after each row
     while True:
-        _answer(waiting.get(), send)
+        sys.path[:], variables, call = waiting.get()
+        _follow(inherited, variables)
+        importlib.invalidate_caches()
+        inherited = variables
+        _answer(call, send)
         release_memory()
 
 
-def _listen(calls: IO[bytes], waiting: queue.SimpleQueue[bytes]) -> None:
+def _listen(calls: IO[bytes], waiting: queue.SimpleQueue[Message], folder: str) -> None:
     """The pipe closes when the kernel ends, however it ends; then so does the worker."""
     try:
         while True:
             waiting.put(pickle.load(calls))
     finally:
+        shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
+
+
+def _follow(before: dict[str, str], now: dict[str, str]) -> None:
+    """Make the kernel's changes to the environment, and leave those of the libraries here."""
+    for name in before.keys() - now.keys():
+        os.environ.pop(name, None)
+    os.environ.update(now.items() - before.items())
 
 
 def _answer(call: bytes, send: Callable[[str, Any], None]) -> None:
     try:
-        function, args, callbacks = pickle.loads(call)
-        send("result", function(*args, **{name: _relay(name, send) for name in callbacks}))
+        send("result", _result(call, send))
     except WorkbenchError as error:
         send("error", (error, ""))
     except MemoryError:
@@ -68,6 +86,16 @@ def _answer(call: bytes, send: Callable[[str, Any], None]) -> None:
     except (Exception, SystemExit) as error:
         summary = f"{type(error).__name__}: {str(error).strip()}"
         send("error", (EngineError(summary), traceback.format_exc()))
+
+
+def _result(call: bytes, send: Callable[[str, Any], None]) -> Any:
+    known = len(sys.modules)
+    try:
+        function, args, callbacks = pickle.loads(call)
+        return function(*args, **{name: _relay(name, send) for name in callbacks})
+    finally:
+        if len(sys.modules) != known and any(map(usercode.is_own, list(sys.modules.values()))):
+            send("imported user code", None)
 
 
 def _relay(name: str, send: Callable[[str, Any], None]) -> Callable[..., None]:

@@ -8,6 +8,7 @@ import atexit
 import os
 import pickle
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,17 +20,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import cloudpickle
 import psutil
 
-from workbench.errors import Cancelled, EngineError, StudyError
+from workbench import usercode
+from workbench.errors import Cancelled, EngineError
+from workbench.files import Scratch
 
 Result = TypeVar("Result")
 Environment = Mapping[str, str]
 
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from workbench.study.worker_main import serve; serve(sys.argv[1].split())"
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "from workbench.study.worker_main import serve; serve(sys.argv[1], sys.argv[2].split())"
 )
 _POLL_S = 0.05
 _LOG_TAIL_BYTES = 300
@@ -44,10 +46,13 @@ class WorkerDied(EngineError):
 class Worker:
     def __init__(self, environment: Environment, head_start: Sequence[str]) -> None:
         modules = " ".join(["workbench.study.tasks", *head_start])
-        self.surroundings = _surroundings()
+        self._environment, self.surroundings = environment, _surroundings()
+        #: False once it has imported a file of the user's, which may be edited at any time.
+        self.reusable = True
+        self._folder = Scratch()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (open as long as the process lives)
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, modules, *map(str, sys.path)],
+            [sys.executable, "-c", _PROGRAM, self._folder.path, modules, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -70,13 +75,7 @@ class Worker:
         callbacks: Mapping[str, Callable[..., None]],
         cancelled: threading.Event,
     ) -> Result:
-        try:
-            call = cloudpickle.dumps((function, args, list(callbacks)))
-        except (TypeError, pickle.PicklingError) as error:
-            raise StudyError(
-                f"A metric or hook cannot be sent to a worker process ({error}). "
-                "Let it refer only to plain data and functions."
-            ) from error
+        call = usercode.dumps((function, args, list(callbacks)))
         try:
             self._send(call)
             kind, content = self._wait(callbacks, cancelled)
@@ -101,12 +100,14 @@ class Worker:
         for stream in (self._process.stdin, self._log):
             with suppress(OSError):
                 stream.close()  # type: ignore[union-attr]
+        shutil.rmtree(self._folder.path, ignore_errors=True)
         _running.discard(self)
 
     def _send(self, call: bytes) -> None:
         assert self._process.stdin is not None
+        import_path, variables = list(map(str, sys.path)), {**os.environ, **self._environment}
         with suppress(OSError):  # it has died, which waiting will report
-            pickle.dump(call, self._process.stdin)
+            pickle.dump((import_path, variables, call), self._process.stdin)
             self._process.stdin.flush()
 
     def _listen(self) -> None:
@@ -131,6 +132,8 @@ class Worker:
                 callbacks[content[0]](*content[1])
             elif kind == "warning":
                 warnings.warn(content, stacklevel=1)
+            elif kind == "imported user code":
+                self.reusable = False
             else:
                 return kind, content
         raise Cancelled("Cancelled.")
@@ -158,7 +161,7 @@ class WorkerPool:
     def __exit__(self, *error: object) -> None:
         for key, worker in self._workers.items():
             with _idle_lock:
-                kept = worker.alive and _idle.setdefault(key, worker) is worker
+                kept = worker.alive and worker.reusable and _idle.setdefault(key, worker) is worker
             if not kept:
                 worker.stop()
         self._workers.clear()

@@ -134,8 +134,8 @@ def what_really_runs(
     has_tf32 = gpu is not None and gpu.supports("tf32")
     if fp32_products and has_tf32 and lib.compiles_at_run_time and not lib.tf32_switched_off:
         note = (
-            "TensorRT-RTX computes fp32 convolutions and matrix products in TF32. For true fp32, "
-            f"start Python with {effective.TF32_SWITCH}=0, as a study does."
+            "TensorRT-RTX computes fp32 convolutions and matrix products in TF32, unless Python "
+            f"starts with {effective.TF32_SWITCH}=0."
         )
         really = "tf32" if summary == "fp32" else f"{summary}, fp32 products in tf32"
         return really, (*notes, note)

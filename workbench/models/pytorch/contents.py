@@ -3,19 +3,17 @@
 import copyreg
 import dis
 import logging
-import site
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import xxhash
+
+from workbench import usercode
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, type(...), torch.dtype, torch.device)
 #: What Python itself keeps in a class or a module, and which does not change what it computes.
@@ -23,15 +21,12 @@ _BOOKKEEPING = frozenset(
     {"__builtins__", "__dict__", "__loader__", "__slotnames__", "__spec__", "__weakref__"}
     | {"__annotations__", "__dataclass_fields__", "__firstlineno__", "_abc_impl"}
 )
-_LIBRARIES = ("numpy", "torch", "transformers", "workbench")
 
 
 class Contents:
     """`digest` changes with anything that could change the result; None if that is not certain."""
 
     def __init__(self, source: Any) -> None:
-        #: The user's own Python modules, which a worker may not be able to import.
-        self.own_modules: set[types.ModuleType] = set()
         self.networks: list[torch.nn.Module] = []
         self.tensors: list[torch.Tensor] = []
         self._hash = xxhash.xxh3_128()
@@ -89,7 +84,7 @@ class Contents:
 
     def _function_parts(self, function: types.FunctionType) -> Iterator[Any]:
         yield from (function.__module__, function.__qualname__)
-        if self._is_own(function.__globals__.get("__name__")):
+        if _is_own(function.__globals__.get("__name__")):
             yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
             for name in sorted(_global_names(function.__code__) & set(function.__globals__)):
                 yield name, function.__globals__[name]
@@ -105,7 +100,7 @@ class Contents:
     def _namespace_parts(self, space: type | types.ModuleType) -> Iterator[Any]:
         module = space.__module__ if isinstance(space, type) else space.__name__
         yield from (module, getattr(space, "__qualname__", ""))
-        if self._is_own(module):
+        if _is_own(module):
             yield getattr(space, "__bases__", ())
             yield {name: part for name, part in vars(space).items() if name not in _BOOKKEEPING}
         else:
@@ -133,15 +128,10 @@ class Contents:
             else:
                 yield from (list(part) if isinstance(part, Iterator) else part for part in reduced)
 
-    def _is_own(self, name: str | None) -> bool:
-        module = sys.modules.get(name or "")
-        if module is None or name == "__main__":
-            return True
-        file = vars(module).get("__file__") or ""
-        if _is_installed(file) or module.__name__.partition(".")[0] in _LIBRARIES:
-            return False
-        self.own_modules.add(module)
-        return True
+
+def _is_own(name: str | None) -> bool:
+    module = sys.modules.get(name or "")
+    return module is None or name == "__main__" or usercode.is_own(module)
 
 
 def _reduce(value: Any) -> Any:
@@ -157,14 +147,3 @@ def _global_names(code: types.CodeType) -> set[str]:
 def _version(module: str | None) -> str:
     package = sys.modules.get((module or "").partition(".")[0])
     return str(getattr(package, "__version__", ""))
-
-
-@cache
-def _is_installed(file: str) -> bool:
-    folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    path = Path(file)
-    return (
-        path.suffix != ".py"
-        or "site-packages" in path.parts
-        or any(map(path.is_relative_to, folders))
-    )

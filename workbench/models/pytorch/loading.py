@@ -20,7 +20,7 @@ from workbench.files import Scratch
 from workbench.models import onnx_source, storage
 from workbench.models.file_kinds import WEIGHTS_ADVICE
 from workbench.models.model import Model, describe_snapshot
-from workbench.models.pytorch import axes, export, huggingface, snapshot, trees
+from workbench.models.pytorch import axes, behaviour, export, huggingface, snapshot, trees
 from workbench.models.pytorch.arguments import read_example
 from workbench.models.pytorch.flat import FlatModule
 from workbench.models.signature import CallSignature, tensor_names
@@ -72,9 +72,14 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
         outputs = {name: describer.tensors[name].ndim for name in tensor_names(result)}
         _check_tensors(describer.tensors, outputs)
 
+        if kind == "python" and repeats:
+            given = [describer.tensors[name] for name in outputs]
+            behaviour.keep_example(kept.path, list(inputs.values()), given)
+
         shapes = [(tensor.dtype, tensor.shape) for tensor in inputs.values()]
         request = dynamic is False, axes.requested_axes(dynamic, inputs)
-        key = digest and _cache_key(digest, signature, positional, shapes, request)
+        done = _operations(flat, inputs) if kind == "python" else kind
+        key = digest and done and _cache_key(digest, done, signature, positional, shapes, request)
         scratch = Scratch()
         notes = _read_cached(key, scratch) if key else None
         if notes is None:
@@ -179,6 +184,13 @@ def _repeats(
         for name, tensor in describer.tensors.items()
         if name in first and name not in inputs
     )
+
+
+def _operations(flat: FlatModule, inputs: axes.Tensors) -> str | None:
+    copies = [tensor.clone() for tensor in inputs.values()]
+    with behaviour.Operations(copies) as operations:
+        flat.call(*copies)
+    return operations.digest
 
 
 def _to_numpy(tensor: torch.Tensor) -> np.ndarray:

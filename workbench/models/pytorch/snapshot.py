@@ -1,26 +1,22 @@
 """A copy of a PyTorch source on disk. All work is done on copies, never on the user's object."""
 
 import io
-import pickle
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import torch
 from torch.export.passes import move_to_device_pass
 from torch.nn.utils import parametrize
 
-from workbench import cache
+from workbench import cache, usercode
 from workbench.errors import ModelError
 from workbench.models.pytorch.contents import Contents
 from workbench.models.torch_source import Kind
 
 _FILE = "source.pt2"
-_UNPICKLABLE = (TypeError, ValueError, RuntimeError, AttributeError, pickle.PicklingError)
 
 
 @dataclass
@@ -55,12 +51,11 @@ def keep(source: Any, folder: Path) -> tuple[Kind, str | None]:
     whole = (source, contents.networks, contents.tensors)
     # Where the user's files hold something that cannot be copied, a module's classes are imported
     # instead. A function is not, for it would then call the user's own objects.
-    choices = [contents.own_modules, *([set()] if isinstance(source, torch.nn.Module) else [])]
-    for modules in choices:
+    for pickler in [_Pickler, *[_ImportingPickler] * isinstance(source, torch.nn.Module)]:
         try:
-            with _by_value(modules):
-                torch.save(whole, file, pickle_module=_PICKLE, pickle_protocol=4)
-        except _UNPICKLABLE as error:
+            module: Any = types.SimpleNamespace(__name__="cloudpickle", Pickler=pickler)
+            torch.save(whole, file, pickle_module=module, pickle_protocol=4)
+        except usercode.UNPICKLABLE as error:
             failure = error
         else:
             return "python", contents.digest
@@ -99,35 +94,19 @@ def _leave_training_mode(program: torch.export.ExportedProgram) -> None:
     program.graph_module.recompile()
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(usercode.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             return _load_script, (value.save_to_buffer(),)
         if isinstance(value, torch.nn.Module) and parametrize.is_parametrized(value):
             # Its class is made at run time, which plain pickle cannot save but this pickler can.
             return object.__new__, (type(value),), vars(value)
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
-            # With its tracking id, loading the class here would overwrite the user's methods.
-            *arguments, _, extra = reduced[1]
-            return reduced[0], (*arguments, None, extra), *reduced[2:]
-        return reduced
+        return super().reducer_override(value)
 
 
-_PICKLE: Any = types.SimpleNamespace(__name__="cloudpickle", Pickler=_Pickler)
+class _ImportingPickler(_Pickler):
+    by_value = False
 
 
 def _load_script(content: bytes) -> torch.jit.ScriptModule:
     return torch.jit.load(io.BytesIO(content), map_location="cpu")
-
-
-@contextmanager
-def _by_value(modules: set[types.ModuleType]) -> Iterator[None]:
-    added = [m for m in modules if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
-    for module in added:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in added:
-            cloudpickle.unregister_pickle_by_value(module)
