@@ -10,9 +10,12 @@ from tests.analysis import cases
 from tests.graphs import mlp, model_from_text
 from workbench import engines
 from workbench.analysis import Budget, find_blame, search_plan
+from workbench.analysis.confirming import confirm
+from workbench.analysis.subject import Subject
 from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError
 from workbench.evaluation.holdout import Holdout
+from workbench.progress import ignore
 
 INT8 = Variant("sim", "int8")
 
@@ -35,7 +38,7 @@ def test_blame_puts_first_the_layer_that_changes_answers_and_not_the_largest_err
     )
     data = {"x": cases.normal(64, 128, seed=2), "z": cases.normal(64, 128, seed=3)}
     causes = find_blame(cases.evaluation_of(graph, data), Variant("sim", "int4"))
-    causes = causes.drop_duplicates("node").set_index("node")
+    causes = causes[causes.cause == "weight rounding"].set_index("node")
     assert causes.index[0] == "own"
     assert causes.harm["own"] > 0.03 > causes.harm["common"]
     assert causes.effect["own"] < causes.effect["common"]
@@ -127,3 +130,34 @@ def test_a_search_fills_its_batches_up_to_the_profile():
     study = compare(mlp(), "ort:int8", data=cases.normal(61, 16), profiles=profile)
     tuned = study.tune("ort:int8", 0.1, progress=False)
     assert study.record.searches[tuned.name].outcome == "met"
+
+
+def confirmed(evaluation, variant, budget, unseen):
+    holdout = Holdout(budget.prepared(evaluation), calibrates=False)
+    holdout.searched = sorted(set(range(len(evaluation.samples))) - set(unseen))
+    return confirm(Subject(holdout.evaluation, variant, ignore), variant, budget, holdout, True)
+
+
+def test_a_plan_is_confirmed_by_its_interval_and_on_every_sample():
+    graph = model_from_text("g (float[N,2] x) => (float[N,2] logits) { logits = Add(x, x) }")
+    x = np.tile(np.float32([0, 1]), (40, 1))
+    x[0] = 1, 1.001  # equal in bf16
+    evaluation, bf16 = cases.evaluation_of(graph, x), Variant("sim", "bf16")
+    spanning = confirmed(evaluation, bf16, Budget(max_harm=0.06), list(range(20)))
+    assert spanning.unseen == 0.05 and not spanning.passed
+    elsewhere = confirmed(evaluation, bf16, Budget(max_harm=0.02), list(range(20, 40)))
+    assert (elsewhere.unseen, elsewhere.overall, elsewhere.passed) == (0, 0.025, False)
+    assert confirmed(evaluation, bf16, Budget(max_harm=0.03), list(range(20, 40))).passed
+
+
+def test_a_search_says_what_else_it_held_and_that_its_task_is_a_guess():
+    graph = model_from_text(
+        """g (float[N,8] x) => (float[N,4] y, float[N,1] size) {
+            y = MatMul(x, w)\n size = MatMul(x, v)
+        }""",
+        w=cases.normal(8, 4),
+        v=cases.normal(8, 1),
+    )
+    evaluation = cases.evaluation_of(graph, cases.normal(64, 8))
+    notes = " ".join(search_plan(evaluation, Variant("sim", "fp16"), Budget(max_harm=0.5)).notes)
+    assert "'size' was also held to 0.01" in notes and "only if the task is classification" in notes

@@ -68,7 +68,7 @@ def test_the_samples_that_an_unsure_note_asks_for_do_settle_it():
 
 @pytest.mark.parametrize("count", [1, 4, 16, 64])
 def test_few_samples_with_no_change_are_close_only_if_none_comes_near(count):
-    exact = np.tile(np.array([1, 0], "f"), (count, 1))
+    exact = np.tile(np.array([2, 1], "f"), (count, 1))
     evaluation, nudge = looked_up(exact, task="classification"), np.array([0, 1], "f")
     assert scores_with(evaluation, exact + 0.001 * nudge).answers.judgement == "close"
     assert scores_with(evaluation, exact + 0.5 * nudge).answers.judgement == "unsure"

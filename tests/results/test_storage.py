@@ -143,3 +143,14 @@ def test_a_file_of_format_1_opens_whole_with_every_plot(tmp_path):
     figures = [plot.tradeoff(), plot.latency(), plot.throughput(), plot.errors(), plot.layers()]
     assert all(figure.data for figure in [*figures, plot.histogram("ort:int8", "hidden")])
     assert "ort:int8 tuned" in study.report(tmp_path / "report.html").read_text()
+
+
+def test_a_file_of_format_2_opens_with_its_task_and_answers():
+    study = wb.load_study(Path(__file__).with_name("version_2.study"))
+    row = study.table().loc["sim:fp8"]
+    assert (study.task.name, row.judgement) == ("classification", "unsure")
+    assert (row.harm, row.harm_high) == pytest.approx((2 / 24, 0.269973), rel=1e-5)
+    assert study.changes("sim:fp8").to_numpy().tolist() == [[5, "b", "c", "i"], [21, "c", "j", "a"]]
+    assert study.layout().batch_axis.tolist() == [0, 0]
+    assert study.blame("sim:fp8").node[0] == "logits"
+    assert "sim:fp8" in study.plot.changes("sim:fp8")._repr_html_()

@@ -1,13 +1,14 @@
 """A study's task, labels and changes, from `compare` to the saved file."""
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from PIL import Image
 
 import workbench as wb
 from tests.evaluation.cases import normal
-from tests.graphs import mlp, model_from_text
+from tests.graphs import mlp, model_from_text, root_of_square
 from workbench.errors import DataError, StudyError, TaskError
 
 X = normal(160, 16)
@@ -113,3 +114,27 @@ def test_a_float64_graph_or_module_is_said_to_stay_in_float64():
     study = compare(Elapsed().eval(), "sim:fp16", data=x)
     np.testing.assert_array_equal(study.outputs("reference")["output"], x - 1e9)
     assert study.table().effective.str.contains("float64").all()
+
+
+def test_a_reopened_study_keeps_the_task_that_a_config_gave(tmp_path):
+    (tmp_path / "with").mkdir()
+    (tmp_path / "with/config.json").write_text('{"model_type": "a", "problem_type": "regression"}')
+    for path in ("with/net.onnx", "moved.onnx"):
+        onnx.save(mlp(), tmp_path / path)
+    x = normal(64, 16)
+    path = compare(tmp_path / "with/net.onnx", "sim:bf16", data=x).save(tmp_path / "a.study")
+    study = wb.load_study(path, tmp_path / "moved.onnx", x)
+    harms = study.add(wb.Variant("sim", "bf16", name="again"), progress=False).table().harm
+    assert study.task.name == "regression"
+    assert harms["again"] == harms["sim:bf16"] > 0
+
+
+def test_a_metric_with_the_name_of_a_tasks_column_displaces_nothing():
+    metrics = {"harm": lambda output, reference: 7}
+    row = compare(mlp(), "sim:int4", data=normal(64, 16), metrics=metrics).table().iloc[-1]
+    assert row.harm == 7 and row.harm_low < row.task_harm < row.harm_high
+
+
+def test_the_verdict_says_where_a_quantized_variant_quantized_nothing():
+    study = compare(root_of_square(), "sim:int4", data=normal(64, 4))
+    assert "no layer quantized" in study.verdict

@@ -19,6 +19,8 @@ from workbench.engines import Variant
 from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.evaluation.holdout import Holdout
+from workbench.evaluation.jury import Jury
+from workbench.evaluation.tasks.relative_error import RelativeError
 from workbench.precision import make_plan
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import CANNOT_BE_MET, MET, OUT_OF_TIME, Search, SearchStep
@@ -238,11 +240,23 @@ class _Tuning:
                 f"{precision}."
             )
         elif not search.low_share:
-            verdict = f"The budget ({goal}) cannot be met with any node in {precision}: {summary}."
+            verdict = (
+                f"The budget ({goal}) cannot be met by any plan with a node in {precision} that "
+                f"was tried: {summary}."
+            )
         else:
             search.outcome, verdict = MET, f"The budget ({goal}) is met: {summary}; {share}."
         search.notes = [verdict, self._evidence(check, len(checked) - (not subject.simulated))]
-        if search.outcome == MET and self._time_used() >= 1:
+        search.met = search.outcome == MET
+        spanning = [one for _, one in checked if one.unseen <= budget.limit < one.upper]
+        if spanning and not search.met:
+            search.notes.append(
+                f"One plan gave {figure(spanning[-1].unseen)}, but so few samples leave it up to "
+                f"{figure(spanning[-1].upper)}. More of them may confirm it."
+            )
+        if budget.measure == "harm":
+            search.notes += _on_the_task(subject.evaluation.jury)
+        if search.met and self._time_used() >= 1:
             search.notes.append("The time limit ended the search, so a cheaper plan may exist.")
         return search
 
@@ -267,3 +281,15 @@ class _Tuning:
         if subject.evaluation.samples.synthetic:
             text += " The samples are synthetic: tune again on real ones before you rely on it."
         return text
+
+
+def _on_the_task(jury: Jury) -> list[str]:
+    """What `max_harm` does not say by itself."""
+    found = [
+        f"Output '{one.output}' was also held to {one.budget:g}, by {jury.info.others[one.output]}."
+        for one in jury.others
+        if one.name != jury.main.name and not isinstance(one, RelativeError)
+    ]
+    if jury.doubt:
+        found.append(f"This holds only if the task is {jury.info.name}, which is not certain.")
+    return found

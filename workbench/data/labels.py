@@ -14,6 +14,8 @@ from workbench.models import Model
 
 #: What a batch or a file may call its labels.
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
+#: transformers' names for the two ends of an answer in a text.
+SPAN_KEYS = ("start_positions", "end_positions")
 #: PyTorch's and transformers' mark for a position that has no label.
 IGNORED = -100
 _IN_MEMORY_BYTES = 2**22
@@ -81,6 +83,8 @@ def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _as_array(given: Any) -> np.ndarray:
+    if isinstance(given, Mapping) and given.keys() == set(SPAN_KEYS):
+        return np.stack([to_array(given[key], "`labels`") for key in SPAN_KEYS], -1)
     if isinstance(given, Mapping):
         given = [given]
     if not isinstance(given, list | tuple) or not given:
@@ -122,6 +126,9 @@ def check_classes(numbers: np.ndarray, classes: int) -> None:
     wrong = ((numbers < 0) & (numbers != IGNORED)) | (numbers >= classes)
     if wrong.any():
         hint = " If yours count from 1, subtract 1." if numbers.max() == classes else ""
+        hint = (
+            " If yours are -1 and 1, pass `labels > 0`." if classes == 2 and -1 in numbers else hint
+        )
         raise DataError(
             f"One label is {numbers[wrong][0]}, but the classes are 0 to {classes - 1}.{hint}"
         )

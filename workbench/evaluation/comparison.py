@@ -1,6 +1,7 @@
 """A variant's outputs against the reference's, added up one batch at a time."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -64,7 +65,7 @@ class Comparison:
         self._metrics.add(pair)
 
     def scores(self) -> Scores:
-        heard = [(hearing, hearing.outcome()) for hearing in (self._main, *self._others)]
+        heard = [(hearing, self._outcome(hearing)) for hearing in (self._main, *self._others)]
         kinds = self._kinds | {
             one.judge.output: one.judge.kind for one, _ in heard if one.judge.kind
         }
@@ -89,10 +90,15 @@ class Comparison:
             overall, by_output, kinds, np.concatenate(self._sample_errors), findings, answers
         )
 
+    def _outcome(self, hearing: Hearing) -> Outcome:
+        found = hearing.outcome()
+        return found if self._measured(hearing) else replace(found, harm=NOTHING)
+
+    def _measured(self, hearing: Hearing) -> bool:
+        return any(self._errors[name].measured for name in hearing.judge.outputs)
+
     def _answers(self, heard: list[tuple[Hearing, Outcome]]) -> Answers:
         outcome, tally = heard[0][1], self._main.tally
-        if not any(self._errors[name].measured for name in self._main.judge.outputs):
-            outcome.harm = NOTHING
         found = Answers(*outcome.harm, outcome.score)
         if self._is_reference:
             found.harm_low = found.harm_high = found.harm
@@ -114,9 +120,9 @@ class Comparison:
             if (harm := hearing.outcome().harm.value) > hearing.judge.budget:
                 found.judgement = UNSURE
                 found.reason = (
-                    f"It is close if '{hearing.judge.output}' holds class scores, but as "
-                    f"quantities its values are off by {harm:.2g} of their deviation. Say which "
-                    "with task=."
+                    f"It is close as {self._main.judge.name}, but that may not be the task. As "
+                    f"{hearing.judge.name}, its harm is {harm:.2g}, against a budget of "
+                    f"{hearing.judge.budget:g}. Say which with task=."
                 )
         return found
 
@@ -124,7 +130,11 @@ class Comparison:
         judge = hearing.judge
         distances = [self._errors[name].distance for name in judge.outputs]
         agrees = self._kinds[judge.output] == "discrete" and outcome.harm.value == 0
-        if hearing is not self._main and (agrees or not outcome.samples):
+        if (
+            hearing is not self._main
+            and self._measured(hearing)
+            and (agrees or not outcome.samples)
+        ):
             return CLOSE, ""  # integers that agree exactly, or an output that is always empty
         return Case(
             outcome,

@@ -47,6 +47,8 @@ class Case:
     def judgement(self) -> tuple[str, str]:
         """With the reason, where the figures do not show it."""
         word, reason = self._on_these_samples()
+        if word == CLOSE and self.lossy and self.outcome.objection:
+            word, reason = self.outcome.objection
         harm = self.outcome.harm.value
         if word in (DRIFTS, BREAKS) and not self.broken and harm <= 2 * self.noise:
             return UNSURE, "Its harm is no more than the model's own randomness may do."
@@ -67,7 +69,9 @@ class Case:
         if high <= budget or (not self.lossy and harm <= _NEGLIGIBLE * budget):
             return CLOSE, ""
         few = min(budget * self.factor, _PROPORTIONAL_UP_TO)
-        if (larger := self.amplified) and (not larger.value or larger.high <= few):
+        # A function's harm is zero also where changes cancel out, but then its interval goes lower.
+        larger = None if low else self.amplified
+        if larger and (not larger.value or abs(larger.high) <= few):
             return CLOSE, "No answer changes, and none comes near to changing."
         return UNSURE, self._samples_needed()
 

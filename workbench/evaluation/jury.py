@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from workbench.data import Batch, BySample
 from workbench.data.distance import is_discrete
 from workbench.data.layout import STATE_OUT
@@ -20,13 +22,16 @@ from workbench.evaluation.tasks.language import Language
 from workbench.evaluation.tasks.regression import Regression
 from workbench.evaluation.tasks.relative_error import RelativeError
 from workbench.evaluation.tasks.segmentation import Segmentation
+from workbench.evaluation.tasks.spans import Spans
 from workbench.evaluation.vocabulary import Vocabulary
 
 TASKS: tuple[type[Judge], ...] = (
-    *(Detection, Language, Segmentation, Classification),
+    *(Detection, Language, Segmentation, Spans, Classification),
     *(Embedding, Image, Regression),
 )
 _NO_CLUE = Clue(0, "")
+#: A number that takes this share of an output is its background.
+_FILLED = 0.9
 
 
 @dataclass
@@ -35,7 +40,7 @@ class Jury:
     main: Judge
     #: One for each output that the task does not read.
     others: list[Judge]
-    #: Where classes were only guessed at, the same output as a regression.
+    #: Where the task is in doubt, the same output as the task that it may have instead.
     doubt: Judge | None
     #: The inputs that show a sample to a person.
     picture_input: str | None
@@ -54,11 +59,13 @@ def choose_jury(look: Look, expected: Iterable[tuple[Batch, BySample]]) -> Jury:
     task = look.task
     main, clue = _main_judge(look)
     main.budget = BUDGETS[main.name] if task.budget is None else task.budget
+    if main.is_share and main.stepwise and main.budget > 1:
+        raise TaskError(f"The budget is {main.budget:g}, but harm is a share: write 0.02 for 2%.")
     main.labelled = look.labels is not None
     others = [_other_judge(look, main, name) for name in look.outputs if name not in main.outputs]
-    guessed, doubt = not task.name and clue.strength < LIKELY, None
-    if guessed and isinstance(main, Classification | Segmentation):
-        doubt = None if is_discrete(look.outputs[main.output]) else _regression(look, main.output)
+    inferred = task.inferred or not task.name
+    guessed = inferred and clue.strength < LIKELY
+    doubt = _other_reading(look, main) if guessed or (inferred and main.is_in_doubt(look)) else None
     notes = _survey(main, [*others, *filter(None, [doubt])], expected, look.labels_given)
     if task.threshold and not main.threshold:
         notes.append(f"threshold= was not used, as {main.name} has none for this output.")
@@ -70,7 +77,7 @@ def choose_jury(look: Look, expected: Iterable[tuple[Batch, BySample]]) -> Jury:
         list(main.outputs),
         main.harm_is,
         main.score_is,
-        "" if task.name else clue.evidence,
+        clue.evidence * inferred,
         guessed,
         main.is_share,
         main.threshold,
@@ -120,8 +127,8 @@ def _other_judge(look: Look, main: Judge, name: str) -> Judge:
     judge: Judge | None
     if is_discrete(look.outputs[name]):
         judge = Classification.reading(look, name)
-        assert judge is not None
-        judge.budget = BUDGETS[judge.name]
+        assert isinstance(judge, Classification)
+        judge.budget, judge.background = BUDGETS[judge.name], _background(look.outputs[name])
         return judge
     is_a_step = any(name in look.leads_to(output) for output in main.outputs)
     if is_a_step or look.layout.of_output[name].role == STATE_OUT:
@@ -132,6 +139,22 @@ def _other_judge(look: Look, main: Judge, name: str) -> Judge:
     judge.budget = main.budget
     alike = isinstance(judge, Regression) or (judge.clue(look) or _NO_CLUE).strength >= LIKELY
     return judge if alike else _regression(look, name)
+
+
+def _other_reading(look: Look, main: Judge) -> Judge | None:
+    if is_discrete(look.outputs[main.output]):
+        return None
+    if isinstance(main, Image) and (judge := Segmentation.reading(look, main.output)):
+        judge.budget = BUDGETS[judge.name]
+        return judge
+    reads_less = isinstance(main, Classification | Segmentation | Embedding)
+    return _regression(look, main.output) if reads_less else None
+
+
+def _background(values: np.ndarray) -> int | None:
+    numbers, counts = np.unique(values, return_counts=True)
+    filled = values[:1].size > 1 and counts.max() > _FILLED * values.size
+    return int(numbers[counts.argmax()]) if filled else None
 
 
 def _regression(look: Look, output: str) -> Judge:

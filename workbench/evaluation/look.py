@@ -34,6 +34,7 @@ class Look:
     first: BySample
     #: The reference's outputs for the first samples, with the samples first.
     outputs: Arrays
+    samples: Samples
 
     @classmethod
     def at(
@@ -59,7 +60,9 @@ class Look:
             for name, array in first.items()
         }
         given = bool(samples.all_labels and samples.all_labels.given)
-        return cls(model, task, vocabulary, samples.synthetic, given, batch, first, outputs)
+        return cls(
+            model, task, vocabulary, samples.synthetic, given, batch, first, outputs, samples
+        )
 
     @property
     def layout(self) -> Layout:
@@ -69,6 +72,19 @@ class Look:
     def labels(self) -> np.ndarray | None:
         """Those of the first batch."""
         return self.batch.labels
+
+    @cached_property
+    def start(self) -> Batch:
+        """The first samples as one batch, which unlike `batch` is the same at any batch size."""
+        return next(self.samples.batches(_SAMPLES))
+
+    @cached_property
+    def many_labels(self) -> np.ndarray:
+        """Those of the first samples, as many as are quick to read. Empty if there are none."""
+        if (labels := self.samples.all_labels) is None:
+            return np.empty(0)
+        count = max(_BYTES * self.samples.store.count // max(labels.nbytes, 1), 1)
+        return labels.take(self.samples.indices[:count])
 
     def named(self, output: str, pattern: str) -> bool:
         return re.search(pattern, output, re.IGNORECASE) is not None

@@ -59,6 +59,8 @@ class Task:
         self.output = output
         self.class_names = None if class_names is None else _names(class_names)
         self.tokenizer = None if tokenizer is None else tokenizer_json(tokenizer)
+        #: True where `name` and `output` are what an earlier study inferred.
+        self.inferred = False
 
     def replace(self, **changes: Any) -> "Task":
         """A copy with other values for attributes that are checked already."""

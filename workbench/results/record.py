@@ -38,6 +38,7 @@ class ModelInfo:
     description: str = ""
     parameters: int = 0
     operators: dict[str, int] = field(default_factory=dict)
+    architecture: str = ""
 
 
 @dataclass

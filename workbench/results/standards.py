@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, UNSURE, Answers, TaskInfo
+from workbench.precision.notes import NOT_QUANTIZED
 from workbench.results.record import REFERENCE, Record, Row
 
 _SCORED_AS_A_SHARE = ("classification", "segmentation", "detection", "embedding")
@@ -56,7 +57,7 @@ class ByTask:
         harm, low, high = (
             harm_text(task, v) for v in (answers.harm, answers.harm_low, answers.harm_high)
         )
-        text = f"{_simulated(row)}harm {harm}"
+        text = f"{_caveats(row)}harm {harm}"
         if self.judgement(row) == UNSURE and low != high and math.isfinite(answers.harm_high):
             text += f" (from {low} to {high})"
         if not math.isnan(answers.score):
@@ -112,7 +113,7 @@ class ByError:
         overall = row.scores.overall
         if "rel_error" not in overall:
             return f"{overall['agreement']:.1%} of the values agree"
-        text = f"{_simulated(row)}error {overall['rel_error']:.2g}"
+        text = f"{_caveats(row)}error {overall['rel_error']:.2g}"
         reference = self.record.rows[REFERENCE].scores.overall
         if "accuracy" in overall and "accuracy" in reference:
             text += f", accuracy {overall['accuracy']:.1%} against {reference['accuracy']:.1%}"
@@ -126,7 +127,7 @@ class ByError:
             return " ".join([f"{name} differs from the reference.", *row.scores.findings])
         changed = f", and {_changed(row):.1%} of its answers change" if _changed(row) else ""
         verb = _VERBS[self.judgement(row)]
-        return f"{name} {verb}: its {_simulated(row)}error is {error:.2g}{changed}."
+        return f"{name} {verb}: {self.quality(row)}{changed}."
 
 
 def _answers(row: Row) -> Answers:
@@ -139,5 +140,6 @@ def _changed(row: Row) -> float:
     return 1 - min(overall.get("top1_agreement", 1), overall.get("agreement", 1))
 
 
-def _simulated(row: Row) -> str:
-    return "simulated " if row.backend == "sim" else ""
+def _caveats(row: Row) -> str:
+    caveat = f"{NOT_QUANTIZED}, " * (NOT_QUANTIZED in row.effective)
+    return caveat + "simulated " * (row.backend == "sim")

@@ -20,7 +20,8 @@ from workbench.results.older import with_padding
 from workbench.results.record import Record
 
 FORMAT = "precision-workbench-study"
-VERSION = 1
+#: 2 has tasks and layouts, which a reader of 1 would take for damage.
+VERSION = 2
 LIMIT_BYTES = 4 * 2**30
 _DOCUMENT = "study.json"
 _TYPES = {

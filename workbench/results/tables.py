@@ -38,13 +38,15 @@ def summary_table(record: Record) -> pd.DataFrame:
     """A row for each variant. A column that does not apply holds NaN."""
     rows = list(record.rows.values())
     own_metrics = [name for row in rows for name in row.scores.overall]
-    figures = _TASK_COLUMNS * bool(record.task) + _ERROR_COLUMNS + own_metrics
+    # A metric of the user's keeps its name, and the task's column makes way.
+    of_task = {name: f"task_{name}" if name in own_metrics else name for name in _TASK_COLUMNS}
+    figures = list(of_task.values()) * bool(record.task) + _ERROR_COLUMNS + own_metrics
     columns = [*_FIRST_COLUMNS, *dict.fromkeys(figures), *_LAST_COLUMNS]
     index = pd.Index([row.name for row in rows], name="variant")
-    return pd.DataFrame([_summary(record, row) for row in rows], index, columns)
+    return pd.DataFrame([_summary(record, row, of_task) for row in rows], index, columns)
 
 
-def _summary(record: Record, row: Row) -> dict[str, Any]:
+def _summary(record: Record, row: Row, of_task: dict[str, str]) -> dict[str, Any]:
     first, answers = row.timing, row.scores.answers
     judged = {name: getattr(answers, name) for name in _TASK_COLUMNS if answers}
     return {
@@ -54,8 +56,7 @@ def _summary(record: Record, row: Row) -> dict[str, Any]:
         "effective": row.effective,
         "rest": row.rest or math.nan,
         "data": "synthetic" if record.data.synthetic else "real",
-        **judged,
-        "judgement": judged.get("judgement") or math.nan,
+        **{of_task[name]: math.nan if value == "" else value for name, value in judged.items()},
         **row.scores.overall,
         "latency_ms": first.median.middle if first else math.nan,
         "speedup": first.speedup[1] if first and first.speedup else math.nan,

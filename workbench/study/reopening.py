@@ -62,6 +62,8 @@ def load_study(
             f"('{record.model.name}'): its graph or its weights differ. A PyTorch model must be "
             "exported with the same example, and the same versions of PyTorch and its libraries."
         )
+    # The config that told of the model may no longer lie beside it.
+    loaded = dataclasses.replace(loaded, architecture=record.model.architecture)
     profiles = tuple(map(Profile.from_dict, record.profiles))
     judged_by = _saved_task(record, task)
     everything = _matching_data(
@@ -126,7 +128,10 @@ def _saved_task(record: Record, given: Any) -> Task:
             "must be too. For another task, run wb.compare again."
         )
     names = tuple(record.data.class_names) or None
-    return task.replace(**info.options | {"class_names": names})
+    task = task.replace(**info.options | {"class_names": names})
+    if task.name:
+        return task
+    return task.replace(name=info.name, output=info.outputs[0], inferred=True)
 
 
 def _matching_data(

@@ -267,6 +267,7 @@ def _describe_model(model: Model) -> ModelInfo:
         model.description,
         model.parameters,
         dict(model.operators),
+        model.architecture,
     )
 
 

@@ -91,7 +91,11 @@ class Study:
         given = self._evaluation.task if self._evaluation else Task().replace(**info.options)
         output = given.output or (None if info.is_function else info.outputs[0])
         return given.replace(
-            name=info.name, budget=info.budget, threshold=info.threshold, output=output
+            name=info.name,
+            budget=info.budget,
+            threshold=info.threshold,
+            output=output,
+            inferred=False,
         )
 
     def worst_samples(self, variant: str | Variant, count: int = 10) -> pd.DataFrame:

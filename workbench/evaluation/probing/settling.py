@@ -4,6 +4,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+import numpy as np
+import onnx_ir as ir
+
 from workbench import cache, engines
 from workbench.data import Layout, Samples, TensorLayout, layout_of, to_samples
 from workbench.data.valid_values import known_table_length
@@ -28,7 +31,7 @@ class Settled:
 def known_layout(model: Model, samples: Samples) -> Settled | None:
     """The decision, if it takes no run: the graph leaves no doubt, or the cache has it."""
     layout = _with_the_graphs_mixing(model, samples.layout)
-    if model.varies or not (_doubts_outputs(model, samples) or _masks_to_try(model, samples)):
+    if not (_doubts_outputs(model, samples) or _masks_to_try(model, samples)):
         return Settled(layout)
     if (content := cache.read(_CACHE, _key(model, samples))) is None:
         return None
@@ -42,14 +45,42 @@ def settle_layout(model: Model, samples: Samples) -> Settled:
     if found := known_layout(model, samples):
         return found
     try:
-        found = _probe(model, samples, engines.open_graph(model.graph()))
-    except (BuildError, EngineError):  # an operator of another runtime, or a value refused
+        found = _probe(model, samples, _repeatable(model, samples))
+    except (BuildError, EngineError):  # an operator of another runtime, a value refused, or chance
         masks = ", ".join(map(repr, samples.layout.masks))
         note = f"The model could not be probed, so only its name says that {masks} marks padding."
         found = Settled(_with_the_graphs_mixing(model, samples.layout), [note] * bool(masks))
     content = [[asdict(one) for one in found.layout.tensors], found.layout.mixing, found.notes]
     cache.write(_CACHE, _key(model, samples), json.dumps(content).encode())
     return found
+
+
+def _repeatable(model: Model, samples: Samples) -> RunFeeds:
+    """The graph without its noise, which would move every output in every probe."""
+    graph = model.graph()
+    for node in graph.graph.all_nodes():
+        if node.op_type.startswith("Random") and not node.domain:
+            _always_the_mean(node)
+        elif node.op_type == "Dropout":
+            node.resize_inputs(1)
+    run = engines.open_graph(graph)
+    if model.varies:
+        feeds = next(samples.batches(_ROWS)).feeds
+        first, second = run(feeds), run(feeds)
+        if not all(np.array_equal(first[name], second[name], equal_nan=True) for name in first):
+            raise EngineError(f"The graph cannot be probed, as {model.varies}.")
+    return run
+
+
+def _always_the_mean(node: ir.Node) -> None:
+    """As a uniform draw from one value, since a normal one may not have a deviation of 0."""
+    read = node.attributes.get_float
+    mean = read("mean", 0) if "Normal" in node.op_type else (read("low", 0) + read("high", 1)) / 2
+    node.op_type = node.op_type.replace("Normal", "Uniform")
+    for name in ("mean", "scale"):
+        node.attributes.pop(name, None)
+    for name in ("low", "high"):
+        node.attributes.add(ir.AttrFloat32(name, mean))
 
 
 def _probe(model: Model, samples: Samples, run: RunFeeds) -> Settled:

@@ -11,6 +11,7 @@ from workbench.evaluation.vocabulary import NO_ANSWER
 TOP_K = 5
 #: Temporaries of this many values stay in the processor's cache.
 _PIECE_VALUES = 2**17
+_STEP_BELOW_ONE = 2.0**-24
 _SUMS = ("divergence", "top_k", "centred_error", "centred_exact", "loss")
 
 
@@ -90,6 +91,20 @@ def choices(scores: np.ndarray, axis: int = -1) -> np.ndarray:
 def softmax(scores: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         return np.exp(scores - _log_sum(scores)[..., None])
+
+
+def enlarged_probabilities(
+    ours: np.ndarray, exact: np.ndarray, factor: float, axis: int | None
+) -> np.ndarray:
+    """With the error enlarged before the softmax along `axis`, or with none before the sigmoid.
+
+    Near 0 or 1, a probability itself hardly moves until the answer turns.
+    """
+    if axis is None:
+        pairs = (np.stack([np.maximum(1 - p, _STEP_BELOW_ONE), p], -1) for p in (ours, exact))
+        return enlarged_probabilities(next(pairs), next(pairs), factor, -1)[..., 1]
+    ours, exact = (np.moveaxis(_logarithm(one), axis, -1) for one in (ours, exact))
+    return np.moveaxis(softmax(exact + factor * (ours - exact)), -1, axis)
 
 
 def _choices(ours: np.ndarray, exact: np.ndarray, detailed: bool) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """One class for each sample or token, a yes or no, or a set of labels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,8 +13,8 @@ from workbench.data.labels import check_classes
 from workbench.evaluation import intervals
 from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
-from workbench.evaluation.scores import Exhibit
-from workbench.evaluation.tasks import class_scores
+from workbench.evaluation.scores import DRIFTS, Exhibit
+from workbench.evaluation.tasks import class_scores, padding
 from workbench.evaluation.tasks.clues import class_clue, holds_probabilities, number_clue
 from workbench.evaluation.tasks.judge import (
     Clue,
@@ -32,6 +33,7 @@ from workbench.evaluation.vocabulary import NO_ANSWER
 #: The best of several scores; each score against a threshold; or the class numbers themselves.
 BEST, FLAGS, NUMBERS = "best", "flags", "numbers"
 _SHOWN_CLASSES = 3
+_FEWEST_TO_TELL = 16
 
 
 @dataclass(kw_only=True)
@@ -46,6 +48,11 @@ class Classification(Judge):
     probabilities: bool = False
     #: The input whose tokens the answers belong to.
     tokens: str | None = None
+    #: A number that fills the output, and so agrees for nothing where both sides have it.
+    background: int | None = None
+    unmarked_padding: Sequence[str] = ()
+    #: True if the labels fit the scores, and yet the reference does no better than chance.
+    misses_labels: bool = False
 
     @classmethod
     def reading(cls, look: Look, output: str) -> Self | None:
@@ -65,12 +72,46 @@ class Classification(Judge):
         else:
             found.probabilities = class_scores.sum_to_one(values, found.axis)
         found.tokens = next(iter(look.token_inputs), None)
+        found.misses_labels = found.mode == BEST and _misses_labels(values, look.many_labels)
+        if (
+            found.tokens
+            and look.batch.inputs[found.tokens].shape == values[: look.batch.count].shape[:-1]
+        ):
+            found.unmarked_padding = padding.unmarked_note(look.start, found.tokens)
         return found
 
     def clue(self, look: Look) -> Clue | None:
         if self.mode == NUMBERS:
             return number_clue(self.fits_labels(look))
-        return class_clue(look, self.output, self.axis, self.classes, self.fits_labels(look))
+        # An embedding's width also fits class numbers, but they do not use all of it.
+        spare = self.misses_labels and look.many_labels.max() < self.classes - 1
+        labelled = self.fits_labels(look) and not spare
+        return class_clue(look, self.output, self.axis, self.classes, labelled)
+
+    def is_in_doubt(self, look: Look) -> bool:
+        """Scores that all lie on one side of the threshold are more likely used to rank."""
+        if self.mode != FLAGS:
+            return False
+        answers = self._answers(look.outputs[self.output])
+        return answers.size > 1 and answers.min() == answers.max()
+
+    @property
+    def notes(self) -> list[str]:
+        found = list(self.unmarked_padding)
+        if self.labelled and self.misses_labels:
+            found.append(
+                "The reference does no better than chance on these labels. They may be numbered "
+                f"otherwise than the model's classes, or '{self.output}' may be an embedding."
+            )
+        if self.mode == FLAGS:
+            yes = f"is a yes from a probability of {self.threshold:g}"
+            found.append(
+                f"The score in '{self.output}' {yes}."
+                if self.classes == 1
+                else f"Each score in '{self.output}' is a label of its own, and {yes}. An answer "
+                "is the whole set of labels, in harm and in accuracy."
+            )
+        return found
 
     @property
     def kind(self) -> str:
@@ -89,7 +130,7 @@ class Classification(Judge):
             raise self.misfit(batch, f"{what} of shape {shape[1:]}")
         labels = labels.astype(np.int64).reshape(shape)
         if self.mode != NUMBERS:
-            ignored = (labels < 0) & (labels.ndim > 1)
+            ignored = (labels < 0) & (labels.ndim > 1 and self.mode == BEST)
             check_classes(labels[~ignored], scores.shape[-1] if self.mode == BEST else 2)
         return labels
 
@@ -110,11 +151,18 @@ class Classification(Judge):
             tally.kept.append(quick_distance(pair, self.output))
         if self.mode != NUMBERS:  # where the reference has no answer, there is none to keep
             real = real & (before != NO_ANSWER).any(-1)
-        changed = (before != after).any(-1) & real
-        tally.count(changed=per_sample(changed), counted=per_sample(real))
+        if self.background is not None:
+            real = real & ((before != self.background) | (after != self.background)).any(-1)
         labels = None
         if self.labelled:
             labels = self.targets(pair.batch, pair.expected).reshape(after.shape)
+            if mask is None:
+                real = real & padding.not_marked_by_labels(pair.batch, self.tokens, labels.max(-1))
+        changed = (before != after).any(-1) & real
+        tally.count(changed=per_sample(changed), counted=per_sample(real))
+        if tally.detailed:
+            self._count_classes(tally, before[real], after[real])
+        if labels is not None:
             known = real & (labels >= 0).any(-1)
             right = ((after == labels) | (labels < 0)).all(-1) & known
             tally.count(right=per_sample(right), known=per_sample(known))
@@ -159,7 +207,41 @@ class Classification(Judge):
             found.signal = sum(tally.kept, Distance()).error
         if not math.isnan(accuracy := tally.ratio("right", "known")):
             found.score = found.figures["accuracy"] = accuracy
+        found.objection = self._lost_class(tally)
         return found
+
+    def _count_classes(self, tally: Tally, before: np.ndarray, after: np.ndarray) -> None:
+        """Each answer's class, or each of its labels, and whether the variant loses it."""
+        if before.shape[1] > 1:
+            at = np.nonzero(before > 0)
+            classes, lost = at[1], after[at] <= 0
+        else:
+            classes, lost = before[:, 0], before[:, 0] != after[:, 0]
+        for name, chosen in (("given", classes), ("lost", classes[lost])):
+            numbers, counts = np.unique(chosen, return_counts=True)
+            tally.so_far.update(
+                {(name, int(n)): int(c) for n, c in zip(numbers, counts, strict=True)}
+            )
+
+    def _lost_class(self, tally: Tally) -> tuple[str, str] | None:
+        """A rare class can vanish within the budget, and is often the one that matters."""
+        for (name, number), lost in tally.so_far.most_common():
+            given = tally.so_far["given", number]
+            mostly = name == "lost" and 2 * lost > given
+            if mostly and intervals.bounded(lost / given, 0, given, given).low > 0.5:
+                return DRIFTS, (
+                    f"Its harm is within the budget, but it changes {lost:,} of the {given:,} "
+                    f"answers that the reference gives as {self.vocabulary.name(number)!r}."
+                )
+        return None
+
+    def enlarged(self, ours: np.ndarray, exact: np.ndarray, factor: float) -> np.ndarray:
+        if not self.probabilities:
+            return super().enlarged(ours, exact, factor)
+        axis = 1 if exact.shape[2:] == (1, 1) else self.axis
+        return class_scores.enlarged_probabilities(
+            ours, exact, factor, axis if self.mode == BEST else None
+        )
 
     def _with_classes(self, values: np.ndarray) -> np.ndarray:
         if values.ndim == 4 and values.shape[2:] == (1, 1):
@@ -222,8 +304,18 @@ def _class_axis(look: Look, output: str, shape: tuple[int, ...]) -> int:
     return 1 if shape[1] > 1 and (time_last or sums or names == shape[1] or len(shape) > 3) else -1
 
 
+def _misses_labels(scores: np.ndarray, labels: np.ndarray) -> bool:
+    labels = labels[: len(scores)]
+    if scores.ndim != 2 or labels.shape != scores.shape[:1] or labels.dtype.kind not in "iu":
+        return False
+    return (
+        len(labels) >= _FEWEST_TO_TELL
+        and np.mean(scores.argmax(1) == labels) <= 1 / scores.shape[1]
+    )
+
+
 def _has_flags(look: Look, output: str, values: np.ndarray) -> bool:
-    labels = stacked_labels(look.batch)
+    labels = look.many_labels
     if labels.shape[1:] == values.shape[1:] and np.isin(labels, (0, 1)).all():
         return not class_scores.sum_to_one(labels, -1) or look.last_op(output) == "Sigmoid"
     if look.task.threshold is not None or look.built_as("multi_label"):

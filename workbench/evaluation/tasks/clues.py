@@ -51,9 +51,9 @@ def class_clue(look: Look, output: str, axis: int, classes: int, fits_labels: bo
         return Clue(LIKELY + 0.6, "each of its rows sums to 1")
     last = look.last_op(output)
     if last in ("Softmax", "LogSoftmax", "Sigmoid") and not shaped_like_an_input(look, output):
-        return Clue(LIKELY, f"it comes from a {last}") if rank < 3 or last != "Sigmoid" else None
+        strength = LIKELY if classes > 1 else GUESS  # one score may as well rank as decide
+        return Clue(strength, f"it comes from a {last}") if rank < 3 or last != "Sigmoid" else None
     if look.named(output, _SCORES):
-        # One score may as well rank as decide.
         return Clue(LIKELY + 0.5 if classes > 1 else GUESS, "its name says so")
     if rank == 2 and look.picture_input and classes in _PICTURE_CLASSES:
         return Clue(LIKELY, f"it gives {classes:,} scores for a picture")

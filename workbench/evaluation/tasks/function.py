@@ -19,6 +19,8 @@ from workbench.evaluation.whole_data import LIMIT_BYTES, WholeData, size_bytes
 
 ARGUMENTS = ("outputs", "reference", "labels", "inputs")
 _DRAWS, _DRAWS_OF_LARGE_DATA, _LARGE_BYTES = 200, 40, 2**25
+#: By this many events, Poisson's upper limit lies over the resampled one.
+_STEPS_UNSEEN = 2
 
 
 @dataclass(kw_only=True)
@@ -89,6 +91,9 @@ class Function(Judge):
         low, high = np.nanquantile(values, [0.025, 0.975], method="nearest")
         if low == high == value == 0:
             high = intervals.after_no_change(data.count)
+        # Draws hold no change that the data lacks, so a count of rare ones would end too low.
+        steps = np.diff(np.unique(np.round(np.compress(np.isfinite(values), values), 12)))
+        high += _STEPS_UNSEEN * steps.min() if len(steps) else 0
         return intervals.Estimate(value, min(float(low), value), max(float(high), value))
 
     def _call(self, arguments: dict[str, Any]) -> float:

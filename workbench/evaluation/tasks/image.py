@@ -10,12 +10,17 @@ from workbench.data import Batch, BySample
 from workbench.data.distance import as_floats
 from workbench.evaluation.look import Look, channel_axis
 from workbench.evaluation.pair import Pair
-from workbench.evaluation.portraits import to_picture
+from workbench.evaluation.portraits import resized, to_picture
 from workbench.evaluation.scores import Exhibit
 from workbench.evaluation.tasks.clues import named_as_features
-from workbench.evaluation.tasks.judge import LIKELY, SURE, Clue, Outcome, Tally
+from workbench.evaluation.tasks.judge import GUESS, LIKELY, SURE, Clue, Outcome, Tally
 from workbench.evaluation.tasks.regression import Moments, Regression
 from workbench.evaluation.tensor_errors import decibels
+
+#: Outputs up to this are taken to run from 0 to 1.
+_UNIT = 2
+#: The least correlation between a picture and a restored one.
+_ALIKE = 0.5
 
 
 @dataclass(kw_only=True)
@@ -25,10 +30,15 @@ class Image(Regression):
     score_is = "PSNR in dB"
 
     target: Moments = field(default_factory=Moments)
+    targets_in_bytes: bool = False
 
     @classmethod
     def reading(cls, look: Look, output: str) -> Self | None:  # type: ignore[override]
-        return cls(outputs=(output,)) if look.outputs[output].ndim in (3, 4, 5) else None
+        values, labels = look.outputs[output], look.many_labels
+        if values.ndim not in (3, 4, 5):
+            return None
+        in_bytes = labels.dtype == np.uint8 and labels.max() > _UNIT >= values.max(initial=0)
+        return cls(outputs=(output,), targets_in_bytes=bool(in_bytes))
 
     def clue(self, look: Look) -> Clue | None:
         values = look.outputs[self.output]
@@ -40,7 +50,20 @@ class Image(Regression):
             return None
         if self.fits_labels(look):
             return Clue(SURE + 0.05, "it has the shape of a picture, and so have the labels")
-        return Clue(LIKELY, "it has the shape of a picture")
+        # Class scores for each pixel have that shape too.
+        surely = look.picture_input is None or self._resembles(look, look.picture_input)
+        return Clue(LIKELY if surely else GUESS + 0.3, "it has the shape of a picture")
+
+    def targets(self, batch: Batch, expected: BySample) -> np.ndarray:
+        labels = super().targets(batch, expected)
+        return labels / 255 if self.targets_in_bytes else labels
+
+    @property
+    def notes(self) -> list[str]:
+        note = (
+            "The targets are bytes and the outputs end near 1, so the targets are divided by 255."
+        )
+        return [note] * (self.labelled and self.targets_in_bytes)
 
     def survey(self, batch: Batch, expected: BySample) -> None:
         super().survey(batch, expected)
@@ -58,6 +81,19 @@ class Image(Regression):
             found.score = decibels((self.target.highest - self.target.lowest) ** 2, found.score**2)
         return found
 
+    def _resembles(self, look: Look, picture: str) -> bool:
+        """Whether each channel follows the same channel of the input, in the first sample."""
+        sides = look.batch.inputs[picture][:1], look.outputs[self.output][:1]
+        source, result = (
+            np.moveaxis(as_floats(one), channel_axis(one.shape) or 0, 0).reshape(-1, *_size(one))
+            for one in sides
+        )
+        if len(source) != len(result):
+            return False
+        pairs = zip(resized(source, result.shape[1:]), result, strict=True)
+        with np.errstate(all="ignore"):
+            return all(np.corrcoef(a.ravel(), b.ravel())[0, 1] > _ALIKE for a, b in pairs)
+
     def _show(self, pair: Pair, tally: Tally, errors: np.ndarray) -> None:
         super()._show(pair, tally, errors)
 
@@ -71,6 +107,10 @@ class Image(Regression):
             return Exhibit("pictures", sample, next(shown), next(shown), caption=caption)
 
         tally.exhibit(errors, exhibit)
+
+
+def _size(pictures: np.ndarray) -> tuple[int, ...]:
+    return pictures.shape[1:3] if channel_axis(pictures.shape) == 3 else pictures.shape[-2:]
 
 
 def _flat(values: np.ndarray) -> np.ndarray:

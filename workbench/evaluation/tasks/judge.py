@@ -41,6 +41,8 @@ class Outcome:
     #: Further figures of the task's first output, by the table's name for each.
     figures: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: The judgement and the reason that stand in for `close`, where a small harm would mislead.
+    objection: tuple[str, str] | None = None
 
 
 class Tally:
@@ -52,7 +54,7 @@ class Tally:
         self.change_count = 0
         #: For whatever a task keeps that is no column.
         self.kept: list[Any] = []
-        self.so_far: Counter[str] = Counter()
+        self.so_far: Counter[Any] = Counter()
         self._columns: dict[str, list[np.ndarray]] = {}
         self._changes: list[dict[str, Any]] = []
         self._exhibits: list[tuple[float, Exhibit]] = []
@@ -150,6 +152,10 @@ class Judge(ABC):
         except DataError:
             return False
 
+    def is_in_doubt(self, look: Look) -> bool:
+        """Whether its harm would say little, however strong its clue is."""
+        return False
+
     @property
     def output(self) -> str:
         return self.outputs[0]
@@ -173,8 +179,11 @@ class Judge(ABC):
         for name in floats:
             ours, exact = (side[name].astype(np.float32) for side in (pair.got, pair.expected))
             with np.errstate(all="ignore"):
-                got[name] = np.where(ours == exact, exact, exact + factor * (ours - exact))
+                got[name] = self.enlarged(ours, exact, factor)
         return Pair(pair.batch, BySample(got, pair.got.whole), pair.expected)
+
+    def enlarged(self, ours: np.ndarray, exact: np.ndarray, factor: float) -> np.ndarray:
+        return np.where(ours == exact, exact, exact + factor * (ours - exact))
 
     def misfit(self, batch: Batch, wanted: str) -> TaskError:
         labels = np.asarray(batch.labels)

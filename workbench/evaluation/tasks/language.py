@@ -1,6 +1,7 @@
 """A distribution over a vocabulary at each position of a sequence."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,8 +14,8 @@ from workbench.evaluation import intervals
 from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.portraits import real_tokens
-from workbench.evaluation.scores import Exhibit
-from workbench.evaluation.tasks import class_scores
+from workbench.evaluation.scores import UNSURE, Exhibit
+from workbench.evaluation.tasks import class_scores, padding
 from workbench.evaluation.tasks.clues import named_as_features
 from workbench.evaluation.tasks.judge import (
     LIKELY,
@@ -30,7 +31,8 @@ from workbench.evaluation.tasks.judge import (
 )
 from workbench.evaluation.tasks.token_window import token_exhibit, words_read
 
-_CAUSAL = "LMHead|CausalLM|ConditionalGeneration|EncoderDecoder"
+_WITH_DECODER = "ConditionalGeneration|EncoderDecoder"
+_CAUSAL = f"LMHead|CausalLM|{_WITH_DECODER}"
 _SMALLEST_VOCABULARY, _SMALLEST_FOR_ONE_STEP = 8000, 1000
 _CONTEXT_TOKENS = 8
 _MOSTLY = 0.95
@@ -51,6 +53,9 @@ class Language(Judge):
     shifts: bool = False
     #: Whether, without labels, the tokens read will do as labels.
     own_tokens: bool = False
+    #: Whether a decoder was given no text, and so ran only its first step.
+    first_step_only: bool = False
+    unmarked_padding: Sequence[str] = ()
 
     @classmethod
     def reading(cls, look: Look, output: str) -> Self | None:
@@ -66,8 +71,10 @@ class Language(Judge):
         shape = look.first[output].shape[:-1]
         alike = (name for name in look.token_inputs if look.batch.inputs[name].shape == shape)
         found.tokens = next(alike, None)
+        found.first_step_only = shape[1:] == (1,) and look.built_as(_WITH_DECODER)
         if found.tokens and not look.synthetic:
             found._find_targets(look, found.tokens)
+            found.unmarked_padding = padding.unmarked_note(look.start, found.tokens)
         return found
 
     def clue(self, look: Look) -> Clue | None:
@@ -102,11 +109,9 @@ class Language(Judge):
         real, targets = pair.real_along(self.output, -1).reshape(expected.shape[:-1]), None
         if self.labelled:
             targets = self.targets(pair.batch, pair.expected)
-            if pair.real(self.output) is None:  # the ignored labels at the end mark the padding
-                known = stacked_labels(pair.batch).reshape(real.shape) >= 0
-                real = np.logical_or.accumulate(known[:, ::-1], 1)[:, ::-1] | ~known.any(
-                    1, keepdims=True
-                )
+            if pair.real(self.output) is None:
+                labels = stacked_labels(pair.batch).reshape(real.shape)
+                real = padding.not_marked_by_labels(pair.batch, self.tokens, labels)
         elif self.own_tokens and self.tokens:
             targets = self._next(pair.batch, pair.batch.inputs[self.tokens])
         found = class_scores.compare_scores(
@@ -131,6 +136,8 @@ class Language(Judge):
             harm, perplexity = divergence.mapped(np.expm1), np.exp(tally.ratio("loss", "known"))
         found = Outcome(harm, int(np.count_nonzero(tally["rows"])), math.sqrt(divergence.value))
         found.figures = class_scores.score_figures(tally, self.classes, self.probabilities)
+        if self.first_step_only:
+            found.objection = UNSURE, "Only the decoder's first step ran: give decoder_input_ids."
         if tally["known"].sum():
             found.score, found.figures["accuracy"] = (
                 float(perplexity),
@@ -140,27 +147,31 @@ class Language(Judge):
 
     @property
     def notes(self) -> list[str]:
+        found = list(self.unmarked_padding)
         if self.labelled and self.shifts:
-            return ["The labels equal the tokens read, so they are shifted: each is a next token."]
+            found.append(
+                "The labels equal the tokens read, so they are shifted: each is a next token."
+            )
         if self.own_tokens and not self.labelled:
-            return [f"Perplexity is taken on the next tokens of '{self.tokens}'."]
-        return []
+            found.append(f"Perplexity is taken on the next tokens of '{self.tokens}'.")
+        return found
 
     def _find_targets(self, look: Look, name: str) -> None:
         """A model that echoes what it reads, as BERT does, predicts no next token."""
-        tokens, real = look.batch.inputs[name], real_tokens(look.batch, name)
-        scores = look.first[self.output]
-        causal = look.built_as(_CAUSAL)
+        batch, causal = look.start, look.built_as(_CAUSAL)
+        tokens, real, labels = batch.inputs[name], real_tokens(batch, name), stacked_labels(batch)
         if tokens.max() >= self.classes or not real.any():
             return
+        known = real & (labels >= 0) if labels.shape == tokens.shape else np.zeros_like(real)
+        labels_are_read = known.any() and np.mean((labels == tokens)[known]) >= _MOSTLY
+        scores = look.outputs[self.output][: batch.count]
+        following = self._next(batch, tokens)[: len(scores)]
+        tokens, real = tokens[: len(scores)], real[: len(scores)]
         chosen = class_scores.choices(scores)
-        following = self._next(look.batch, tokens)
-        echoes = np.mean((chosen == tokens)[real]) > max(0.5, np.mean((chosen == following)[real]))
-        if look.built_as("MaskedLM") or (echoes and not causal):
+        echoed, foreseen = (((chosen == one) & real).sum() for one in (tokens, following))
+        if look.built_as("MaskedLM") or (echoed > max(real.sum() / 2, foreseen) and not causal):
             return
-        labels = stacked_labels(look.batch)
-        if labels.shape == tokens.shape and (known := real & (labels >= 0)).any():
-            self.shifts = bool(np.mean((labels == tokens)[known]) >= _MOSTLY)
+        self.shifts = bool(labels_are_read)
         known = real & (following >= 0)
         if not causal and known.any():
             loss = class_scores.compare_scores(

@@ -91,6 +91,8 @@ class Regression(Judge):
             return None
         if look.built_as("regression"):
             return Clue(SURE + 0.5, "the model's config says so")
+        if look.built_as("SequenceClassification") and values[0].size == 1:
+            return Clue(SURE + 0.5, "transformers takes a single label for a quantity")
         if self.fits_labels(look):
             whole = are_whole(stacked_labels(look.batch))
             return Clue(LIKELY if whole else SURE, "the labels are numbers of its shape")

@@ -14,7 +14,7 @@ from workbench.evaluation.look import Look, channel_axis
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.portraits import LARGE, resized
 from workbench.evaluation.scores import Exhibit
-from workbench.evaluation.tasks.class_scores import choices, sum_to_one
+from workbench.evaluation.tasks.class_scores import choices, enlarged_probabilities, sum_to_one
 from workbench.evaluation.tasks.classification import cut_at
 from workbench.evaluation.tasks.clues import holds_probabilities, named_as_features
 from workbench.evaluation.tasks.judge import (
@@ -50,6 +50,9 @@ class Segmentation(Judge):
     axis: int | None = None
     #: Where each channel is a mask of its own: the score from which a pixel is in it.
     cut: float | None = None
+    probabilities: bool = False
+    #: Whether masks are saved as 0 and 1, so that 255 is void and not the mask itself.
+    masks_hold_ones: bool = False
 
     @classmethod
     def reading(cls, look: Look, output: str) -> Self | None:
@@ -63,7 +66,11 @@ class Segmentation(Judge):
         found.classes = 1 if found.axis is None else values.shape[found.axis]
         if found.classes == 1 or look.task.threshold or look.last_op(output) == "Sigmoid":
             found.threshold, found.classes = look.task.threshold or 0.5, found.classes + 1
-            found.cut = cut_at(found.threshold, holds_probabilities(look, output))
+            found.probabilities = holds_probabilities(look, output)
+            found.cut = cut_at(found.threshold, found.probabilities)
+            found.masks_hold_ones = look.many_labels.dtype != object and 1 in look.many_labels
+        else:
+            found.probabilities = sum_to_one(values, found.axis or 1)
         return found
 
     def clue(self, look: Look) -> Clue | None:
@@ -94,6 +101,10 @@ class Segmentation(Judge):
             labels = labels[:, None]
         elif labels.ndim == maps.ndim and self.axis:
             labels = np.moveaxis(labels, self.axis, 1)
+            one_hot = self.cut is None and labels.shape[1] == self.classes and are_whole(labels)
+            labels = (
+                labels.argmax(1, keepdims=True) if one_hot and sum_to_one(labels, 1) else labels
+            )
         if labels.ndim != maps.ndim or labels.shape[1] != maps.shape[1] or not are_whole(labels):
             raise self.misfit(
                 batch, f"a map of class numbers, such as one of shape {maps.shape[2:]}"
@@ -101,7 +112,7 @@ class Segmentation(Judge):
         labels = labels.astype(np.int64)
         if self.cut is not None:  # a mask is saved as 0 and 1, or as 0 and 255
             check_classes(labels[(labels >= 0) & (labels != _VOID)], 2)
-            void = (labels < 0) | ((labels == _VOID) & (labels == 1).any())
+            void = (labels < 0) | ((labels == _VOID) & self.masks_hold_ones)
             return np.where(void, -1, self._numbered(labels > 0))
         labels[(labels == _VOID) & (self.axis is None or self.classes <= _VOID)] = -1
         check_classes(labels[labels >= 0], self.classes)
@@ -145,6 +156,11 @@ class Segmentation(Judge):
             found.score = float(np.mean(right[seen > 0] / seen[seen > 0]))
             found.figures["accuracy"] = float(right.sum() / tally["known"].sum())
         return found
+
+    def enlarged(self, ours: np.ndarray, exact: np.ndarray, factor: float) -> np.ndarray:
+        if not self.probabilities:
+            return super().enlarged(ours, exact, factor)
+        return enlarged_probabilities(ours, exact, factor, self.axis if self.cut is None else None)
 
     def _named(self, look: Look) -> bool:
         return look.named(self.output, "seg|mask")
