@@ -24,6 +24,7 @@ def main(path: str) -> None:
     # The lesson is about latency, and the tensors would take megabytes.
     study.record.data.inputs = {}
     for row in study.record.rows.values():
+        row.worst = []
         for tensor in row.outputs.values():
             tensor.batches, tensor.complete = [tensor.batches[0][:1]], False
     study.save(path)

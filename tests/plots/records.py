@@ -133,3 +133,14 @@ def reopened(part):
     scratch = Scratch()
     storage.write_part(part, scratch.path / "part")
     return storage.read_part(scratch.path / "part")
+
+
+def crowded_record():
+    """Many variants with long names, close together, and every analysis."""
+    noise = {"ort:fp32": 1e-7, "ort:int8": 0.03, "ort:int8, 2 kept": 0.028, "sim:fp16": 5e-4}
+    noise |= {"sim:bf16": 4e-3, "sim:fp8": 0.07, "trt:int8 with a long name, tuned": 0.02}
+    record = noisy_record((300, 10), noise, task="classification", output="last_hidden_state" * 3)
+    record.data.class_names = [f"a kind of thing {at}" for at in range(10)]
+    medians = {"reference": 2.0, "ort:fp32": 1.9, "ort:int8": 0.5, "ort:int8, 2 kept": 0.55}
+    add_timings(record, medians | {record.measured[-1].name: 0.2}, (1, 2, 4, 8, 16, 32, 64, 128))
+    return add_layers(record, 200, "model.encoder.layers.attention.output.projection")

@@ -9,11 +9,14 @@ import numpy as np
 
 from workbench.plots.figure import Figure
 from workbench.plots.picture_axes import linear_ticks, log_ticks
-from workbench.plots.style import CHARACTER_PX, number, plain, shorten
+from workbench.plots.style import CHARACTER_PX, LINE_PX, NARROW_PX, number, plain, shorten, wrapped
 
 Spec = dict[str, Any]
-TITLE_PX = 58
 LONGEST_LABEL = 42
+_TITLE_PX, _TOOL_BAR_PX = 26, 18
+#: In characters. A longer title goes below plotly's tool bar.
+_TITLE_BESIDE_TOOL_BAR, _LONGEST_TITLE = 38, 58
+_MOST_SUBTITLE_LINES = 6
 
 
 @dataclass
@@ -31,6 +34,11 @@ class Panel:
     def y(self) -> str:
         return f"y{self.suffix}"
 
+    @property
+    def frame(self) -> Spec:
+        """For a label that is placed by shares of the panel."""
+        return {"xref": f"{self.x} domain", "yref": f"{self.y} domain"}
+
     def add(self, kind: str, **trace: Any) -> None:
         if kind != "image":
             trace.setdefault("showlegend", False)
@@ -42,8 +50,7 @@ class Panel:
         self.canvas.layout["annotations"].append(label | options)
 
     def heading(self, text: str, raised_px: float = 0) -> None:
-        frame = {"xref": f"{self.x} domain", "yref": f"{self.y} domain"}
-        self.label(text, 0.5, 1, yanchor="bottom", yshift=2 + raised_px, **frame)
+        self.label(text, 0.5, 1, yanchor="bottom", yshift=2 + raised_px, **self.frame)
 
     def band(self, low: float, high: float, fill: str) -> None:
         """Shade a range of x, over the panel's whole height."""
@@ -54,7 +61,10 @@ class Panel:
 
 
 class Canvas:
-    """Collects traces and axes as plain dicts, which is far quicker than editing a figure."""
+    """Collects traces and axes as plain dicts, which is far quicker than editing a figure.
+
+    The title and the subtitle are plain text. `top` is the room between them and the panels.
+    """
 
     def __init__(
         self,
@@ -64,24 +74,30 @@ class Canvas:
         *,
         left: float = 64,
         right: float = 20,
-        top: float = TITLE_PX,
+        top: float = 16,
         bottom: float = 46,
     ) -> None:
+        lines = wrapped(subtitle, NARROW_PX, _MOST_SUBTITLE_LINES)
+        above = _TOOL_BAR_PX if len(title) > _TITLE_BESIDE_TOOL_BAR else 0
+        top += above + _TITLE_PX + LINE_PX * len(lines)
         corner = {"x": 0, "xref": "paper", "xanchor": "left", "xshift": 3 - round(left)}
-        corner |= {"y": 1, "yref": "paper", "yanchor": "top", "yshift": round(top) - 26}
+        corner |= {"y": 1, "yref": "paper", "yanchor": "top"}
+        corner |= {"yshift": round(top) - above - _TITLE_PX, "align": "left", "showarrow": False}
         self.traces: list[Spec] = []
         self.layout: Spec = {
             "title": {
-                "text": title,
+                "text": plain(shorten(title, _LONGEST_TITLE)),
                 "font": {"size": 15, "weight": 600},
-                **{"x": 0, "xref": "container", "xanchor": "left", "pad": {"l": 4, "t": 9}},
+                **{"x": 0, "xref": "container", "xanchor": "left", "pad": {"l": 4, "t": 9 + above}},
                 **{"y": 1, "yref": "container", "yanchor": "top"},
             },
             "height": round(height + top + bottom),
             "margin": {"l": round(left), "r": round(right), "t": round(top), "b": round(bottom)},
             "legend": {"x": 1.01, "y": 1, "xanchor": "left", "yanchor": "top"},
             "showlegend": True,
-            "annotations": [{"name": "subtitle", "text": subtitle, "showarrow": False, **corner}],
+            "annotations": [
+                {"name": "subtitle", "text": " <br>".join(map(plain, lines)), **corner}
+            ],
             "shapes": [],
         }
         self._panels = 0

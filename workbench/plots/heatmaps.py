@@ -1,120 +1,143 @@
 """Where in a tensor the errors lie, in the view that suits the tensor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.data.distance import is_discrete
 from workbench.errors import StudyError, did_you_mean
 from workbench.plots import planes
 from workbench.plots.figure import Figure
-from workbench.plots.style import counted, label_text, plain, shorten
+from workbench.plots.style import counted, label_text, number, shorten
 from workbench.plots.tiles import Dimension, Tile, tile_figure
+from workbench.results import kept
 from workbench.results.analyses import LayerSample
 from workbench.results.record import REFERENCE, Record
 
 _PICTURE_SIDE = 160
+_OTHER_SIZE, _NOT_KEPT = "size<br>differs", "not<br>kept"
 
 
 @dataclass
 class Tensors:
-    """The kept samples of one tensor, exact and as each variant computes it."""
+    """The kept samples of one tensor, and how to draw them."""
 
     title: str
-    reference: list[np.ndarray]
-    variants: dict[str, list[np.ndarray]]
+    values: kept.KeptValues
+    #: None for a layer's tensor.
+    output: str | None = None
     is_logits: bool = False
     class_names: Sequence[str] = ()
-    #: For each sample, True at each value that is not padding. Left out, none is padding.
-    real: list[np.ndarray] = field(default_factory=list)
+    #: False where the samples of a batch share one array.
+    batched: bool = True
+
+    @property
+    def positions(self) -> list[int]:
+        """What `sample=` can be: the first samples, then the worst of the rest."""
+        return self.values.positions
 
     @property
     def count(self) -> int:
-        return min(map(len, [self.reference, *self.variants.values()]))
-
-    def padding(self, sample: int) -> np.ndarray:
-        real = self.real[sample] if sample < len(self.real) else True
-        return ~np.broadcast_to(real, self.reference[sample].shape)
+        """How many samples are kept from the first on, with none left out."""
+        return sum(at == position for at, position in enumerate(self.positions))
 
     @property
     def are_vectors(self) -> bool:
         """Whether all samples fit one heatmap, a row each."""
-        return all(map(planes.is_vector, self.reference))
+        return all(map(planes.is_vector, self.values.reference.values()))
 
     @property
     def channels(self) -> int:
-        return 1 if self.are_vectors else len(planes.channel_planes(self.reference[0]))
+        samples = self.values.reference.values()
+        return 1 if self.are_vectors else max(len(planes.channel_planes(one)) for one in samples)
 
 
-def worst_output(record: Record, variants: Sequence[str]) -> str:
-    def error(output: str) -> float:
-        figures = (record.rows[name].scores.by_output.get(output, {}) for name in variants)
-        return max(found.get("rel_error", 0) for found in figures)
+def worst_output(record: Record, variants: Sequence[str], sample: int | None = None) -> str:
+    """The one that this sample is worst in; with none, the float one with the worst sample."""
+    rows = [record.rows[name] for name in variants]
+    if sample is None:
+        found = [
+            (output, max((one.errors[output] for one in row.worst), default=own["rel_error"]))
+            for row in rows
+            for output, own in row.scores.by_output.items()
+            if "rel_error" in own
+        ]
+    else:
+        found = [
+            one for row in rows for one in kept.sample_errors(record, row.name, sample).items()
+        ]
+    first = next(iter(record.rows[REFERENCE].outputs))
+    return max(found, key=lambda one: one[1], default=(first, 0))[0]
 
-    return max(record.rows[REFERENCE].outputs, key=error)
 
-
-def output_tensors(record: Record, variants: Sequence[str], output: str | None) -> Tensors:
-    reference = record.measured_row(REFERENCE)
-    rows = [record.measured_row(name) for name in variants]
+def output_tensors(
+    record: Record, variants: Sequence[str], output: str | None, sample: int | None = None
+) -> Tensors:
+    outputs, first = record.measured_row(REFERENCE).outputs, record.measured_row(variants[0])
     if output is None:
-        output = worst_output(record, variants)
-    if output not in reference.outputs:
+        output = worst_output(record, variants, sample)
+    if output not in outputs:
         raise StudyError(
-            f"The model has no output {output!r}.{did_you_mean(output, reference.outputs)} "
-            f"It has: {', '.join(reference.outputs)}."
+            f"The model has no output {output!r}.{did_you_mean(output, outputs)} "
+            f"It has: {', '.join(outputs)}."
         )
-    kept = reference.outputs[output]
     return Tensors(
-        f"Errors in output {plain(shorten(output, 50))}",
-        kept.samples(),
-        {row.name: row.outputs[output].samples() for row in rows},
-        rows[0].scores.kinds.get(output) == "logits",
+        f"Errors in output {output}",
+        kept.output_values(record, variants, output),
+        output,
+        first.scores.kinds.get(output) == "logits",
         record.data.class_names,
-        kept.real_samples(),
+        outputs[output].batched or max(outputs[output].counts, default=1) == 1,
     )
 
 
 def layer_tensors(record: Record, variant: str, layer: LayerSample) -> Tensors:
-    exact = list(np.atleast_1d(layer.reference)) or [layer.reference]
+    exact, values = (
+        dict(enumerate(list(np.atleast_1d(array)) or [array]))
+        for array in (layer.reference, layer.values)
+    )
     return Tensors(
-        f"Errors after {plain(shorten(layer.node, 60))}",
-        exact,
-        {variant: list(np.atleast_1d(layer.values)) or [layer.values]},
-        real=_real_tokens(record, exact),
+        f"Errors after {layer.node}",
+        kept.KeptValues(exact, {variant: values}, _real_tokens(record, exact)),
     )
 
 
-def _real_tokens(record: Record, samples: list[np.ndarray]) -> list[np.ndarray]:
+def _real_tokens(record: Record, samples: kept.ByPosition) -> kept.ByPosition:
     """The inputs' mask, for each sample that has the shape (tokens, channels)."""
-    masks = record.data.mask.samples() if record.data.mask else []
-    return [
-        mask[:, None] if sample.ndim == 2 and mask.shape == sample.shape[:1] else np.array(True)
-        for mask, sample in zip(masks, samples, strict=False)
-    ]
+    masks = {at: record.data.mask.at(at) for at in samples} if record.data.mask else {}
+    return {
+        at: mask[:, None]
+        for at, mask in masks.items()
+        if mask is not None and samples[at].ndim == 2 and mask.shape == samples[at].shape[:1]
+    }
 
 
 def worst_position(record: Record, tensors: Tensors) -> int:
-    """The kept sample that the variants get most wrong."""
-    errors = [record.rows[name].scores.sample_errors[: tensors.count] for name in tensors.variants]
-    return int(np.max(errors, 0).argmax()) if errors[0].size else 0
+    """The kept sample that the variants get most wrong in this tensor."""
+    return tensors.values.worst()[1]
 
 
 def heatmaps(
     record: Record, tensors: Tensors, sample: int | None, channel: int | None, relative: bool
 ) -> Figure:
-    if sample is not None and not 0 <= sample < tensors.count:
+    if sample is not None and sample not in tensors.positions:
+        later = ", ".join(map(str, tensors.positions[tensors.count :]))
         raise StudyError(
             f"There is no sample {sample}: the study keeps this tensor for positions 0 to "
-            f"{tensors.count - 1}."
+            f"{tensors.count - 1}{later and f', and for the worst of the rest: {later}'}."
         )
-    if channel is not None and not 0 <= channel < tensors.channels:
-        raise StudyError(f"There is no channel {channel}: the last is {tensors.channels - 1}.")
+    position = worst_position(record, tensors) if sample is None else sample
+    exact = tensors.values.reference[position]
+    channels = 1 if tensors.are_vectors else len(planes.channel_planes(exact))
+    if channel is not None and not 0 <= channel < channels:
+        raise StudyError(f"There is no channel {channel}: the last is {channels - 1}.")
+    about = _about(record, tensors, position, is_worst=sample is None)
+    if sample is None and tensors.are_vectors:
+        return _all_vectors(record, tensors, about, relative)
     if tensors.are_vectors:
-        return _by_sample(record, tensors, sample, relative)
-    if sample is None:
-        sample = worst_position(record, tensors)
-    return _by_position(record, tensors, sample, channel, relative)
+        return _one_vector(record, tensors, position, about, relative)
+    return _one_map(record, tensors, position, about, channel, relative)
 
 
 def describe_sample(record: Record, position: int) -> str:
@@ -127,12 +150,41 @@ def describe_sample(record: Record, position: int) -> str:
 
 
 def input_picture(record: Record, position: int, side: int) -> np.ndarray | None:
-    for tensor in record.data.inputs.values():
-        if position < len(tensor):
-            picture = planes.as_picture(tensor.samples()[position], side)
-            if picture is not None:
-                return picture
-    return None
+    pictures = (
+        planes.as_picture(one, side) for one in kept.sample_inputs(record, position).values()
+    )
+    return next((picture for picture in pictures if picture is not None), None)
+
+
+def _about(record: Record, tensors: Tensors, position: int, *, is_worst: bool) -> str:
+    """The sample, and the figure that it is ranked by."""
+    values, total = tensors.values, len(record.data.indices)
+    errors = {
+        name: values.error(name, position)
+        for name in values.variants
+        if values.holds(name, position)
+    }
+    name = max(errors, key=errors.__getitem__)
+    sample = describe_sample(record, position)
+    if not tensors.batched:
+        sample = f"the batch with {sample}"
+    if not is_worst:
+        start = f"For {sample}."
+    elif tensors.count >= total or all(map(values.largest.get, values.variants)):
+        start = f"The worst is {sample}."
+    else:
+        start = f"The worst of the first {tensors.count:,} is {sample}."
+    start += f" In {shorten(name, 40)}"
+    if is_discrete(values.reference[position]):
+        return f"{start}, {number(100 * errors[name])}% of it differs."
+    return f"{start} its relative error is {number(errors[name])}."
+
+
+def _reading(tiles: list[Tile], padding: np.ndarray) -> str:
+    text = " Brighter is more wrong." + " Padding is blank." * bool(padding.any())
+    if any(tile.missing == _NOT_KEPT for tile in tiles):
+        text += " This far into the data, each variant keeps only its own worst samples."
+    return text
 
 
 def _input_tiles(record: Record, position: int) -> list[Tile]:
@@ -140,79 +192,116 @@ def _input_tiles(record: Record, position: int) -> list[Tile]:
     return [] if picture is None else [Tile("input", "picture", picture)]
 
 
-def _errors(values: np.ndarray, reference: np.ndarray, relative: bool) -> np.ndarray:
-    if values.shape != reference.shape:
-        return np.empty(0)
-    return planes.element_errors(values, reference, relative)
+def _obstacle(values: kept.KeptValues, name: str, position: int) -> str:
+    """Why this variant's errors cannot be drawn, if they cannot."""
+    if not values.holds(name, position):
+        return _NOT_KEPT
+    same = values.variants[name][position].shape == values.reference[position].shape
+    return "" if same else _OTHER_SIZE
 
 
-def _by_sample(record: Record, tensors: Tensors, sample: int | None, relative: bool) -> Figure:
-    positions = range(tensors.count) if sample is None else [sample]
-    reference = [planes.as_float(tensors.reference[at]) for at in positions]
-    padding = planes.stacked([tensors.padding(at) for at in positions]) == 1
-    blank = " Padding is blank." * bool(padding.any())
-    tiles = [Tile("reference", "values", np.where(padding, np.nan, planes.stacked(reference)))]
-    for name, samples in tensors.variants.items():
-        pairs = [(samples[at], tensors.reference[at]) for at in positions]
-        if all(values.shape != exact.shape for values, exact in pairs):
-            tiles.append(Tile(name, "errors", None, "size<br>differs"))
-        else:
-            errors = planes.stacked([_errors(*pair, relative) for pair in pairs])
-            errors[padding[:, : errors.shape[1]]] = np.nan
-            tiles.append(Tile(name, "errors", errors))
-    noun = "class" if tensors.is_logits else "element"
-    elements = Dimension(noun, tensors.class_names if tensors.is_logits else [])
-    if sample is None:
-        numbers = [str(index) for index in record.data.indices[: tensors.count]]
-        subtitle = f"A row for each of {counted(tensors.count, 'sample')}. Brighter is more wrong."
-        down = Dimension("sample", numbers)
-        return tile_figure(
-            tensors.title, subtitle + blank, tiles, down, elements, relative=relative
-        )
+def _floor(values: kept.KeptValues, position: int, relative: bool) -> float | None:
+    """Of the whole sample, so that an error is the same whichever channel is drawn."""
+    if not relative:
+        return None
+    return planes.relative_floor(values.reference[position], values.padding(position))
+
+
+def _vector_tiles(
+    values: kept.KeptValues, positions: Sequence[int], relative: bool
+) -> tuple[list[Tile], np.ndarray]:
+    """Each with a row for each position, and where they have padding."""
+    reference = planes.stacked([planes.as_float(values.reference[at]) for at in positions])
+    padding = planes.stacked([values.padding(at) for at in positions]) == 1
+    tiles = [Tile("reference", "values", np.where(padding, np.nan, reference))]
+    floors = [_floor(values, at, relative) for at in positions]
+    for name, samples in values.variants.items():
+        obstacles = [_obstacle(values, name, at) for at in positions]
+        if all(obstacles):
+            tiles.append(Tile(name, "errors", None, obstacles[0]))
+            continue
+        errors = np.full_like(reference, np.nan)
+        for row, at, floor, obstacle in zip(errors, positions, floors, obstacles, strict=True):
+            if not obstacle:
+                found = planes.element_errors(samples[at], values.reference[at], floor)
+                row[: found.size] = found.ravel()
+        errors[padding] = np.nan
+        tiles.append(Tile(name, "errors", errors))
+    return tiles, padding
+
+
+def _elements(tensors: Tensors) -> Dimension:
+    return Dimension("class", tensors.class_names) if tensors.is_logits else Dimension("element")
+
+
+def _all_vectors(record: Record, tensors: Tensors, about: str, relative: bool) -> Figure:
+    positions, exact, indices = tensors.positions, tensors.values.reference, record.data.indices
+    rows = f"each of {counted(len(positions), 'sample')}"
+    if not tensors.batched:
+        positions = [at for at in positions if exact[at] is not exact.get(at - 1)]
+        rows = "each batch, by its first sample"
+    elif len(positions) > tensors.count:
+        rows = f"each of the first {tensors.count:,} samples, then for the worst of the rest"
+    elif len(positions) < len(indices):
+        rows = f"each of the first {tensors.count:,} samples"
+    tiles, padding = _vector_tiles(tensors.values, positions, relative)
+    for tile in tiles[1:]:
+        tile.keys = [] if tensors.output is None else [tile.heading, tensors.output]
+    numbers = [int(indices[at]) if at < len(indices) else at for at in positions]
+    down = Dimension("sample", numbers=numbers, keys=positions)
+    subtitle = f"{about} A row for {rows}.{_reading(tiles, padding)}"
+    return tile_figure(tensors.title, subtitle, tiles, down, _elements(tensors), relative=relative)
+
+
+def _one_vector(
+    record: Record, tensors: Tensors, position: int, about: str, relative: bool
+) -> Figure:
+    tiles, padding = _vector_tiles(tensors.values, [position], relative)
     for tile in tiles:
         tile.plane = None if tile.plane is None else tile.plane.T
-    subtitle = f"For {plain(describe_sample(record, sample))}. Brighter is more wrong.{blank}"
-    tiles += _input_tiles(record, sample)
+    subtitle = about + _reading(tiles, padding)
+    tiles += _input_tiles(record, position)
     return tile_figure(
-        tensors.title, subtitle, tiles, elements, Dimension("", [""]), relative=relative
+        tensors.title, subtitle, tiles, _elements(tensors), Dimension("", [""]), relative=relative
     )
 
 
-def _by_position(
-    record: Record, tensors: Tensors, sample: int, channel: int | None, relative: bool
+def _one_map(
+    record: Record, tensors: Tensors, position: int, about: str, channel: int | None, relative: bool
 ) -> Figure:
-    exact = tensors.reference[sample]
+    values = tensors.values
+    exact, floor = values.reference[position], _floor(values, position, relative)
     chosen = slice(None) if channel is None else slice(channel, channel + 1)
     reference = planes.as_float(planes.channel_planes(exact)[chosen])
-    is_sequence = exact.ndim == 2
-    padding = planes.channel_planes(tensors.padding(sample))[chosen] == 1
-    tiles = _input_tiles(record, sample)
+    padding = planes.channel_planes(values.padding(position))[chosen] == 1
+    tiles = _input_tiles(record, position)
     picture = planes.as_picture(exact, _PICTURE_SIDE) if len(reference) == 3 else None
     if picture is None:
-        shown = np.fmax.reduce(np.where(padding, np.nan, reference))
-        tiles.append(Tile("reference", "values", shown))
+        plane, channels = planes.over_channels(np.where(padding, np.nan, reference))
+        tiles.append(Tile("reference", "values", plane, channels=channels))
     else:
         tiles.append(Tile("reference", "picture", picture))
-    for name, samples in tensors.variants.items():
-        if samples[sample].shape != exact.shape:
-            tiles.append(Tile(name, "errors", None, "size<br>differs"))
+    for name, samples in values.variants.items():
+        if obstacle := _obstacle(values, name, position):
+            tiles.append(Tile(name, "errors", None, obstacle))
             continue
-        values = planes.channel_planes(samples[sample])[chosen]
-        errors = planes.element_errors(values, reference, relative)
+        got = planes.channel_planes(samples[position])[chosen]
+        errors = planes.element_errors(got, reference, floor)
         errors[padding] = np.nan
-        tiles.append(Tile(name, "errors", np.fmax.reduce(errors)))
-    subtitle = f"For {plain(describe_sample(record, sample))}"
+        plane, channels = planes.over_channels(errors)
+        tiles.append(Tile(name, "errors", plane, channels=channels))
     if channel is not None:
-        subtitle += f", channel {channel}"
+        about += f" This is channel {channel}."
     elif len(reference) > 1:
-        subtitle += f", the worst of {len(reference)} channels"
-    subtitle += ". Brighter is more wrong." + (" Padding is blank." if padding.any() else "")
+        about += f" Each place shows the largest of {len(reference)} channels."
+    is_sequence = exact.ndim == 2
     titles = (
         ("token", "class" if tensors.is_logits else "channel") if is_sequence else ("row", "column")
     )
     rows, columns = reference.shape[1:]
     square = not is_sequence and 0.25 <= rows / columns <= 4
     down, across = map(Dimension, titles)
+    subtitle = about + _reading(tiles, padding)
     return tile_figure(
         tensors.title, subtitle, tiles, down, across, relative=relative, square=square
     )

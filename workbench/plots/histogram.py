@@ -3,9 +3,9 @@
 import numpy as np
 
 from workbench.errors import StudyError
-from workbench.plots.canvas import TITLE_PX, Canvas, Panel, linear_axis, log_axis
+from workbench.plots.canvas import Canvas, Panel, linear_axis, log_axis
 from workbench.plots.figure import Figure
-from workbench.plots.style import INK, colour, number, plain, shorten
+from workbench.plots.style import INK, colour, number, plain
 from workbench.precision import FORMATS
 from workbench.results.analyses import LayerSample
 from workbench.results.record import Record
@@ -34,11 +34,10 @@ def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
     low, high, top = low / margin, high * margin, shares.max()
     quantized = layer.scale is not None
     canvas = Canvas(
-        f"Values {'going into' if quantized else 'after'} {plain(shorten(layer.node, 60))}",
-        f"Here {plain(layer.precision)} holds sizes from {number(layer.smallest)} to "
+        f"Values {'going into' if quantized else 'after'} {layer.node}",
+        f"Here {layer.precision} holds sizes from {number(layer.smallest)} to "
         f"{number(layer.limit)}. All of these values lie below {number(edges[-1])}.",
         125,
-        top=TITLE_PX + 4,
     )
     panel = canvas.panel(
         log_axis("size of the value, |x| (zeros left out)", low, high),

@@ -42,7 +42,7 @@ def latency(record: Record, batch: int | None = None, shape: str | None = None) 
     }
     swept = len(shapes) > 1
     canvas = Canvas(
-        f"Latency at input shape {shorten(matching[0], 60)}",
+        f"Latency at input shape {matching[0]}",
         "A hill is the spread of the calls, a dot their median, and a bar its 99% interval.",
         max(_ROW_PX * len(timings), 220 if swept else 130),
         left=label_room(timings),

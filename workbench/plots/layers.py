@@ -10,7 +10,6 @@ import pandas as pd
 
 from workbench.errors import StudyError
 from workbench.plots.canvas import (
-    TITLE_PX,
     Canvas,
     ErrorAxis,
     label_room,
@@ -87,7 +86,7 @@ def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = N
         height,
         left=label_room(labels),
         right=BAR_PX,
-        top=TITLE_PX + 12 + names_px,
+        top=28 + names_px,
         bottom=10,
     )
     scale = HeatScale(shown.values(), "relative error", height)
@@ -155,7 +154,7 @@ def layer_times(record: Record, variant: str) -> Figure:
     slowest = table[table["time_ms"] > 0].nlargest(_MOST_BARS, "time_ms")
     total = table["time_ms"].sum()
     return _bars(
-        f"Time by layer in {plain(variant)}",
+        f"Time by layer in {variant}",
         f"The slowest {counted(len(slowest), 'layer')}: "
         f"{slowest['time_ms'].sum() / total:.0%} of {number(total)} ms in all.",
         slowest,
@@ -171,7 +170,7 @@ def blame(record: Record, variant: str) -> Figure:
     if record.task and "harm" in causes:
         columns = {"harm": ("harm", partial(harm_figure, record.task))} | columns
         subtitle = "The most harmful first. A bar is what that cause does by itself."
-    title = f"What causes the error of {plain(variant)}"
+    title = f"What causes the error of {variant}"
     return _bars(title, subtitle, causes, columns, colour(record, variant))
 
 

@@ -1,7 +1,7 @@
 """Small pieces of HTML. Whatever comes from a user is escaped here."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -43,18 +43,22 @@ def bullet_list(items: Iterable[str], style: str = "pwb-notes") -> str:
 
 
 def table(
-    headings: dict[str, str], rows: Sequence[Sequence[Cell]], keys: Sequence[str] | None = None
+    headings: dict[str, str],
+    rows: Sequence[Sequence[Cell]],
+    keys: Sequence[str | Mapping[str, str] | None] | None = None,
 ) -> str:
-    """`headings` maps each to its explanation. A row with a key can be clicked in the widget."""
+    """`headings` maps each to its explanation. A row with a key can be clicked in the widget.
+
+    A key with more to say is a mapping, whose `pick` is the key itself.
+    """
     head = "".join(
         f'<th scope="col" title="{escape(meaning)}" '
         f'class="{_figure_style(row[at] for row in rows)}">{escape(heading)}</th>'
         for at, (heading, meaning) in enumerate(headings.items())
     )
-    starts = [f'<tr data-pick="{escape(key)}" tabindex="0">' for key in keys or ()]
     body = "".join(
-        start + "".join(map(_cell, row)) + "</tr>"
-        for start, row in zip(starts or ["<tr>"] * len(rows), rows, strict=True)
+        _row_start(key) + "".join(map(_cell, row)) + "</tr>"
+        for key, row in zip(keys or [None] * len(rows), rows, strict=True)
     )
     return (
         f'<div class="pwb-scroll"><table class="pwb-table"><thead><tr>{head}</tr></thead>'
@@ -66,6 +70,14 @@ def facts(pairs: dict[str, str]) -> str:
     """Labels, each with its HTML."""
     listed = "".join(f"<dt>{escape(name)}</dt><dd>{value}</dd>" for name, value in pairs.items())
     return f'<dl class="pwb-facts">{listed}</dl>'
+
+
+def _row_start(key: str | Mapping[str, str] | None) -> str:
+    if key is None:
+        return "<tr>"
+    parts = {"pick": key} if isinstance(key, str) else key
+    data = "".join(f' data-{name}="{escape(value)}"' for name, value in parts.items())
+    return f'<tr{data} tabindex="0">'
 
 
 def _figure_style(cells: Iterable[Cell]) -> str:

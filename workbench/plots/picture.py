@@ -48,7 +48,7 @@ class _Picture:
         self.axes = {name: self._axis(name) for pair in pairs for name in pair}
         self.panels = {pair: (self.axes[pair[0]], self.axes[pair[1]]) for pair in pairs}
         for x, y in self.panels.values():
-            if y.spec.get("scaleanchor"):
+            if self.axes.get(y.spec.get("matches", ""), y).spec.get("scaleanchor"):
                 unit = min(x.unit, y.unit)
                 x.narrow_to(unit)
                 y.narrow_to(unit)
@@ -66,7 +66,9 @@ class _Picture:
     def svg(self) -> str:
         title = self.layout.get("title", {})
         parts = [
-            text(4, 16, title.get("text", ""), size=15, weight=600),
+            text(
+                4, 7 + title.get("pad", {}).get("t", 9), title.get("text", ""), size=15, weight=600
+            ),
             *map(self._shape, self.layout.get("shapes", ())),
             *(self._panel(pair, x, y) for pair, (x, y) in self.panels.items()),
             *map(self._annotation, self.layout.get("annotations", ())),

@@ -92,10 +92,14 @@ class Axis:
         if "tickvals" in self.spec:
             values = values_of(self.spec["tickvals"]).tolist()
         elif self.names:
-            values = self.names
+            values = self.names[:: math.ceil(len(self.names) / self.spec.get("nticks", 1000))]
         elif self.log:
             values = log_ticks(10**low, 10**high)
+        elif step := self.spec.get("dtick"):
+            values = [step * at for at in range(math.ceil(low / step), math.floor(high / step) + 1)]
         else:
             values = linear_ticks(low, high, max(int(abs(self.end - self.start) / 45), 2))
-        texts = self.spec.get("ticktext") or self.names or [number(value, 4) for value in values]
+        texts = self.spec.get("ticktext") or (
+            values if self.names else [number(v, 4) for v in values]
+        )
         return list(zip(self.pixels(values).tolist(), texts, strict=False))

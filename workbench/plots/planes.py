@@ -15,15 +15,18 @@ def as_float(values: np.ndarray) -> np.ndarray:
     return np.asarray(values, np.float64 if wide else np.float32)
 
 
-def element_errors(values: np.ndarray, reference: np.ndarray, relative: bool) -> np.ndarray:
-    """Infinite where either side has a NaN or an infinity that the other lacks."""
+def relative_floor(reference: np.ndarray, padding: np.ndarray) -> float:
+    sizes = np.abs(as_float(reference))
+    return RELATIVE_FLOOR * float(sizes.max(initial=0, where=np.isfinite(sizes) & ~padding)) or 1
+
+
+def element_errors(values: np.ndarray, reference: np.ndarray, floor: float | None) -> np.ndarray:
+    """Relative with a `floor`. Infinite where only one side has a NaN or an infinity."""
     values, reference = as_float(values), as_float(reference)
     with np.errstate(all="ignore"):
         errors = np.atleast_1d(np.abs(values - reference))
-        if relative:
-            sizes = np.abs(reference)
-            floor = RELATIVE_FLOOR * sizes.max(initial=0, where=np.isfinite(sizes))
-            errors /= np.maximum(sizes, floor or 1)
+        if floor:
+            errors /= np.maximum(np.abs(reference), floor)
     if (odd := ~np.isfinite(errors)).any():
         same = (values == reference) | (np.isnan(values) & np.isnan(reference))
         errors[odd] = np.where(np.atleast_1d(same)[odd], 0, np.inf)
@@ -57,18 +60,25 @@ def pool_steps(shape: Sequence[int], most: Sequence[int]) -> tuple[int, int]:
     return math.ceil(shape[0] / most[0]), math.ceil(shape[1] / most[1])
 
 
-def pool_largest(plane: np.ndarray, steps: tuple[int, int]) -> np.ndarray:
-    """The largest value of each block. A mean or a stride would hide the one bad element."""
-    for axis in (1, 0):
-        if steps[axis] > 1:
-            plane = np.fmax.reduceat(plane, np.arange(0, plane.shape[axis], steps[axis]), axis)
-    return plane
+def extreme_places(plane: np.ndarray, steps: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of each block's value that is furthest from zero.
+
+    A mean or a stride would hide the one bad element.
+    """
+    (down, across), (rows, columns) = steps, pool_steps(plane.shape, steps)
+    sizes = np.full((rows * down, columns * across), -2, plane.dtype)
+    np.fmax(np.abs(plane), -1, out=sizes[: plane.shape[0], : plane.shape[1]])
+    blocks = sizes.reshape(rows, down, columns, across).swapaxes(1, 2).reshape(rows, columns, -1)
+    within, first = np.divmod(blocks.argmax(2), across), np.indices((rows, columns))
+    return first[0] * down + within[0], first[1] * across + within[1]
 
 
-def pool_extreme(plane: np.ndarray, steps: tuple[int, int]) -> np.ndarray:
-    """The value of each block that is furthest from zero."""
-    highest, lowest = pool_largest(plane, steps), -pool_largest(-plane, steps)
-    return np.where(highest >= -lowest, highest, lowest)
+def over_channels(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The largest value at each place, and its channel if there are several."""
+    if len(planes) == 1:
+        return planes[0], None
+    largest = np.fmax.reduce(planes)
+    return largest, (planes == largest).argmax(0)
 
 
 def as_picture(sample: np.ndarray, side: int) -> np.ndarray | None:

@@ -61,10 +61,11 @@ class StudyPlots:
     ) -> Figure:
         """Heatmaps of one output's errors, the variants side by side on one colour scale.
 
-        `sample` is a position in `study.outputs()`. Left out, the output is the worst one, and so
-        is the sample of an image or a sequence; class scores show every sample.
+        `sample` is a position, as in `study.outputs()` and `study.worst_samples()`. Left out, the
+        output is the worst one, and so is the sample of an image or a sequence; class scores show
+        every sample.
         """
-        tensors = heatmaps.output_tensors(self._record, self._names(variant), output)
+        tensors = heatmaps.output_tensors(self._record, self._names(variant), output, sample)
         return heatmaps.heatmaps(self._record, tensors, sample, channel, relative)
 
     def layers(self, variant: Variants = None, match: str | None = None) -> Figure:

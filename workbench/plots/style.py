@@ -2,6 +2,7 @@
 
 import html
 import math
+import textwrap
 from collections.abc import Sequence
 from functools import cache
 from importlib import resources
@@ -18,6 +19,12 @@ CLEAR = "rgba(0,0,0,0)"
 BROKEN = "#ff2d2d"
 FONT = "system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif"
 CHARACTER_PX = 6.8
+#: How much wider bold text is.
+BOLD = 1.15
+LINE_PX = 16
+#: A figure's width in the widget, in a window of 1,024 pixels. Figures are laid out to fit this,
+#: and stretch from there: one in a cell cannot know its width.
+NARROW_PX = 560
 
 _LONGEST_LABEL = 40
 _REFERENCE_COLOUR = "#8b929b"
@@ -57,6 +64,23 @@ def shorten(text: str, length: int) -> str:
         return text
     start = length // 2
     return f"{text[:start]}…{text[start + 1 - length :]}"
+
+
+def wrapped(text: str, pixels: float, most_lines: int) -> list[str]:
+    """A name as lines that fit a width.
+
+    >>> wrapped("sim:int8 tuned", 70, 2), wrapped("a_very_long_name_indeed_2", 70, 2)
+    (['sim:int8', 'tuned'], ['a_very_lon', 'g_nam…ed_2'])
+    """
+    length = max(int(pixels / CHARACTER_PX), 4)
+    lines = textwrap.wrap(text, length) or [""]
+    if len(lines) <= most_lines:
+        return lines
+    whole = lines[: most_lines - 1]
+    rest = text
+    for line in whole:
+        rest = rest.lstrip()[len(line) :]
+    return [*whole, shorten(rest.lstrip(), length)]
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -21,7 +21,7 @@ from workbench.plots.picture import picture_html
 from workbench.plots.picture_marks import png_source
 from workbench.plots.style import counted, first_values, label_text, number, static_file
 from workbench.plots.tradeoff import tradeoff
-from workbench.results import tables
+from workbench.results import kept, tables
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.standards import score_text, standard_of
 from workbench.results.verdict import verdict
@@ -193,39 +193,43 @@ def _timing_remark(timing: pd.Series) -> str:
 
 
 def worst_samples_table(record: Record, variant: str) -> str:
-    """Each row's key is the sample's position."""
-    worst = tables.worst_samples(record, variant, 8)
+    """A row's key is the sample's position, with the variant and the output that it is worst in."""
+    worst, data = tables.worst_samples(record, variant, 8), record.data
     words = {"label": "label", "reference_top1": "reference says", "top1": "variant says"}
     words = {column: title for column, title in words.items() if column in worst}
-    rows = []
+    if len(record.rows[variant].outputs) > 1:
+        words = {"output": "in output"} | words
+    rows, keys = [], []
     for sample in worst.to_dict("records"):
-        cells = [Cell(str(sample["sample"]), sample["sample"])]
-        picture = input_picture(record, sample["position"], 56)
-        cells.append(
-            Cell(
-                input_values(record, sample["position"], 8)
-                if picture is None
-                else thumbnail(picture)
-            )
-        )
-        cells.append(Cell(number(sample["rel_error"]), sample["rel_error"]))
-        if "label" in sample:
-            data = record.data
-            sample["label"] = label_text(data.labels, sample["position"], data.class_names)
-        cells += [text_cell("" if pd.isna(sample[name]) else sample[name]) for name in words]
+        position = sample["position"]
+        errors = kept.sample_errors(record, variant, position)
+        sample["output"] = output = max(errors, key=errors.__getitem__, default="")
+        sample["label"] = label_text(data.labels, position, data.class_names)
+        picture = input_picture(record, position, 56)
+        cells = [
+            Cell(str(sample["sample"]), sample["sample"]),
+            Cell(input_values(record, position, 8) if picture is None else thumbnail(picture)),
+            Cell(number(sample["rel_error"]), sample["rel_error"]),
+            *(text_cell("" if pd.isna(sample[name]) else sample[name]) for name in words),
+        ]
         if sample.get("top1") != sample.get("reference_top1"):
             cells[-1].style = "pwb-bad"
         rows.append(cells)
-    headings = ["sample", "input", "error", *words.values()]
-    return markup.table(dict.fromkeys(headings, ""), rows, list(map(str, worst["position"])))
+        is_kept = errors and kept.sample_values(record, variant, output, position)
+        keys.append(
+            {"pick": str(position), "variant": variant, "output": output} if is_kept else None
+        )
+    headings = dict.fromkeys(["sample", "input", "error", *words.values()], "")
+    headings["error"] = "The sample's relative error, in the output where it is largest."
+    lost = [str(sample) for sample, key in zip(worst["sample"], keys, strict=True) if not key]
+    note = f"The outputs are large, so there is no heatmap of these samples: {', '.join(lost)}."
+    return markup.table(headings, rows, keys) + markup.bullet_list([note] * bool(lost))
 
 
 def input_values(record: Record, position: int, count: int) -> str:
     """The start of a sample's first input, if the study keeps it."""
-    tensor = next(iter(record.data.inputs.values()), None)
-    if tensor is None or position >= len(tensor):
-        return ""
-    return f"<code>{first_values(tensor.samples()[position], count)}</code>"
+    first = next(iter(kept.sample_inputs(record, position).values()), None)
+    return "" if first is None else f"<code>{first_values(first, count)}</code>"
 
 
 def thumbnail(pixels: np.ndarray) -> str:

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from workbench.plots import planes
 from workbench.plots.canvas import (
-    TITLE_PX,
     Canvas,
     Panel,
     Spec,
@@ -20,17 +19,17 @@ from workbench.plots.canvas import (
 from workbench.plots.figure import Figure
 from workbench.plots.heat import BAR_PX, HeatScale
 from workbench.plots.picture import WIDTH
-from workbench.plots.picture_axes import linear_ticks
 from workbench.plots.picture_marks import png_source
-from workbench.plots.style import CHARACTER_PX, plain, shorten
+from workbench.plots.style import BOLD, LINE_PX, NARROW_PX, plain, wrapped
 
 #: The cells of one figure. More would freeze the page and bloat the notebook.
-MOST_CELLS = 66_000
+MOST_CELLS = 36_000
 MOST_SIDE = 256
-_MOST_COLUMNS = 6
+_MOST_COLUMNS = 5
 _MOST_SQUARES = 4
 _MOST_NAMES = 16
-_HEADING_PX = 26
+#: Left to itself, plotly would put ticks between so few positions.
+_FEW_POSITIONS = 6
 
 
 @dataclass
@@ -41,13 +40,61 @@ class Tile:
     #: None where there is nothing to draw; `missing` then says why.
     plane: np.ndarray | None
     missing: str = ""
+    #: For each value of `plane`, the channel that it comes from, if there are several.
+    channels: np.ndarray | None = None
+    #: What a click on it sends, before the key of the row.
+    keys: Sequence[str] = ()
 
 
 @dataclass
 class Dimension:
     title: str
-    #: A name for each position, or the number that each position stands for.
-    names: Sequence[str] = field(default_factory=list)
+    #: A name for each position.
+    names: Sequence[str] = ()
+    #: The number that each position stands for, and what a click on it sends.
+    numbers: Sequence[int] = ()
+    keys: Sequence[int] = ()
+
+
+@dataclass
+class _Side:
+    """One axis of the tiles."""
+
+    dimension: Dimension
+    letter: str
+    size: int
+    #: The positions in a cell.
+    step: int
+
+    @property
+    def is_named(self) -> bool:
+        return len(self.dimension.names) == self.size <= _MOST_NAMES
+
+    def spec(self) -> Spec:
+        names, downward = self.dimension.names, self.letter == "y"
+        axis: Spec = {"title": {"text": self.dimension.title}}
+        if self.is_named and not downward and max(map(len, names)) > 2:
+            return named_axis(names, downward=False) | {"tickangle": -90, "tickfont": {"size": 11}}
+        if self.is_named:
+            return axis | named_axis(names, downward=downward)
+        ends = [-0.5, self.size - 0.5]
+        if self.dimension.numbers:  # as categories, their ticks follow a zoom
+            axis["type"], ends[1] = "category", math.ceil(self.size / self.step) - 0.5
+        elif self.size <= _FEW_POSITIONS:
+            axis["dtick"] = 1 if downward or self.size <= 3 else 2
+        axis |= {"range": ends[::-1] if downward else ends, "nticks": 8 if downward else 4}
+        return axis | {"showgrid": False, "tickangle": 0}
+
+    def cells(self) -> Spec:
+        """Where a heatmap's cells lie along it."""
+        if numbers := self.dimension.numbers:
+            return {self.letter: [str(first) for first in numbers[:: self.step]]}
+        return {f"{self.letter}0": (self.step - 1) / 2, f"d{self.letter}": self.step}
+
+    def pixels(self, count: int) -> Spec:
+        """Where a picture's pixels lie, if they are to cover it."""
+        step = self.size / count
+        return {f"{self.letter}0": (step - 1) / 2, f"d{self.letter}": step}
 
 
 def tile_figure(
@@ -60,71 +107,114 @@ def tile_figure(
     relative: bool,
     square: bool = False,
 ) -> Figure:
-    """The tiles of values and errors share their axes, and the errors share one colour scale."""
-    data = [tile.plane for tile in tiles if tile.plane is not None and tile.role != "picture"]
-    shape = np.max([(1, 1), *(plane.shape for plane in data)], 0).tolist()
-    steps = _steps(shape, max(len(data), 1))
-    if steps != (1, 1):
-        subtitle += f" Each cell is the largest of {steps[0]}×{steps[1]}."
-    pooled = {
-        at: (planes.pool_largest if tile.role == "errors" else planes.pool_extreme)(
-            tile.plane, steps
-        )
+    """The tiles zoom together, and the errors share one colour scale."""
+    data = {
+        at: tile.plane
         for at, tile in enumerate(tiles)
         if tile.plane is not None and tile.role != "picture"
     }
+    shape = np.max([(1, 1), *(plane.shape for plane in data.values())], 0).tolist()
+    steps = _steps(shape, max(len(data), 1))
+    if steps != (1, 1):
+        subtitle += f" Each cell is the largest of {steps[0]}×{steps[1]}."
+    sides = _Side(down, "y", shape[0], steps[0]), _Side(across, "x", shape[1], steps[1])
+    places = {at: planes.extreme_places(plane, steps) for at, plane in data.items()}
+    pooled = {at: plane[places[at]] for at, plane in data.items()}
+    y, x = (side.spec() for side in sides)
+    left = max(label_room(down.names if sides[0].is_named else map(str, down.numbers)) + 24, 56)
+    bottom = label_room(across.names) + 4 if x.get("tickangle") else 46
     rows = math.ceil(len(tiles) / (_MOST_SQUARES if square else _MOST_COLUMNS))
     columns = math.ceil(len(tiles) / rows)
-    x, y = _axis(across, shape[1], downward=False), _axis(down, shape[0], downward=True)
-    left = label_room(down.names) + 24 if len(y["tickvals"]) == len(down.names) else 56
-    bottom = label_room(x["ticktext"]) + 4 if x.get("tickangle") else 46
-    width = (WIDTH - left - BAR_PX) / columns
-    tall = (
-        min(width * shape[0] / shape[1], (220 if rows == 1 else 170))
-        if square
-        else 250
-        if rows == 1
-        else 150
-    )
-    height = rows * (max(tall, 110) + _HEADING_PX) - _HEADING_PX
+    width, narrow = ((whole - left - BAR_PX) / columns for whole in (WIDTH, NARROW_PX))
+    tall = min(width * shape[0] / shape[1], 220 if rows == 1 else 170) if square else 0
+    headings = [wrapped(tile.heading, narrow / BOLD, 2) for tile in tiles]
+    heading_px = 10 + LINE_PX * max(map(len, headings))
+    height = rows * (max(tall or (250 if rows == 1 else 150), 110) + heading_px) - heading_px
     canvas = Canvas(
-        title, subtitle, height, left=left, right=BAR_PX, top=TITLE_PX + 16, bottom=bottom
+        title, subtitle, height, left=left, right=BAR_PX, top=heading_px + 4, bottom=bottom
     )
-    errors = [plane for at, plane in pooled.items() if tiles[at].role == "errors"]
-    scale = HeatScale(errors, "relative error" if relative else "absolute error", height)
-    lefts, tops = split(columns, 0.015), split(rows, _HEADING_PX / height)[::-1]
-    cells = {"x0": (steps[1] - 1) / 2, "dx": steps[1], "y0": (steps[0] - 1) / 2, "dy": steps[0]}
-    where = f"{down.title} %{{y:d}}, {across.title} %{{x:d}}"
+    measure = "relative error" if relative else "absolute error"
+    scale = HeatScale((pooled[at] for at in data if tiles[at].role == "errors"), measure, height)
+    lefts, tops = split(columns, 0.025), split(rows, heading_px / height)[::-1]
     first: Panel | None = None
     for at, tile in enumerate(tiles):
         row, column = divmod(at, columns)
-        ours = [x if at + columns >= len(tiles) else without_labels(x)]
-        ours.append(without_labels(y) if column else y)
-        if tile.role == "picture" and tile.plane is not None:
-            if list(tile.plane.shape[:2]) != shape:
-                ours = _picture_axes(tile.plane)
-        elif first and not square:
-            ours = [ours[0] | {"matches": first.x}, ours[1] | {"matches": first.y}]
+        axes = [x if at + columns >= len(tiles) else without_labels(x)]
+        axes.append(without_labels(y) if column else y)
+        picture = tile.plane if tile.role == "picture" else None
+        if apart := picture is not None and not _covers(picture, shape):
+            axes = _picture_axes(np.asarray(picture))
+        elif first:
+            axes = [axes[0] | {"matches": first.x}, axes[1] | {"matches": first.y}]
         if square or tile.role == "picture":
-            anchor = {"scaleanchor": f"x{at + 1}" if at else "x", "constrain": "domain"}
-            ours = [ours[0] | {"constrain": "domain"}, ours[1] | anchor]
-        panel = canvas.panel(ours[0], ours[1], lefts[column], tops[row])
-        heading = plain(shorten(tile.heading, int(width / CHARACTER_PX / 1.15)))
-        panel.heading(f"<b>{heading}</b>" if tile.role == "errors" else heading)
-        hover = f"{plain(tile.heading)}<br>{where}<br>%{{z:.3g}}<extra></extra>"
+            axes = [axis | {"constrain": "domain"} for axis in axes]
+            if apart or not first:  # the others take the shape of the one that they match
+                axes[1]["scaleanchor"] = f"x{at + 1}" if at else "x"
+        panel = canvas.panel(axes[0], axes[1], lefts[column], tops[row])
+        first = first or (None if apart else panel)
+        lines = map(plain, headings[at])
+        panel.heading(
+            "<br>".join(f"<b>{one}</b>" if tile.role == "errors" else one for one in lines)
+        )
         if tile.plane is None:
             panel.add("scatter", x=[None], y=[None])
-            panel.label(tile.missing, (shape[1] - 1) / 2, (shape[0] - 1) / 2)
+            panel.label(tile.missing, 0.5, 0.5, **panel.frame)
         elif tile.role == "picture":
-            panel.add("image", source=png_source(tile.plane), hoverinfo="skip")
-        elif tile.role == "errors":
-            scale.draw(panel, pooled[at], plain(tile.heading), hovertemplate=hover, **cells)
+            spread = sides[0].pixels(len(tile.plane)) | sides[1].pixels(tile.plane.shape[1])
+            panel.add(
+                "image", source=png_source(tile.plane), hoverinfo="skip", **{} if apart else spread
+            )
         else:
-            values = np.where(np.isfinite(pooled[at]), pooled[at], np.nan).astype(np.float32)
-            greys = {"colorscale": [(0, "#14171c"), (1, "#f0f2f5")], "showscale": False}
-            panel.add("heatmap", name=heading, z=values, hovertemplate=hover, **greys, **cells)
-        first = first or (panel if at in pooled else None)
+            trace = sides[0].cells() | sides[1].cells()
+            trace |= _hover(tile, sides, places[at], measure if tile.role == "errors" else "value")
+            if tile.role == "errors":
+                scale.draw(panel, pooled[at], plain(tile.heading), **trace)
+            else:
+                _draw_values(panel, pooled[at], plain(tile.heading), trace)
     return canvas.figure()
+
+
+def _covers(picture: np.ndarray, shape: list[int]) -> bool:
+    """Whether it has the proportions of the maps, and so shows the same places."""
+    rows, columns = picture.shape[:2]
+    return min(shape) > 1 and math.isclose(rows / columns, shape[0] / shape[1], rel_tol=0.05)
+
+
+def _draw_values(panel: Panel, values: np.ndarray, name: str, trace: Spec) -> None:
+    shown = np.where(np.isfinite(values), values, np.nan).astype(np.float32)
+    greys = {"colorscale": [(0, "#14171c"), (1, "#f0f2f5")], "showscale": False}
+    panel.add("heatmap", name=name, z=shown, hoverongaps=False, **greys, **trace)
+
+
+def _hover(
+    tile: Tile, sides: Sequence[_Side], places: tuple[np.ndarray, np.ndarray], measure: str
+) -> Spec:
+    """A cell's tooltip names the very element whose value the cell shows."""
+    words: list[str] = []
+    figures: list[np.ndarray] = []
+
+    def by_cell(title: str, values: np.ndarray) -> None:
+        words.append(f"{title} %{{customdata[{len(figures)}]}}")
+        figures.append(values)
+
+    if tile.channels is not None:
+        by_cell("channel", tile.channels[places])
+    for side, found in zip(sides, places, strict=True):
+        title, numbers = side.dimension.title, side.dimension.numbers
+        if side.step > 1:
+            by_cell(title, np.asarray(numbers)[found] if numbers else found)
+        elif title:
+            style = "" if side.is_named or numbers else ":d"
+            words.append(f"{title} %{{{side.letter}{style}}}")
+    lines = [plain(tile.heading), ", ".join(words), f"{measure} %{{z:.3g}}<extra></extra>"]
+    trace: Spec = {"hovertemplate": "<br>".join(lines)}
+    if tile.keys:
+        trace["meta"] = list(map(plain, tile.keys))
+        figures.append(np.asarray(sides[0].dimension.keys)[places[0]])
+    if figures:
+        data = np.dstack(figures)
+        trace["customdata"] = data.astype(np.min_scalar_type(data.max()))
+    return trace
 
 
 def _steps(shape: list[int], count: int) -> tuple[int, int]:
@@ -132,27 +222,6 @@ def _steps(shape: list[int], count: int) -> tuple[int, int]:
     short = min(*shape, math.isqrt(cells))
     long = min(cells // short, MOST_SIDE)
     return planes.pool_steps(shape, (short, long) if shape[0] < shape[1] else (long, short))
-
-
-def _axis(dimension: Dimension, size: int, *, downward: bool) -> Spec:
-    names = list(dimension.names)
-    if len(names) == size <= _MOST_NAMES:
-        axis = named_axis(names, downward=downward)
-        if not downward and max(map(len, names)) > 2:
-            return axis | {"tickangle": -90, "tickfont": {"size": 11}}
-        return axis | {"title": {"text": dimension.title}}
-    ticks = sorted(
-        {int(tick) for tick in linear_ticks(0, max(size - 1, 0.5) * 0.9, 6 if downward else 3)}
-    )
-    numbered = len(names) == size and all(name.isdigit() for name in names)
-    return {
-        "title": {"text": dimension.title},
-        "range": [size - 0.5, -0.5] if downward else [-0.5, size - 0.5],
-        "tickvals": ticks,
-        "ticktext": [names[tick] if numbered else str(tick) for tick in ticks],
-        "showgrid": False,
-        "tickangle": 0,
-    }
 
 
 def _picture_axes(pixels: np.ndarray) -> list[Spec]:

@@ -15,6 +15,7 @@ from workbench.errors import StudyError, did_you_mean
 from workbench.evaluation.scores import Scores, TaskInfo
 from workbench.results.analyses import LayerAnalysis, LayerSample, Search
 from workbench.results.tensors import KeptTensor
+from workbench.results.worst import WorstSample
 from workbench.timing.rounds import Timing
 
 REFERENCE = "reference"
@@ -93,6 +94,8 @@ class Row:
     #: One for each timed shape, the first batch size first. Empty if it was not timed.
     timings: list[Timing] = field(default_factory=list)
     timing_notes: list[str] = field(default_factory=list)
+    #: The worst first. Empty for the reference, and in a study that was saved without them.
+    worst: list[WorstSample] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:

@@ -8,7 +8,8 @@ import pandas as pd
 
 from workbench.data.layout_words import axis_words
 from workbench.errors import StudyError
-from workbench.results.record import REFERENCE, Record, Row
+from workbench.results import kept
+from workbench.results.record import Record, Row
 from workbench.timing.rounds import Timing, same_speed
 
 _ERROR_COLUMNS = [
@@ -175,20 +176,24 @@ def worst_samples(record: Record, name: str, count: int = 10) -> pd.DataFrame:
     if (labels := record.data.labels) is not None and labels.ndim == 1 and labels.dtype != object:
         named = labels.dtype.kind in "iu"
         table["label"] = [_class_name(record, one) if named else one for one in labels[positions]]
-    for column, source in (("reference_top1", record.rows[REFERENCE]), ("top1", row)):
-        if choices := _top_classes(source):
-            table[column] = [
-                _class_name(record, choices[at]) if at < len(choices) else None for at in positions
-            ]
+    if output := _class_scores(row):
+        held = kept.output_values(record, [name], output)
+        for column, scores in (("reference_top1", held.reference), ("top1", held.variants[name])):
+            table[column] = [_class_name(record, _top_class(scores.get(at))) for at in positions]
     return table
 
 
-def _top_classes(row: Row) -> list[int | None]:
+def _class_scores(row: Row) -> str | None:
+    """The output that has one score a class for each sample."""
     for name, kind in row.scores.kinds.items():
-        samples = row.outputs[name].samples() if kind == "logits" else []
-        if samples and samples[0].squeeze().ndim == 1:
-            return [None if np.isnan(scores).any() else int(scores.argmax()) for scores in samples]
-    return []
+        first = row.outputs[name].at(0) if kind == "logits" else None
+        if first is not None and first.squeeze().ndim == 1:
+            return name
+    return None
+
+
+def _top_class(scores: np.ndarray | None) -> int | None:
+    return None if scores is None or np.isnan(scores).any() else int(scores.argmax())
 
 
 def _class_name(record: Record, number: int | None) -> str | int | None:

@@ -1,15 +1,16 @@
 """The first samples of a tensor, kept within a size limit."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import takewhile, zip_longest
+from itertools import takewhile
 
 import numpy as np
 
 from workbench.data import Batch, BySample
 
+KEPT_INPUT_BYTES = 16 * 2**20
 _WORTH_MOVING_BYTES = 2**22
 
 
@@ -23,6 +24,8 @@ class KeptTensor:
     complete: bool = True
     #: For each batch of an output: what is not padding, as a mask that broadcasts, or else None.
     real: list[np.ndarray | None] = field(default_factory=list)
+    #: The measured samples that each batch stands for. Empty in a study that was saved without.
+    counts: list[int] = field(default_factory=list)
 
     def __len__(self) -> int:
         return sum(map(len, self.batches)) if self.batched else len(self.batches)
@@ -33,11 +36,31 @@ class KeptTensor:
             return self.batches
         return [batch[row, ...] for batch in self.batches for row in range(len(batch))]
 
-    def real_samples(self) -> list[np.ndarray]:
-        """For each of `samples`, true where it is not padding."""
-        masks = zip_longest(self.batches, self.real[: len(self.batches)])
-        spread = [np.broadcast_to(True if m is None else m, batch.shape) for batch, m in masks]
-        return KeptTensor(spread, self.batched).samples()
+    def by_position(self) -> dict[int, np.ndarray]:
+        """By position among the measured samples. With no sample axis, a batch's share an array."""
+        return dict(self._each(self.batches))
+
+    def real_by_position(self) -> dict[int, np.ndarray]:
+        return dict(self._each(self.real))
+
+    def at(self, position: int) -> np.ndarray | None:
+        return dict(self._each(self.batches, position)).get(position)
+
+    def real_at(self, position: int) -> np.ndarray | None:
+        return dict(self._each(self.real, position)).get(position)
+
+    def _each(
+        self, arrays: Sequence[np.ndarray | None], only: int | None = None
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        end = 0
+        for at, (batch, array) in enumerate(zip(self.batches, arrays, strict=False)):
+            start = end
+            end += len(batch) if self.batched else self.counts[at] if self.counts else 1
+            if array is None or not (only is None or start <= only < end):
+                continue
+            spread = np.broadcast_to(array, batch.shape)
+            for position in range(start, end) if only is None else [only]:
+                yield position, spread[position - start, ...] if self.batched else array
 
     def whole(self) -> np.ndarray:
         """All samples as one array; an array of arrays if their shapes differ."""
@@ -58,6 +81,8 @@ class Keeper:
     def __init__(self, limit_bytes: int) -> None:
         self.tensors: dict[str, KeptTensor] = {}
         self.full = False
+        #: The samples so far.
+        self.count = 0
         self._room = limit_bytes
 
     def add(self, batch: Batch, arrays: BySample) -> None:
@@ -76,7 +101,9 @@ class Keeper:
             if count:
                 tensor.batches.append(np.array(array[:count] if batched else array[0]))
                 tensor.real.append(real[:count] if batched and real is not None else None)
+                tensor.counts.append(count if batched else batch.count)
         self._room -= size
+        self.count += count
 
 
 def move_to_disk(tensors: Iterable[KeptTensor]) -> None:

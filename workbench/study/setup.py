@@ -29,7 +29,7 @@ from workbench.models import Arrays, Model, TensorSpec
 from workbench.precision import select_nodes
 from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record
 from workbench.results.tables import RESERVED_COLUMNS
-from workbench.results.tensors import Keeper
+from workbench.results.tensors import KEPT_INPUT_BYTES, Keeper
 from workbench.timing.rounds import Schedule
 
 Variants = str | Variant | Iterable[str | Variant]
@@ -39,7 +39,7 @@ _LARGEST_BATCH = 32
 # Where rows depend on each other, cutting the data up changes the outputs.
 _LARGEST_MIXING_BATCH = 256
 _BATCH_BYTES = 32 * 2**20
-_KEPT_INPUT_BYTES = _KEPT_LABEL_BYTES = 16 * 2**20
+_KEPT_LABEL_BYTES = 16 * 2**20
 _MOST_RUNS = 1_000_000
 
 
@@ -272,7 +272,7 @@ def _describe_model(model: Model) -> ModelInfo:
 
 
 def _describe_data(evaluation: Evaluation) -> DataInfo:
-    inputs, masks = Keeper(_KEPT_INPUT_BYTES), Keeper(_KEPT_INPUT_BYTES)
+    inputs, masks = Keeper(KEPT_INPUT_BYTES), Keeper(KEPT_INPUT_BYTES)
     samples = evaluation.samples
     for batch in itertools.takewhile(lambda _: not inputs.full, evaluation.batches()):
         inputs.add(batch, batch.inputs)

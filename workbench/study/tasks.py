@@ -16,7 +16,8 @@ from workbench.precision import FORMATS
 from workbench.progress import Progress
 from workbench.results import closeness, storage
 from workbench.results.record import Row
-from workbench.results.tensors import Keeper, move_to_disk
+from workbench.results.tensors import KEPT_INPUT_BYTES, Keeper, move_to_disk
+from workbench.results.worst import WorstKeeper
 
 KEPT_OUTPUT_BYTES = 64 * 2**20
 
@@ -120,15 +121,17 @@ def build(evaluation: Evaluation, variant: Variant, progress: Progress) -> Engin
 
 
 def _score(evaluation: Evaluation, pairs: Iterable[Pair], lossy: bool) -> Row:
-    keeper = Keeper(KEPT_OUTPUT_BYTES)
+    keeper, worst = Keeper(KEPT_OUTPUT_BYTES), WorstKeeper(KEPT_INPUT_BYTES, KEPT_OUTPUT_BYTES)
 
     def kept() -> Iterator[Pair]:
         for pair in pairs:
             keeper.add(pair.batch, pair.got)
             move_to_disk(keeper.tensors.values())
+            worst.add(pair, keeper.count)
             yield pair
 
-    return Row("", None, scores=evaluation.scores(kept(), lossy), outputs=keeper.tensors)
+    scores = evaluation.scores(kept(), lossy)
+    return Row("", None, scores=scores, outputs=keeper.tensors, worst=worst.samples)
 
 
 def _has_room(evaluation: Evaluation) -> bool:

@@ -3,6 +3,13 @@ const ASK_AGAIN_MS = 5000;
 const library = (globalThis.precisionWorkbenchPlotly ??= { askedAt: 0, arrived: false });
 library.ready ??= new Promise((resolve) => (library.resolve = resolve));
 
+// What a point stands for, as text. A heatmap of many cells gives the keys that they share in
+// `meta`, and each cell's own last in its `customdata`.
+function keys({ points: [{ data, customdata }] }) {
+  if (data.meta) return [...data.meta, String(customdata.at(-1))];
+  return typeof customdata?.[0] === "string" ? customdata : undefined;
+}
+
 function render({ model, el }) {
   el.classList.add("pwb-plot");
   const message = el.appendChild(document.createElement("p"));
@@ -37,7 +44,6 @@ function render({ model, el }) {
     await plotly.react(plot, figure);
     if (closed || listening) return;
     listening = true;
-    const keys = (event) => event.points[0].customdata;
     plot.on("plotly_click", (event) => keys(event) && model.send({ clicked: keys(event) }));
     plot.on("plotly_hover", (event) => el.classList.toggle("pwb-clickable", !!keys(event)));
   }
