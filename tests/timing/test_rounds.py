@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from workbench.timing.rounds import Schedule, median_interval, same_speed, speedup, time_in_turns
+from workbench.timing.rounds import (
+    Schedule,
+    is_known,
+    median_interval,
+    same_speed,
+    speedup,
+    time_in_turns,
+)
 
 
 def clock(milliseconds, rng, noise=0.03, log=None):
@@ -57,4 +64,5 @@ def test_noise_and_too_few_runs_are_put_in_words():
     assert "Noisy" in time_in_turns({"a": clock(1, rng, 0.5)}, Schedule(runs=40))["a"].note
     few = time_in_turns({"a": clock(1, rng), "b": clock(2, rng)}, Schedule(runs=2))
     assert "Too few runs" in few["a"].note
-    assert same_speed(few["a"], few["b"])
+    assert not is_known(speedup(few["a"], few["b"]), *few.values())
+    assert not same_speed(few["a"], few["a"])

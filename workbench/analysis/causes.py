@@ -14,6 +14,8 @@ from workbench.analysis.suspects import Bench, Suspect
 from workbench.data.distance import Distance
 from workbench.precision import FORMATS
 
+_NOTICEABLE = 1.25
+
 
 class Examiner:
     """Its methods only read, so several suspects can be examined at once."""
@@ -49,9 +51,11 @@ class Examiner:
         name = self._float_format(positions[0])
         digits_only = self._with_digits_only(positions, name)
         half_a_step = 2.0 ** -((FORMATS[name].mantissa_bits or 0) + 1)
-        if effect > max(DECISIVE * digits_only, half_a_step) and (found := self._range(suspect)):
-            return found
         overflowing = self.overflowing(suspect.region)
+        # An overflow is harmless only if an endless range would do no better.
+        margin = _NOTICEABLE if overflowing else DECISIVE
+        if effect > max(margin * digits_only, half_a_step) and (found := self._range(suspect)):
+            return found
         found = [self._digits(suspect, name)] if effect > half_a_step * bool(overflowing) else []
         if overflowing:
             at, text = self._overflow(overflowing[0], positions[0])

@@ -28,7 +28,7 @@ def find_batch_axes(
     others = {name: shape for name, shape in candidates.items() if name not in states}
     leading = known or _read_by_recurrence(graph, others) or _named_batch(others)
     if not leading:
-        found = _first_axes(model, others, [s for n, s in shapes.items() if n not in states])
+        found = _first_axes(model, graph, others, [s for n, s in shapes.items() if n not in states])
         return found and found | states
     name, (axis, _) = next(iter(leading.items()))
     lead, found = shapes[name][axis], {}
@@ -51,6 +51,26 @@ def state_axes(graph: ir.Graph) -> Axes:
         if node.op_type in _RECURRENT and operand in _STATES
         for axis in [_sample_axis(node)]
     }
+
+
+def reshape_to_one(graph: ir.Graph, batch: Size) -> ir.Node | None:
+    """A node that takes this dynamic axis to be 1, as an export from one sample can leave."""
+    for node in graph:
+        data, shape, *_ = (*node.inputs, None, None)
+        if node.op_type != "Reshape" or data is None or shape is None or not data.shape:
+            continue
+        constant = ir.convenience.get_const_tensor(shape)
+        sizes = [] if constant is None else constant.numpy().tolist()
+        floats = data.dtype is not None and data.dtype.is_floating_point()
+        # With more axes than before, it gives a sequence its batch axis.
+        if (
+            floats
+            and str(data.shape[0]) == batch
+            and sizes[:1] == [1]
+            and len(sizes) <= len(data.shape)
+        ):
+            return node
+    return None
 
 
 def _read_by_recurrence(graph: ir.Graph, shapes: Mapping[str, tuple[Size, ...]]) -> Axes:
@@ -77,14 +97,18 @@ def _named_batch(shapes: Mapping[str, tuple[Size, ...]]) -> Axes:
 
 
 def _first_axes(
-    model: Model, shapes: Mapping[str, tuple[Size, ...]], every: list[tuple[Size, ...]]
+    model: Model,
+    graph: ir.Graph,
+    shapes: Mapping[str, tuple[Size, ...]],
+    every: list[tuple[Size, ...]],
 ) -> Axes:
     leads = [s[0] for s in shapes.values() if len(s) > 1 or _BATCH_NAME.fullmatch(str(s[0]))]
     if not leads:
         return {}
     lead = next((size for size in leads if isinstance(size, str)), leads[0])
     later = [size for shape in every for size in shape[1:]]
-    if lead == 0 or (lead != 1 and not any(_may_carry(spec, lead) for spec in model.outputs)):
+    carried = lead == 1 or any(_may_carry(spec, lead) for spec in model.outputs)
+    if lead == 0 or not (carried or reshape_to_one(graph, lead) is not None):
         return {}
     if lead == 3 and len(every[0]) == 3 and "NonMaxSuppression" in model.operators:
         return {}  # one picture, as torchvision's detectors take it

@@ -222,6 +222,11 @@ class Pictures:
                 if stored.width * stored.height > MAX_PIXELS:
                     raise ValueError(f"it has over {MAX_PIXELS:,} pixels, which is the limit")
                 image = ImageOps.exif_transpose(stored)
+                if image.mode == "F" or (image.mode == "I" and stored.format == "TIFF"):
+                    raise ValueError(
+                        "it holds 32-bit or signed numbers, so nothing says which is white. Such "
+                        "pictures can be passed as arrays"
+                    )
                 if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
                     image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
                 if image.mode == "P":

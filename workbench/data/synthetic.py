@@ -12,7 +12,7 @@ from workbench.data.layout import LENGTHS, Layout, mask_values
 from workbench.data.profiles import Profile
 from workbench.data.samples import Samples
 from workbench.data.store import Store
-from workbench.data.valid_values import index_limit, shape_values
+from workbench.data.valid_values import index_limit, known_table_length, shape_values
 from workbench.errors import DataError
 from workbench.models import Model, TensorSpec, uses
 from workbench.models.shapes import Shape, check_elements
@@ -22,6 +22,7 @@ _TOTAL_BYTES = 2**28
 _TOKENS = 16
 _PIXELS = 224
 _AUDIO = 16_000
+_SAMPLE_RATES = ("sr", "sample_rate", "sampling_rate")
 _NEEDS_POSITIVE = ("Log", "Sqrt", "Reciprocal")
 
 
@@ -59,6 +60,8 @@ def synthetic_samples(
                 array = np.reshape(usual[spec.name], shape)
             elif example is not None and (uses.shape_uses(value) or example.ndim == 0):
                 array = example
+            elif spec.name.lower() in _SAMPLE_RATES:
+                array = np.full(shape, _AUDIO)
             elif uses.shape_uses(value):
                 array = np.reshape(shape_values(value, shapes), shape)
             else:
@@ -139,6 +142,11 @@ def _draw(
         return np.resize(example, shape)
     if spec.dtype.kind == "b":
         return rng.random(shape) < 0.5
+    longest = next((one[1] for one in shapes.values() if len(one) > 1), 0)
+    if longest and "length" in name and spec.dtype.kind in "iu" and len(shape) == 1:
+        return np.full(shape, longest)  # a model may size its mask by the largest
+    if spec.dtype.kind == "f" and (rows := known_table_length(value)):  # numbers, cast inside
+        return rng.integers(0, rows, shape)
     if spec.dtype.kind in "iu":
         return _integers(spec, shape, value, example, shapes, rng)
     normal = rng.standard_normal(shape, np.float32)

@@ -62,6 +62,8 @@ def shape_values(value: ir.Value, shapes: dict[str, Shape]) -> list[float]:
                 chosen = ([1] * count + data)[-count:]
         case ("Resize" | "Upsample", _):
             chosen = [1, 1, *[2] * count][:count]
+        case _ if count > 1 and value.dtype is not None and value.dtype.is_floating_point():
+            chosen = [1] * count  # factors, such as a voice's pace
         case ("Slice", 1) | ("Range", 0):
             chosen = [0] * count
         case ("Slice", 2) | ("Range", 1) | ("ConstantOfShape" | "OneHot", _):

@@ -20,7 +20,7 @@ from workbench.engines.variant import Variant, parse_device
 from workbench.errors import EngineError, UnavailableError, VariantError
 from workbench.files import PathLike, user_path
 from workbench.models import Model
-from workbench.precision import Plan, calibrate, make_plan
+from workbench.precision import Plan, calibrate, make_plan, needs_calibration
 from workbench.progress import Progress, ignore
 
 _PLAN_MAGIC = b"trt"  # after one letter, which tells the kinds of plan apart
@@ -30,7 +30,7 @@ def plan_for(
     model: Model, variant: Variant, calibration: Samples | None, progress: Progress = ignore
 ) -> Plan:
     recipe = variant.recipe
-    if not recipe.calibrates:
+    if not needs_calibration(model, recipe):
         return make_plan(model, recipe)
     if calibration is None:
         raise VariantError(

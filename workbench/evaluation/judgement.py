@@ -51,7 +51,7 @@ class Case:
             word, reason = self.outcome.objection
         harm = self.outcome.harm.value
         if word in (DRIFTS, BREAKS) and not self.broken and harm <= 2 * self.noise:
-            return UNSURE, "Its harm is no more than the model's own randomness may do."
+            return UNSURE, "Its harm is no more than two runs of the reference may differ by."
         if self.synthetic and self.lossy and word != BREAKS:
             return UNSURE, "Synthetic data cannot show that the answers hold: pass data=."
         return word, reason

@@ -7,6 +7,10 @@ import numpy as np
 
 from workbench.data.distance import Distance, is_discrete
 from workbench.evaluation.pair import Pair
+from workbench.evaluation.reordering import same_but_for_order
+
+#: A sample with a smaller error has no rows out of order.
+_REORDERED_FROM = 0.05
 
 
 class OutputErrors:
@@ -14,7 +18,9 @@ class OutputErrors:
 
     def __init__(self, name: str) -> None:
         self.name, self.distance = name, Distance()
-        self._discrete, self._only_reordered, self._held = False, True, 0
+        self._discrete, self._held = False, 0
+        #: Whether each sample that is far off only has another order; None while none is.
+        self._reordered: bool | None = None
         self._shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
     def add(self, pair: Pair) -> np.ndarray:
@@ -28,8 +34,9 @@ class OutputErrors:
             return np.full(1, math.inf)
         distance, errors = Distance.in_detail(got, expected, pair.real(self.name))
         self.distance += distance
-        if distance.differing:
-            self._only_reordered &= all(map(_same_but_for_order, got, expected))
+        for row in np.flatnonzero(errors > _REORDERED_FROM * (not self._discrete)):
+            if self._reordered is not False:
+                self._reordered = same_but_for_order(got[row], expected[row])
         return errors
 
     @property
@@ -64,12 +71,13 @@ class OutputErrors:
         if self._shapes:
             got, expected = self._shapes
             found.append(f"Output '{name}' has shape {got}; the reference's has {expected}.")
-        elif distance.differing:
+        elif self._reordered:
             found.append(
                 f"Output '{name}' holds the same values as the reference, in another order."
-                if self._only_reordered
-                else f"Output '{name}' differs in {distance.differing:,} of "
-                f"{distance.values:,} values."
+            )
+        elif distance.differing:
+            found.append(
+                f"Output '{name}' differs in {distance.differing:,} of {distance.values:,} values."
             )
         elif not self.measured and not distance.exact_nonfinite:
             found.append(f"All of output '{name}' is padding, so none of it was measured.")
@@ -126,12 +134,3 @@ def _unrelated(got: np.ndarray, expected: np.ndarray) -> Distance:
     if is_discrete(expected):
         return Distance(values=size, differing=size)
     return Distance(math.inf, 1.0, broken=int(np.count_nonzero(~np.isfinite(got))))
-
-
-def _same_but_for_order(got: np.ndarray, expected: np.ndarray) -> bool:
-    """True for TopK's ties, which swap within a row, and NMS's, which swap whole rows."""
-    if got.ndim == 0 or got.dtype == bool:
-        return np.array_equal(got, expected)
-    if np.array_equal(np.sort(got, -1), np.sort(expected, -1)):
-        return True
-    return got.ndim == 2 and sorted(got.tolist()) == sorted(expected.tolist())

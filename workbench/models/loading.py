@@ -19,6 +19,7 @@ from workbench.models.memory import release_memory
 from workbench.models.model import Model, describe_snapshot
 from workbench.models.shapes import is_typed_shape, parse_shape
 from workbench.models.storage import weight_files
+from workbench.models.zipmap import without_zipmap
 
 
 def load_model(
@@ -96,8 +97,9 @@ def _from_onnx(
         raise ModelError(
             "`dynamic` is for PyTorch sources: an ONNX graph has fixed its axes already."
         )
+    proto, notes = without_zipmap(proto)
     graph = onnx_source.read_graph(proto, f"'{file}'" if file else "The model", file)
-    model = describe_snapshot(onnx_source.snapshot(graph), name)
+    model = replace(describe_snapshot(onnx_source.snapshot(graph), name), notes=notes)
     if file:
         weights = [file.parent / location for location in sorted(weight_files(proto))]
         model = replace(model, files=tuple(one.absolute() for one in (file, *weights)))

@@ -127,8 +127,7 @@ def _spec(value: ir.Value, role: str) -> TensorSpec:
     if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
         raise ModelError(
             f"{role} {value.name!r} is of type {value.type or 'unknown'}, and only tensors of "
-            "numbers or booleans can be compared. Export the numeric part of the model (for "
-            "scikit-learn, pass `options={'zipmap': False}`)."
+            "numbers or booleans can be compared. Export the numeric part of the model."
         )
     shape = None
     if value.shape is not None:

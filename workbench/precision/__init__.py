@@ -4,7 +4,7 @@ from workbench.precision.calibration import Calibration, calibrate
 from workbench.precision.constants import remembering
 from workbench.precision.formats import FORMATS, Format, parse_precision
 from workbench.precision.lowering import lower_simulated, lower_typed
-from workbench.precision.plan import Plan, make_plan
+from workbench.precision.plan import Plan, make_plan, needs_calibration
 from workbench.precision.recipe import CALIBRATORS, Recipe, select_nodes
 from workbench.precision.trials import OpenGraph
 
@@ -20,6 +20,7 @@ __all__ = [
     "lower_simulated",
     "lower_typed",
     "make_plan",
+    "needs_calibration",
     "parse_precision",
     "remembering",
     "select_nodes",

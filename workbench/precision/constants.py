@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.precision.formats import FORMATS, HALVES
-from workbench.precision.operators import native_format
+from workbench.precision.operators import MOVES, native_format
 
 _REMEMBERED_BYTES = 320 * 2**20
 _BLOCK_ELEMENTS = 2**18
@@ -17,7 +17,18 @@ _BLOCK_ELEMENTS = 2**18
 _MASK_SIZE = 1e5
 #: What it becomes: two of them and a score still add up to a finite number.
 _MASK_LIMITS = {"fp16": 1.5 * 2.0**14, "bf16": 1.5 * 2.0**126}
-_BOUNDING_OPERATORS = ("Clip", "Max", "Min")
+#: What masks are made and applied by. To any other operator a large constant is a true value.
+_MASKING = MOVES | {
+    "Add",
+    "Attention",
+    "Cast",
+    "ConstantOfShape",
+    "Equal",
+    "Mul",
+    "ScatterND",
+    "Sub",
+    "Sum",
+}
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -87,7 +98,7 @@ def finite_peak(array: np.ndarray) -> float:
 
 def clamp_limit(name: str, peak: float, op_type: str) -> float:
     """What a constant that reaches `peak` is clamped to, where `name` cannot hold it."""
-    if name in HALVES and peak >= _MASK_SIZE and op_type not in _BOUNDING_OPERATORS:
+    if name in HALVES and peak >= _MASK_SIZE and op_type in _MASKING:
         return _MASK_LIMITS[name]
     return FORMATS[name].max
 

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 from math import prod
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -69,6 +70,7 @@ class _Lowering:
         values = {v for node in nodes for v in (*node.inputs, *node.outputs) if v is not None}
         self.names = {value: value.name or "" for value in values}
         self.native = {value: name for value in values if (name := native_format(value))}
+        self.tables = {node.inputs[0] for node in nodes if node.op_type == "Gather"}
         self.slots = {node: self._slots_of(node) for node in nodes}
         #: For each source value that has changed: what now stands for it, and in which format.
         self.current: dict[ir.Value, tuple[ir.Value, str]] = {}
@@ -184,9 +186,9 @@ class _Lowering:
             self.made.maps[0 if local else -1][key] = make()
         return self.made[key]
 
-    def _shared(self, key: Hashable, make: Callable[[], ir.Value], name: str) -> ir.Value:
-        # ONNX Runtime fuses a DequantizeLinear into an integer kernel only if it has one reader.
-        return make() if (name, self.plan.rest) == ("int8", "fp32") else self._once(key, make)
+    def _pairs_are_private(self, name: str) -> bool:
+        """ONNX Runtime fuses a DequantizeLinear into an integer kernel only for one reader."""
+        return (name, self.plan.rest) == ("int8", "fp32")
 
     def _as_it_stands(self, value: ir.Value) -> ir.Value:
         return self.current[value][0] if value in self.current else value
@@ -206,8 +208,25 @@ class _Lowering:
             peaks = constant_peaks(self.plan.model).get(reader.name or "", ())
             peak = max((p.size for p in peaks if p.constant == self.names[value]), default=0)
             limit = clamp_limit(name, peak, reader.op_type)
+        if self.writer.stores_tables_once and (table := self._table_behind(value)):
+            make = partial(self._transposed, value, self._read(table, name, reader))
+            return self._once((value, name), make)
         make = partial(self._converted_constant, value, name, dtype, limit)
         return self._once((value, name, limit), make, local=False)
+
+    def _table_behind(self, value: ir.Value) -> ir.Value | None:
+        """The look-up table of which this constant is the transpose, as in a tied output layer."""
+        node = value.producer()
+        source = node.inputs[0] if node and node.op_type == "Transpose" else None
+        return source if source in self.tables else None
+
+    def _transposed(self, value: ir.Value, table: ir.Value) -> ir.Value:
+        node = value.producer()
+        assert node is not None
+        attributes: dict[str, Any] = dict(node.attributes)
+        result = self.editor.node("Transpose", [table], f"{self.names[value]}/turned", **attributes)
+        result.shape = value.shape
+        return result
 
     def _convert(self, source: ir.Value, name: str, dtype: ir.DataType) -> ir.Value:
         value, held = self.current.get(source, (source, self.native[source]))
@@ -264,7 +283,10 @@ class _Lowering:
             layout = {"axis": layer.input_axis, "block_size": INT4_BLOCK}
         label = f"{layer.weight}/{name}"
         write = partial(self.writer.weight, label, make, name, rest, scales, **layout)
-        result = self._shared((value, how), write, name)
+        first = (value, how) not in self.made
+        result = self._once((value, how), write)
+        if not first and self._pairs_are_private(name):
+            result = self.writer.again(result)
         self.heirs.setdefault(value, result)
         return result
 
@@ -305,7 +327,7 @@ class _Lowering:
                 value = self.writer.rounded(product, rest)
             return self.writer.quantized(value, pair.format, self.plan.pair_scale(pair), rest)
 
-        return self._shared((source, pair), make, pair.format)
+        return make() if self._pairs_are_private(pair.format) else self._once((source, pair), make)
 
     def _drop_unused_constants(self) -> None:
         """Remove the weights that only converted copies are read of. A copy inherits the name."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from workbench.precision.constants import clamp_limit
 from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.layers import INT4_BLOCK
-from workbench.precision.operators import QUANTIZED
+from workbench.precision.operators import PRODUCTS, QUANTIZED
 from workbench.precision.placement import Placement
 from workbench.precision.recipe import Recipe
 from workbench.precision.survey import Peak, Role, Survey
@@ -116,10 +116,10 @@ def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Place
     ]
 
 
-def on_simulation(formats: dict[str, str]) -> list[str]:
+def on_simulation(survey: Survey, formats: dict[str, str]) -> list[str]:
     """Where the simulation is known to differ from a GPU. See benchmarks/accumulation.py."""
-    names = set(formats.values())
-    if "fp16" not in names or any(FORMATS[name].quantized for name in names):
+    products = {name for node, name in formats.items() if survey.nodes[node].op_type in PRODUCTS}
+    if "fp16" not in products or any(FORMATS[name].quantized for name in products):
         return []
     return [
         "Expect about twice this fp16 error on TensorRT (measured: 1.7× to 2.8×), which adds up "

@@ -41,6 +41,8 @@ SETTINGS = {
 RENAMED = {"Scatter": "ScatterElements", "Upsample": "Resize"}
 
 _UNTOUCHED = QUANTIZED | {"BitCast", "Constant", "If", "Loop", "Range", "Scan"}
+#: Its definition adds a float32 constant, whatever its input's type.
+_UNTOUCHED |= {"MeanVarianceNormalization"}
 _TYPED_BY_ATTRIBUTE = ("Cast", "ConstantOfShape")
 _TYPE_NAMES = {"fp32": "tensor(float)", "fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
 #: The opset that added bf16 to the last of the common operators.

@@ -13,7 +13,7 @@ from workbench.precision import notes
 from workbench.precision.calibration import Calibration
 from workbench.precision.formats import CALIBRATED, FORMATS, HALVES, parse_precision
 from workbench.precision.operators import PRODUCTS, first_opset
-from workbench.precision.placement import Pair, Placement, place
+from workbench.precision.placement import Pair, Placement, place, possible_sites
 from workbench.precision.recipe import DEFAULT_CALIBRATOR, Recipe, select_each
 from workbench.precision.scales import activation_scale, smoothing_factors
 from workbench.precision.survey import NodeFacts, Role, Survey, constant_peaks, survey
@@ -120,7 +120,7 @@ class Plan:
     @property
     def simulation_notes(self) -> tuple[str, ...]:
         """What to state beside a simulated result of this plan."""
-        return tuple(notes.on_simulation(self.formats))
+        return tuple(notes.on_simulation(self.survey, self.formats))
 
     def scale(self, value: str) -> float | None:
         """The step at which an activation is quantized (after any smoothing), or None."""
@@ -179,6 +179,11 @@ class Plan:
             return name if facts.op_type in PRODUCTS else "fp32"
         assert facts.slots is not None
         return name if first_opset(facts.op_type, facts.slots, name, self.survey.opset) else "fp32"
+
+
+def needs_calibration(model: Model, recipe: Recipe) -> bool:
+    """Not if the model has no layer to quantize, or brings its own scales."""
+    return recipe.calibrates and bool(possible_sites(survey(model)))
 
 
 def make_plan(model: Model, recipe: Recipe, calibration: Calibration | None = None) -> Plan:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
 
-from workbench.models import Model
+from workbench.models import Model, uses
 from workbench.precision.constants import Constant, find_constants, finite_peak
 from workbench.precision.formats import HALVES
 from workbench.precision.layers import Layer, as_layer
@@ -199,6 +199,7 @@ def _index_arithmetic(nodes: list[ir.Node], constants: dict[ir.Value, Constant])
     settings = {v for v, constant in constants.items() if prod(constant.shape) <= _SETTING_SIZE}
     from_shapes: set[ir.Value] = set()
     from_integers: set[ir.Value] = set()
+    from_inputs: set[ir.Value] = set()  # such as token numbers that arrive as floats
     exact: set[ir.Node] = set()
     for node in nodes:
         inputs = [value for value in node.inputs if value is not None and value not in settings]
@@ -210,19 +211,29 @@ def _index_arithmetic(nodes: list[ir.Node], constants: dict[ir.Value, Constant])
             exact.add(node)
         if all(value in from_integers or not native_format(value) for value in inputs):
             from_integers.update(node.outputs)
+        if node.op_type in uses.ARITHMETIC | {"Round"} and all(
+            value in from_inputs or value.is_graph_input() for value in varying
+        ):
+            from_inputs.update(node.outputs)
 
     def needs_exact(value: ir.Value, reader: ir.Node, index: int) -> bool:
         makes_index = reader.op_type == "Cast" and not native_format(reader.outputs[0])
         is_setting = index in SETTINGS.get(reader.op_type, ())
-        return reader in exact or is_setting or (makes_index and value in from_integers)
+        whole = value in from_integers or (value in from_inputs and _looks_up(reader.outputs[0]))
+        return reader in exact or is_setting or (makes_index and whole)
 
     for node in reversed(nodes):
         floats = [value for value in node.outputs if native_format(value)]
-        uses = [(value, *use) for value in floats for use in value.uses()]
+        readings = [(value, *use) for value in floats for use in value.uses()]
         leaves = any(value.is_graph_output() for value in floats)
-        if uses and not leaves and all(needs_exact(*use) for use in uses):
+        if readings and not leaves and all(needs_exact(*use) for use in readings):
             exact.add(node)
     return exact
+
+
+def _looks_up(value: ir.Value) -> bool:
+    found = uses.uses(value, uses.ARITHMETIC)
+    return any(node.op_type.startswith("Gather") and operand == 1 for node, operand in found)
 
 
 def _is_integer_constant(value: ir.Value) -> bool:

@@ -25,6 +25,9 @@ MakeWeight = Callable[[ir.DataType], ir.TensorProtocol]
 class Writer(ABC):
     """All that differs between the typed and the simulated graph."""
 
+    #: Runtimes fold the Transpose of a tied table when they load it. A simulation's does not.
+    stores_tables_once = False
+
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
 
@@ -54,6 +57,18 @@ class Writer(ABC):
     ) -> ir.Value:
         """A weight that is quantized to `name`, as its layer reads it."""
 
+    def again(self, weight: ir.Value) -> ir.Value:
+        """A `weight` for one more reader: its own DequantizeLinear, of the same codes."""
+        node = weight.producer()
+        if node is None:
+            return weight
+        inputs = [value for value in node.inputs if value is not None]
+        result = self.editor.node(
+            node.op_type, inputs, str(node.name), weight.dtype, **node.attributes
+        )
+        result.shape = weight.shape
+        return result
+
     def number(self, array: np.ndarray, name: str, label: str) -> ir.Value:
         return self.editor.constant(np.asarray(array).astype(self.storage(name).numpy()), label)
 
@@ -67,6 +82,8 @@ class Writer(ABC):
 
 
 class TypedWriter(Writer):
+    stores_tables_once = True
+
     def opset(self, plan: Plan) -> int:
         return plan.opset
 

@@ -6,11 +6,9 @@ from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, JUDGEMENTS, UNSUR
 from workbench.results.analyses import CANCELLED
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.standards import quoted, standard_of
-from workbench.results.tables import equally_fast
-from workbench.timing.rounds import RESOLUTION, Interval, differs
+from workbench.timing.rounds import RESOLUTION, Interval, differs, is_known, speedup
 
 _SAME_SIZE = 1.1
-_TOO_NOISY = 1.5
 _MOST_WARNINGS = 3
 
 
@@ -21,9 +19,13 @@ def verdict(record: Record) -> list[str]:
     close = [row for row in record.measured if words[row.name] == CLOSE]
     far = [row for row in record.measured if words[row.name] != CLOSE]
     far.sort(key=lambda row: (JUDGEMENTS.index(words[row.name]), standard.loss(row)), reverse=True)
-    sentences = [_recommendation(record, close)] if close else []
+    best = _not_overruled(record, close)
+    sentences = [_recommendation(record, best)] if best else []
     if not record.measured:
         sentences.append("No variant has run.")
+    elif close and not best:
+        names = ", ".join(map(quoted, close))
+        sentences.append(f"Only in simulation does {names} stay close. Go by the real engine.")
     elif not close:
         shown = "is shown to stay" if UNSURE in words.values() else "stays"
         sentences.append(f"No variant {shown} close to the reference.")
@@ -44,6 +46,18 @@ def verdict(record: Record) -> list[str]:
     return sentences
 
 
+def _not_overruled(record: Record, close: list[Row]) -> list[Row]:
+    """A simulation stands in for a GPU, and makes way where one has run."""
+    on_gpu = [row for row in record.measured if row.device != "cpu"]
+    ran = {(row.variant or {}).get("precision") for row in on_gpu}
+    real_is_close = any(row.device != "cpu" for row in close)
+    return [
+        row
+        for row in close
+        if row.backend != "sim" or not (real_is_close or (row.variant or {})["precision"] in ran)
+    ]
+
+
 def _recommendation(record: Record, close: list[Row]) -> str:
     standard = standard_of(record)
     timed = [row for row in close if row.timing]
@@ -62,19 +76,29 @@ def _recommendation(record: Record, close: list[Row]) -> str:
             f"{quoted(best)} is the {claim} close to the reference: "
             f"{best.size_mb:.3g} MB, {standard.quality(best)}."
         )
-    fastest = min(timed, key=lambda row: row.timings[0].median.middle)
-    tied = {fastest.name, *equally_fast(record, fastest, fastest.timings[0])}
-    best = min((row for row in timed if row.name in tied), key=standard.loss)
-    others = [quoted(row) for row in timed if row.name in tied and row is not best]
-    if len(timed) == 1:
-        claim = "stays close to the reference"
-    elif others:
-        claim = f"is as fast as {', '.join(others)}, within noise, and at least as accurate"
-    else:
-        claim = "is the fastest variant that stays close to the reference"
-    if best.timings[0].speedup and Interval(*best.timings[0].speedup).high < 1 / (1 + RESOLUTION):
+    best, claim = _fastest(record, timed)
+    timing = best.timings[0]
+    ratio = Interval(*timing.speedup) if timing.speedup else None
+    if ratio and is_known(ratio, timing) and ratio.high < 1 / (1 + RESOLUTION):
         claim = "stays close to the reference, but gains no speed here"
     return f"{quoted(best)} {claim}: {_speed(record, best)}, {standard.quality(best)}."
+
+
+def _fastest(record: Record, timed: list[Row]) -> tuple[Row, str]:
+    """The most accurate of the rows that are not shown to be slower, and what can be said of it."""
+    first = min((row.timings[0] for row in timed), key=lambda timing: timing.median.middle)
+    ratios = {row.name: speedup(first, row.timings[0]) for row in timed}
+    known = {row.name: is_known(ratios[row.name], first, row.timings[0]) for row in timed}
+    rivals = [row for row in timed if not (known[row.name] and differs(ratios[row.name]))]
+    best = min(rivals, key=standard_of(record).loss)
+    others = ", ".join(quoted(row) for row in rivals if row is not best)
+    if len(timed) == 1:
+        return best, "stays close to the reference"
+    if not others:
+        return best, "is the fastest variant that stays close to the reference"
+    if all(known[row.name] for row in rivals):
+        return best, f"is as fast as {others}, within noise, and at least as accurate"
+    return best, f"stays close to the reference, and its speed against {others} is not known"
 
 
 def _speed(record: Record, row: Row) -> str:
@@ -83,9 +107,10 @@ def _speed(record: Record, row: Row) -> str:
     if not timing.speedup:
         return text
     ratio, reference = Interval(*timing.speedup), record.rows[REFERENCE]
-    if not differs(ratio):
-        noisy = ratio.high > _TOO_NOISY * ratio.low
-        change = "timed too noisily to tell from" if noisy else "the same, within noise, as"
+    if not is_known(ratio, timing):
+        change = "these runs are too few or too noisy to compare with"
+    elif not differs(ratio):
+        change = "the same, within noise, as"
     elif ratio.middle > 1:
         change = f"{ratio.middle:.3g}× faster than"
     else:

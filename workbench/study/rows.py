@@ -61,9 +61,13 @@ class RowMaker:
         except (Cancelled, TaskError):
             raise
         except WorkbenchError as error:
+            guessed = (
+                "No data was given, so the inputs' sizes and values were guessed, and the model "
+                "may need others: pass data=. "
+            ) * self._evaluation.samples.synthetic
             raise StudyError(
                 f"The reference failed on {reference.backend}:{reference.precision}, so there is "
-                f"nothing to compare with. {error}"
+                f"nothing to compare with. {guessed}{error}"
             ) from error
 
     def _measure(self, variant: Variant, name: str, progress: Progress) -> Row:

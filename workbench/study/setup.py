@@ -22,11 +22,11 @@ from workbench.data import (
 from workbench.engines import Variant
 from workbench.errors import DataError, StudyError, UnavailableError, VariantError
 from workbench.evaluation.evaluation import Evaluation
-from workbench.evaluation.probing.settling import Settled, runs_singly
+from workbench.evaluation.probing.settling import Settled, why_singly
 from workbench.evaluation.task import Task
 from workbench.evaluation.whole_data import Metric
 from workbench.models import Arrays, Model, TensorSpec
-from workbench.precision import select_nodes
+from workbench.precision import needs_calibration, select_nodes
 from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record
 from workbench.results.tables import RESERVED_COLUMNS
 from workbench.results.tensors import KEPT_INPUT_BYTES, Keeper
@@ -70,7 +70,7 @@ class Setup:
         everyone = [*variants, self.reference]
         return self.calibration is None and any(
             isinstance(variant, Variant)
-            and variant.recipe.calibrates
+            and needs_calibration(self.model, variant.recipe)
             and not engines.why_unavailable(variant, self.model)
             for variant in everyone
         )
@@ -85,7 +85,9 @@ class Setup:
         several = len(measured) > 1 and not measured.layout.fixed_batch
         mixing = several and measured.layout.mixing
         batch_size = self._batch_size(_LARGEST_MIXING_BATCH if mixing else _LARGEST_BATCH)
-        if mixing:
+        if several and (reason := why_singly(self.model, measured.layout)):
+            notes.append(f"The samples ran one at a time, as {reason}.")
+        elif mixing:
             notes.append(
                 f"A sample's outputs depend on the rest of its batch, as {mixing}. "
                 f"The samples ran {min(batch_size, len(measured))} at a time."
@@ -120,7 +122,7 @@ class Setup:
 
     def _batch_size(self, most: int) -> int:
         """As many samples as keep a batch's inputs and outputs small, and fit the profiles."""
-        if runs_singly(self.model, self.samples.layout):
+        if why_singly(self.model, self.samples.layout):
             return 1
         one = next(self.samples.batches(1))
         sizes = {

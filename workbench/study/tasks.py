@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from workbench import engines
+from workbench import analysis, engines
 from workbench.engines import Engine, Timer, Variant
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
 from workbench.evaluation.pair import Pair
@@ -49,6 +49,7 @@ def measure(
         raise
     info = engine.info
     row.variant, row.notes = variant.to_dict(), list(info.notes)
+    row.notes += analysis.notes_on_rest(evaluation, variant, row.scores.error)
     row.backend, row.device, row.effective = info.backend, info.device, info.effective
     row.build_s, row.size_mb, row.timed = info.build_s, info.size_bytes / 1e6, info.timed
     row.rest = variant.recipe.rest if FORMATS[variant.precision].quantized else ""

@@ -24,6 +24,8 @@ CONFIDENCE = 0.99
 RESOLUTION = 0.02
 TIGHT = 0.01
 NOISY = 0.05
+#: An interval this wide holds differences that matter.
+_TOO_NOISY = 1.5
 _BLOCK_MS = 5.0
 _MOST_CALLS_IN_BLOCK = 100
 _FEWEST_ROUNDS = 8  # with fewer, no range of the rounds holds the median at 99%
@@ -81,7 +83,7 @@ class Timing:
     def note(self) -> str:
         notes = []
         if len(self.rounds_ms) < _FEWEST_ROUNDS:
-            notes.append("Too few runs to give a 99% interval.")
+            notes.append("Too few runs to give a 99% interval, so differences are not known.")
         elif (spread := _half_width(self.rounds_ms)) > NOISY:
             notes.append(f"Noisy: the median is known only to ±{spread:.0%}.")
         if self.launch_bound:
@@ -114,9 +116,15 @@ def differs(ratio: Interval) -> bool:
     return ratio.low > 1 + RESOLUTION or ratio.high < 1 / (1 + RESOLUTION)
 
 
+def is_known(ratio: Interval, *timings: Timing) -> bool:
+    """Whether the runs behind a speed-up show either a difference, or that there is hardly any."""
+    enough = all(len(timing.rounds_ms) >= _FEWEST_ROUNDS for timing in timings)
+    return enough and (differs(ratio) or ratio.high <= _TOO_NOISY * ratio.low)
+
+
 def same_speed(first: Timing, second: Timing) -> bool:
-    too_few = min(len(first.rounds_ms), len(second.rounds_ms)) < _FEWEST_ROUNDS
-    return too_few or not differs(speedup(first, second))
+    ratio = speedup(first, second)
+    return is_known(ratio, first, second) and not differs(ratio)
 
 
 def time_in_turns(

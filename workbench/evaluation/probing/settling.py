@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from workbench import cache, engines
 from workbench.data import Layout, Samples, TensorLayout, layout_of, to_samples
+from workbench.data.batch_axes import reshape_to_one
 from workbench.data.valid_values import known_table_length
 from workbench.errors import BuildError, DataError, EngineError
 from workbench.evaluation.look import channel_axis
@@ -115,15 +116,26 @@ def _time_first(model: Model, samples: Samples, inputs: list[TensorLayout]) -> S
 def _doubts_outputs(model: Model, samples: Samples) -> bool:
     """There is no doubt about pictures whose batch the graph names in every output."""
     layout = samples.layout
-    if not layout.batched or layout.fixed_batch == 1 or runs_singly(model, layout):
+    if not layout.batched or layout.fixed_batch == 1 or why_singly(model, layout):
         return False
     first = next(samples.batches(1))
     pictures = any(channel_axis(first.feeds[name].shape) for name in layout.batched)
     return not pictures or bool(_without_named_batch(model, layout))
 
 
-def runs_singly(model: Model, layout: Layout) -> bool:
-    """Whether the graph lists the boxes of a whole batch, so that a batch must be one picture."""
+def why_singly(model: Model, layout: Layout) -> str:
+    """Why a batch must be one sample, though the graph's inputs take more; "" if it need not."""
+    if _lists_boxes(model, layout):
+        return "the graph lists the boxes of a whole batch together"
+    if layout.fixed_batch or not layout.batched or "Reshape" not in model.operators:
+        return ""
+    name, axis = next(iter(layout.batched.items()))
+    batch = (layout.spec(name).shape or ())[axis]
+    node = reshape_to_one(model.graph().graph, batch)
+    return "" if node is None else f"node {node.name!r} reshapes to a fixed batch of 1"
+
+
+def _lists_boxes(model: Model, layout: Layout) -> bool:
     detects = "NonMaxSuppression" in model.operators
     return detects and bool(layout.batched and _without_named_batch(model, layout))
 
@@ -143,7 +155,7 @@ def _masks_to_try(model: Model, samples: Samples) -> list[str]:
 
 
 def _with_the_graphs_mixing(model: Model, layout: Layout) -> Layout:
-    if runs_singly(model, layout):
+    if _lists_boxes(model, layout):
         evidence = "It lists the boxes of one picture."
         lists = (one for one in _without_named_batch(model, layout) if not one.given)
         return layout.updated(TensorLayout(one.name, one.role, evidence=evidence) for one in lists)

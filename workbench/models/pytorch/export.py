@@ -16,6 +16,7 @@ from workbench.files import Scratch
 from workbench.models import normalise, onnx_source
 from workbench.models.module_paths import MODULE_KEY
 from workbench.models.pytorch import axes as axis_rules
+from workbench.models.pytorch import recurrent
 from workbench.models.pytorch.axes import BATCH, Axes, Tensors
 from workbench.models.pytorch.flat import ROOT, FlatModule
 
@@ -89,8 +90,17 @@ def export_module(
             first = next((v.shape for v in graph.graph.inputs if v.name in batch), None)
             if first is not None and isinstance(first[0], int):
                 notes.append(f"The model's code fixes the first axis at {first[0]}.")
-            return graph, notes
+            return graph, notes + _fixed_lengths(graph, sequence)
     raise _export_error(failure) from failure
+
+
+def _fixed_lengths(model: ir.Model, sequence: Axes) -> list[str]:
+    return [
+        f"The export fixes the length of {value.name!r} at {value.shape[axis]}."
+        for value in model.graph.inputs
+        for axis in sequence.get(str(value.name), ())
+        if value.shape is not None and isinstance(value.shape[axis], int)
+    ][:1]
 
 
 def _refusal(flat: FlatModule, inputs: Tensors, outputs: Ranks, axes: Axes) -> str | None:
@@ -110,8 +120,11 @@ def _capture(
     auto = tuple(
         dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) or None for name in inputs
     )
+    recurrent.prepare(flat)
     exported = _run_exporter(flat, _copies(longer), (auto,) if axes else None)
     names = _finish(exported.model, inputs, outputs, axes)
+    if any(set(named.values()) - {BATCH} for named in axes.values()):
+        recurrent.forget_lengths(exported.model.graph)
     notes = []
     for symbol, span in exported.exported_program.range_constraints.items():
         name, low, high = names.get(str(symbol)), float(span.lower), float(span.upper)

@@ -110,8 +110,7 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
     model = huggingface.with_its_config(model, source)
     return replace(
         model,
-        varies=model.varies
-        or "the module gives other outputs when it is called again" * (not repeats),
+        varies=model.varies or "the module keeps state or draws random numbers" * (not repeats),
         # Two sources can export alike, and still differ when PyTorch runs them.
         fingerprint=cache.fingerprint(model.fingerprint, digest),
         signature=signature,

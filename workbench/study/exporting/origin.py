@@ -6,6 +6,7 @@ from typing import Any
 from workbench import engines
 from workbench.engines import Variant
 from workbench.evaluation.evaluation import Evaluation
+from workbench.precision import needs_calibration
 from workbench.study.exporting.trial import Trial
 
 
@@ -32,7 +33,7 @@ def origin(
             "fingerprint": model.fingerprint,
         },
         "plan": settings | {"effective": effective},
-        "calibration": calibration if variant.recipe.calibrates else None,
+        "calibration": calibration if needs_calibration(model, variant.recipe) else None,
         "versions": engines.describe_machine(),
         "runtime": next(runtimes, None),
         "checks": list(map(str, trials)),

@@ -1,0 +1,31 @@
+"""Whether a quantized variant is broken by the float format of its other nodes."""
+
+from workbench import engines
+from workbench.analysis.findings import figure
+from workbench.engines import Variant
+from workbench.errors import BuildError, EngineError
+from workbench.evaluation.evaluation import Evaluation, runner
+from workbench.evaluation.tensor_errors import output_error
+from workbench.precision import FORMATS
+
+#: Rounding to fp16 never does this much; leaving its range does.
+_WRECKED = 0.2
+
+
+def notes_on_rest(evaluation: Evaluation, variant: Variant, error: float) -> list[str]:
+    """`error` is the variant's own. If it is large, fp16 alone is tried on the first batch."""
+    if not (FORMATS[variant.precision].quantized and variant.recipe.rest == "fp16"):
+        return []
+    if not error > _WRECKED:
+        return []
+    kept = [pattern for pattern, name in variant.recipe.kept.items() if name == "fp32"]
+    try:
+        with engines.build_engine(evaluation.model, Variant("sim", "fp16", keep=kept)) as engine:
+            alone = output_error([next(evaluation.pairs(runner(engine)))], integers=False)
+    except (BuildError, EngineError):  # an operator that only the variant's own runtime has
+        return []
+    note = (
+        f"With nothing quantized, fp16 alone gives a simulated error of {figure(alone)}, so this "
+        f"row says little about {variant.precision}. Try rest='bf16' or rest='fp32'."
+    )
+    return [note] * (alone > _WRECKED)
