@@ -94,9 +94,8 @@ def test_relative_error_is_one_argument_away(record):
     assert figure.layout.yaxis.title.text == "relative error" and not traces(figure, "budget")
 
 
-def test_a_search_shares_the_axis_only_if_it_limits_what_the_axis_shows(record):
+def test_a_search_has_the_axis_of_what_its_budget_limits(record):
     plot = StudyPlots(add_layers(record, 4))
-    assert plot.tradeoff().layout.yaxis2.matches == "y"
     apart = plot.tradeoff("rel_error").layout.yaxis2
     assert (apart.matches, apart.title.text) == (None, "harm") and "2%" in apart.ticktext
     record.searches["a:breaks"].measure = "rel_error"

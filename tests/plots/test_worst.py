@@ -136,7 +136,7 @@ def test_each_output_shows_its_own_worst_sample_and_a_row_names_its_output(two):
 
 def test_a_study_with_only_its_first_samples_does_not_call_one_of_them_the_worst():
     study = wb.load_study(Path(__file__).parents[2] / "notebooks" / "resnet50_on_a_gpu.study")
-    assert subtitle(study.plot.errors()).startswith("The worst of the first 1 is sample 0.")
+    assert subtitle(study.plot.errors()).startswith("Of the first 1 sample, the worst is sample 0.")
     assert "no heatmap of these samples" in worst_samples_table(study.record, "trt:fp16")
 
 

@@ -13,10 +13,12 @@ from workbench.plots.style import CHARACTER_PX, LINE_PX, NARROW_PX, number, plai
 
 Spec = dict[str, Any]
 LONGEST_LABEL = 42
-_TITLE_PX, _TOOL_BAR_PX = 26, 18
+_TITLE_PX, _TOOL_BAR_PX, _AXIS_PX = 26, 18, 62
 #: In characters. A longer title goes below plotly's tool bar.
 _TITLE_BESIDE_TOOL_BAR, _LONGEST_TITLE = 38, 58
 _MOST_SUBTITLE_LINES = 6
+#: The width of a sentence, against that of a name as long.
+_PROSE = 0.94
 
 
 @dataclass
@@ -77,7 +79,7 @@ class Canvas:
         top: float = 16,
         bottom: float = 46,
     ) -> None:
-        lines = wrapped(subtitle, NARROW_PX, _MOST_SUBTITLE_LINES)
+        lines = wrapped(subtitle, NARROW_PX / _PROSE, _MOST_SUBTITLE_LINES)
         above = _TOOL_BAR_PX if len(title) > _TITLE_BESIDE_TOOL_BAR else 0
         top += above + _TITLE_PX + LINE_PX * len(lines)
         corner = {"x": 0, "xref": "paper", "xanchor": "left", "xshift": 3 - round(left)}
@@ -122,6 +124,15 @@ def split(count: int, gap: float) -> list[tuple[float, float]]:
     return [(at * (width + gap), min(at * (width + gap) + width, 1)) for at in range(count)]
 
 
+def stack(*heights: float) -> tuple[float, list[tuple[float, float]]]:
+    """The height of panels one above another, and each one's share, the top one first."""
+    whole = sum(heights) + _AXIS_PX * (len(heights) - 1)
+    tops = whole - np.cumsum([0, *(height + _AXIS_PX for height in heights[:-1])])
+    return whole, [
+        (max(top - own, 0) / whole, top / whole) for top, own in zip(tops, heights, strict=True)
+    ]
+
+
 def linear_axis(title: str, low: float, high: float, **options: Any) -> Spec:
     return {"title": {"text": title}, "range": [low, high], **options}
 
@@ -161,7 +172,8 @@ def without_labels(axis: Spec) -> Spec:
 class ErrorAxis:
     """A logarithmic axis with a place of its own for no error, and one for NaN or infinity."""
 
-    def __init__(self, errors: Iterable[float]) -> None:
+    def __init__(self, errors: Iterable[float], most_ticks: int = 7) -> None:
+        self._most_ticks = most_ticks
         values = np.fromiter(errors, float)
         usual = values[np.isfinite(values) & (values > 0)]
         self._low = float(usual.min()) if usual.size else 1e-3
@@ -174,7 +186,7 @@ class ErrorAxis:
         return np.clip(errors, self._low / self._step**2, self._high * self._step**2)
 
     def spec(self, title: str, write: Callable[[float], str] = number, zero: str = "exact") -> Spec:
-        axis = log_axis(title, self._low / self._step, self._high * self._step)
+        axis = log_axis(title, self._low / self._step, self._high * self._step, self._most_ticks)
         axis["ticktext"] = list(map(write, axis["tickvals"]))
         for end, (needed, error, text) in enumerate(
             [(self._exact, 0, zero), (self._broken, math.inf, "NaN, ∞")]

@@ -173,7 +173,7 @@ def _about(record: Record, tensors: Tensors, position: int, *, is_worst: bool) -
     elif tensors.count >= total or all(map(values.largest.get, values.variants)):
         start = f"The worst is {sample}."
     else:
-        start = f"The worst of the first {tensors.count:,} is {sample}."
+        start = f"Of the first {counted(tensors.count, 'sample')}, the worst is {sample}."
     start += f" In {shorten(name, 40)}"
     if is_discrete(values.reference[position]):
         return f"{start}, {number(100 * errors[name])}% of it differs."
@@ -241,9 +241,9 @@ def _all_vectors(record: Record, tensors: Tensors, about: str, relative: bool) -
         positions = [at for at in positions if exact[at] is not exact.get(at - 1)]
         rows = "each batch, by its first sample"
     elif len(positions) > tensors.count:
-        rows = f"each of the first {tensors.count:,} samples, then for the worst of the rest"
-    elif len(positions) < len(indices):
-        rows = f"each of the first {tensors.count:,} samples"
+        rows = (
+            f"each of the first {counted(tensors.count, 'sample')}, then for the worst of the rest"
+        )
     tiles, padding = _vector_tiles(tensors.values, positions, relative)
     for tile in tiles[1:]:
         tile.keys = [] if tensors.output is None else [tile.heading, tensors.output]
@@ -262,7 +262,7 @@ def _one_vector(
     subtitle = about + _reading(tiles, padding)
     tiles += _input_tiles(record, position)
     return tile_figure(
-        tensors.title, subtitle, tiles, _elements(tensors), Dimension("", [""]), relative=relative
+        tensors.title, subtitle, tiles, _elements(tensors), Dimension(""), relative=relative
     )
 
 

@@ -6,13 +6,21 @@ import numpy as np
 from PIL import ImageColor
 
 from workbench.errors import StudyError
-from workbench.plots.canvas import Canvas, Spec, label_room, linear_axis, log_axis, named_axis
+from workbench.plots.canvas import (
+    Canvas,
+    Spec,
+    label_room,
+    linear_axis,
+    log_axis,
+    named_axis,
+    stack,
+)
 from workbench.plots.figure import Figure
 from workbench.plots.style import colour, number, plain, shorten, symbol
 from workbench.results.record import Record, Row
 from workbench.timing.rounds import Timing
 
-_ROW_PX = 48
+_ROW_PX, _THROUGHPUT_PX, _RATES_PX = 48, 160, 88
 _CURVE_POINTS = 90
 
 
@@ -26,7 +34,7 @@ def timed_shapes(record: Record) -> dict[str, int]:
 
 
 def latency(record: Record, batch: int | None = None, shape: str | None = None) -> Figure:
-    """The distributions at one shape; beside them the throughput, if several were timed."""
+    """The distributions at one shape; below them the throughput, if several were timed."""
     shapes = _shapes(record)
     matching = [
         text for text, size in shapes.items() if batch in (None, size) and shape in (None, text)
@@ -41,15 +49,16 @@ def latency(record: Record, batch: int | None = None, shape: str | None = None) 
         if timing.shape_text == matching[0]
     }
     swept = len(shapes) > 1
+    height, levels = stack(max(_ROW_PX * len(timings), 130), *[_THROUGHPUT_PX] * swept)
     canvas = Canvas(
         f"Latency at input shape {matching[0]}",
         "A hill is the spread of the calls, a dot their median, and a bar its 99% interval.",
-        max(_ROW_PX * len(timings), 220 if swept else 130),
-        left=label_room(timings),
+        height,
+        left=max(label_room(timings), _RATES_PX),
     )
-    _draw_distributions(canvas, record, timings, (0, 0.54) if swept else (0, 1))
+    _draw_distributions(canvas, record, timings, levels[0])
     if swept:
-        _draw_throughput(canvas, record, (0.66, 1), legend=False)
+        _draw_throughput(canvas, record, levels[1], legend=False)
     return canvas.figure()
 
 
@@ -59,6 +68,7 @@ def throughput(record: Record) -> Figure:
         "Throughput",
         "From the median latency, with its 99% interval. Higher is better.",
         250,
+        left=_RATES_PX,
         right=label_room(names) + 60,
     )
     _draw_throughput(canvas, record, (0, 1), legend=True)
@@ -75,15 +85,15 @@ def _shapes(record: Record) -> dict[str, int]:
 
 
 def _draw_distributions(
-    canvas: Canvas, record: Record, timings: dict[str, Timing], across: tuple[float, float]
+    canvas: Canvas, record: Record, timings: dict[str, Timing], up: tuple[float, float]
 ) -> None:
     calls = {name: np.log10(np.maximum(t.device_ms, 1e-6)) for name, t in timings.items()}
     low = min(values.min() for values in calls.values())
     high = max(map(_tail_end, calls.values()))
     margin = max(0.08 * (high - low), 0.02)
-    x = log_axis("time of one call (ms)", 10 ** (low - margin), 10 ** (high + 3 * margin))
+    x = log_axis("time of one call (ms)", 10 ** (low - margin), 10 ** (high + 3 * margin), 6)
     y = named_axis(list(timings)) | {"range": [len(timings) - 0.45, -0.8]}
-    panel = canvas.panel(x, y, across)
+    panel = canvas.panel(x, y, up=up)
     for at, (name, timing) in enumerate(timings.items()):
         ink, median = colour(record, name), timing.median
         places, heights = _density(calls[name], (high - low + 2 * margin) / 150)
@@ -97,6 +107,7 @@ def _draw_distributions(
             line={"color": ink, "width": 1},
             hoverinfo="skip",
         )
+        is_near_end = math.log10(median.middle) > low + 0.8 * (high + 3 * margin - low)
         interval = {"x": [median.low, median.high], "y": [at, at], "hoverinfo": "skip"}
         panel.add("scatter", mode="lines", line={"color": ink, "width": 5}, **interval)
         panel.add(
@@ -107,7 +118,7 @@ def _draw_distributions(
             mode="markers+text",
             marker={"color": ink, "size": 10, "symbol": symbol(record, name)},
             text=[f"{number(median.middle)} ms"],
-            textposition="bottom right",
+            textposition="bottom left" if is_near_end else "bottom right",
             cliponaxis=False,
             hoverinfo="text",
             hovertext=f"<b>{plain(name)}</b> on {plain(record.rows[name].device)}"
@@ -134,7 +145,7 @@ def _density(values: np.ndarray, narrowest: float) -> tuple[np.ndarray, np.ndarr
 
 
 def _draw_throughput(
-    canvas: Canvas, record: Record, across: tuple[float, float], *, legend: bool
+    canvas: Canvas, record: Record, up: tuple[float, float], *, legend: bool
 ) -> None:
     shapes = _shapes(record)
     places: dict[str, int]
@@ -156,7 +167,7 @@ def _draw_throughput(
     highest = max(
         rate for points in rates.values() for _, rate, *_ in points if math.isfinite(rate)
     )
-    panel = canvas.panel(x, linear_axis("throughput (samples/s)", 0, 1.08 * highest), across)
+    panel = canvas.panel(x, linear_axis("throughput (samples/s)", 0, 1.08 * highest), up=up)
     for name, points in rates.items():
         at, most, middle, least = map(np.array, zip(*points, strict=True))
         panel.add(

@@ -22,13 +22,27 @@ from workbench.plots.figure import Figure
 from workbench.plots.heat import BAR_PX, HeatScale
 from workbench.plots.judged import harm_figure
 from workbench.plots.picture_axes import linear_ticks
-from workbench.plots.style import BROKEN, colour, counted, number, plain, shorten
+from workbench.plots.style import (
+    BOLD,
+    BROKEN,
+    CHARACTER_PX,
+    LINE_PX,
+    NARROW_PX,
+    colour,
+    counted,
+    number,
+    plain,
+    shorten,
+    wrapped,
+)
 from workbench.results.record import Record
 
 MOST_ROWS = 32
-_ROW_PX = 14
+_ROW_PX, _PANEL_PX, _FIGURE_PX = 14, 100, 56
+#: The width of the layers' names, against that of other text.
+_SMALL = 11 / 12
 _MOST_BARS = 15
-_MEASURES = {"own_error": "error that the layer adds", "error": "error so far"}
+_MEASURES = {"own_error": "error added here", "error": "error so far"}
 #: The columns to draw as bars, each with its axis's title and the way its figures are written.
 _Columns = dict[str, tuple[str, Callable[[float], str]]]
 
@@ -77,26 +91,32 @@ def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = N
     subtitle = "From the input (top) to the output. A bright cell on the left is a source of error."
     if len(nodes) > len(bands):
         subtitle += f" Each row is the worst of up to {len(bands[0])} layers."
-    height, slanted = max(_ROW_PX * len(bands), 150), sum(map(len, variants)) > 30
+    height = max(_ROW_PX * len(bands), 150)
     columns = [shorten(name, 20) for name in variants]
-    names_px = 0.64 * label_room(columns) if slanted else 18
+    # The layers' names get the room that the cells can spare.
+    spare = NARROW_PX - BAR_PX - 2 * max(LINE_PX * len(columns), _PANEL_PX)
+    labels = [shorten(label, max(int(spare / _SMALL / CHARACTER_PX) - 2, 16)) for label in labels]
+    left = _SMALL * label_room(labels)
+    panel_px = 0.48 * (NARROW_PX - BAR_PX - left)
+    angle = _angle(columns, panel_px / len(columns))
+    names_px = max(math.sin(math.radians(-angle)) * label_room(columns), 18)
+    headings = [wrapped(heading, panel_px / BOLD, 2) for heading in _MEASURES.values()]
     canvas = Canvas(
         f"Errors in {counted(len(nodes), 'layer')}",
         subtitle,
         height,
-        left=label_room(labels),
+        left=left,
         right=BAR_PX,
-        top=28 + names_px,
+        top=12 + LINE_PX * max(map(len, headings)) + names_px,
         bottom=10,
     )
     scale = HeatScale(shown.values(), "relative error", height)
-    x = named_axis(columns, downward=False) | {"side": "top", "tickangle": -40 if slanted else 0}
+    x = named_axis(columns, downward=False) | {"side": "top", "tickangle": angle}
     y = named_axis(labels) | {"tickfont": {"size": 11}}
     for at, (measure, heading) in enumerate(_MEASURES.items()):
-        panel = canvas.panel(
-            x, without_labels(y) | {"matches": "y"} if at else y, split(2, 0.03)[at]
-        )
-        panel.heading(f"<b>{heading}</b>", names_px)
+        axes = (x | {"matches": "x"}, without_labels(y) | {"matches": "y"}) if at else (x, y)
+        panel = canvas.panel(axes[0], axes[1], split(2, 0.04)[at])
+        panel.heading("<br>".join(f"<b>{line}</b>" for line in headings[at]), names_px)
         cells = [list(zip(variants, row, strict=True)) for row in worst[measure]]
         scale.draw(
             panel,
@@ -110,6 +130,13 @@ def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = N
             ygap=1,
         )
     return canvas.figure()
+
+
+def _angle(names: Sequence[str], column_px: float) -> int:
+    """The least turn that keeps the columns' names apart."""
+    if label_room(names) - 8 <= column_px:
+        return 0
+    return -45 if column_px >= 20 else -90
 
 
 def propagation(record: Record, variants: Sequence[str]) -> Figure:
@@ -165,11 +192,16 @@ def layer_times(record: Record, variant: str) -> Figure:
 
 def blame(record: Record, variant: str) -> Figure:
     causes = record.blame[variant].head(_MOST_BARS)
-    columns: _Columns = {"effect": ("effect on the outputs (relative error)", number)}
-    subtitle = "The largest causes, by their measured effect on the model's outputs."
+    columns: _Columns = {"effect": ("effect", number)}
+    subtitle = (
+        "The largest causes, by their effect: the relative error that each causes in the outputs."
+    )
     if record.task and "harm" in causes:
         columns = {"harm": ("harm", partial(harm_figure, record.task))} | columns
-        subtitle = "The most harmful first. A bar is what that cause does by itself."
+        subtitle = (
+            "The most harmful first. A bar is what that cause does by itself; its effect is the "
+            "relative error in the outputs."
+        )
     title = f"What causes the error of {variant}"
     return _bars(title, subtitle, causes, columns, colour(record, variant))
 
@@ -177,13 +209,15 @@ def blame(record: Record, variant: str) -> Figure:
 def _bars(title: str, subtitle: str, table: pd.DataFrame, columns: _Columns, ink: str) -> Figure:
     names = layer_names(table)
     canvas = Canvas(title, subtitle, max(22 * len(names), 66), left=label_room(names))
-    y, shares = named_axis(names or [""]), split(len(columns), 0.04)
+    y, shares = named_axis(names or [""]), split(len(columns), 0.06)
+    panel_px = (NARROW_PX - 20 - label_room(names)) * shares[0][1]
     for at, (column, (axis, write)) in enumerate(columns.items()):
         values = table[column].to_numpy(float)
         longest = values.max(initial=0, where=np.isfinite(values)) or 1
-        ticks = linear_ticks(0, 1.2 * longest, 7 if len(columns) == 1 else 4)
-        x = linear_axis(axis, 0, 1.4 * longest, tickvals=ticks, ticktext=list(map(write, ticks)))
-        panel = canvas.panel(x, without_labels(y) if at else y, shares[at])
+        end = 1.15 * longest * panel_px / (panel_px - _FIGURE_PX)
+        ticks = linear_ticks(0, 0.8 * end, max(int(0.8 * panel_px / _FIGURE_PX), 1))
+        x = linear_axis(axis, 0, end, tickvals=ticks, ticktext=list(map(write, ticks)))
+        panel = canvas.panel(x, without_labels(y) | {"matches": "y"} if at else y, shares[at])
         panel.add(
             "bar",
             name=column,

@@ -116,12 +116,19 @@ class _Picture:
     def _annotation(self, note: Spec) -> str:
         x = self._place(note, "x", note.get("x", 0), logged=True) + note.get("xshift", 0)
         y = self._place(note, "y", note.get("y", 0), logged=True) - note.get("yshift", 0)
+        leader = ""
+        if "ax" in note and "ay" in note:
+            edge = y + note["ay"] - np.sign(note["ay"]) * 8
+            leader = marks.line(
+                [x, x + note["ax"]], [y, edge], {"width": 1}, note.get("arrowcolor", INK)
+            )
+            x, y = x + note["ax"], y + note["ay"]
         lines = note.get("text", "").split("<br>")
         half = 7.5 * len(lines) + 1
         y += {"top": half, "bottom": -half}.get(note.get("yanchor", ""), 0) - 7.5 * (len(lines) - 1)
         anchor = {"left": "start", "right": "end"}.get(note.get("xanchor", ""), "middle")
         font = note.get("font", {})
-        return "".join(
+        return leader + "".join(
             text(x, y + 15 * at, words, anchor, size=font.get("size", 12), fill=font.get("color"))
             for at, words in enumerate(lines)
         )

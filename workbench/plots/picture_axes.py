@@ -92,7 +92,8 @@ class Axis:
         if "tickvals" in self.spec:
             values = values_of(self.spec["tickvals"]).tolist()
         elif self.names:
-            values = self.names[:: math.ceil(len(self.names) / self.spec.get("nticks", 1000))]
+            most = self.spec.get("nticks") or max(abs(self.end - self.start) // 12, 1)
+            values = self.names[:: math.ceil(len(self.names) / most)]
         elif self.log:
             values = log_ticks(10**low, 10**high)
         elif step := self.spec.get("dtick"):

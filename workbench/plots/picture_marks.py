@@ -136,7 +136,7 @@ def _scatter(trace: Spec, x: Axis, y: Axis) -> str:
         if "markers" in mode:
             parts.append(_marker(at_x, at_y, size / 2, marker.get("symbol"), trace["ink"]))
         if "text" in mode:
-            parts.append(_beside(at_x, at_y, size / 2 + 4, label, trace.get("textposition", "")))
+            parts.append(_beside(at_x, at_y, size / 2 + 4, label, trace))
     return "".join(parts)
 
 
@@ -155,13 +155,14 @@ def _marker(x: float, y: float, radius: float, symbol: Any, colour: str) -> str:
     )
 
 
-def _beside(x: float, y: float, gap: float, words: str, position: Any) -> str:
+def _beside(x: float, y: float, gap: float, words: str, trace: Spec) -> str:
+    position, ink = trace.get("textposition", ""), trace.get("textfont", {}).get("color")
     right, below = (
         (ahead in position) - (behind in position)
         for ahead, behind in (("right", "left"), ("bottom", "top"))
     )
     anchor = ("end", "middle", "start")[right + 1]
-    return text(x + right * gap, y + below * (gap + 4), words, anchor)
+    return text(x + right * gap, y + below * (gap + 4), words, anchor, fill=ink)
 
 
 def _bars(trace: Spec, x: Axis, y: Axis) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from workbench.plots.canvas import (
     Panel,
     Spec,
     label_room,
-    named_axis,
     split,
     without_labels,
 )
@@ -20,14 +20,14 @@ from workbench.plots.figure import Figure
 from workbench.plots.heat import BAR_PX, HeatScale
 from workbench.plots.picture import WIDTH
 from workbench.plots.picture_marks import png_source
-from workbench.plots.style import BOLD, LINE_PX, NARROW_PX, plain, wrapped
+from workbench.plots.style import BOLD, LINE_PX, NARROW_PX, plain, shorten, wrapped
 
 #: The cells of one figure. More would freeze the page and bloat the notebook.
 MOST_CELLS = 36_000
 MOST_SIDE = 256
-_MOST_COLUMNS = 5
+_NARROWEST_PX = 74
 _MOST_SQUARES = 4
-_MOST_NAMES = 16
+_LONGEST_NAME = 20
 #: Left to itself, plotly would put ticks between so few positions.
 _FEW_POSITIONS = 6
 
@@ -66,29 +66,41 @@ class _Side:
     #: The positions in a cell.
     step: int
 
-    @property
-    def is_named(self) -> bool:
-        return len(self.dimension.names) == self.size <= _MOST_NAMES
+    @cached_property
+    def labels(self) -> list[str]:
+        """One for each cell, unless its position says it all."""
+        names, numbers = list(self.dimension.names), self.dimension.numbers
+        if numbers:
+            return [str(first) for first in numbers[:: self.step]]
+        if len(names) != self.size or self.step > 1 or names == list(map(str, range(self.size))):
+            return []
+        names = [shorten(name, _LONGEST_NAME) for name in names]
+        # plotly would merge the cells of equal labels.
+        return [
+            f"{name} ({at})" if names.count(name) > 1 else name for at, name in enumerate(names)
+        ]
 
     def spec(self) -> Spec:
-        names, downward = self.dimension.names, self.letter == "y"
-        axis: Spec = {"title": {"text": self.dimension.title}}
-        if self.is_named and not downward and max(map(len, names)) > 2:
-            return named_axis(names, downward=False) | {"tickangle": -90, "tickfont": {"size": 11}}
-        if self.is_named:
-            return axis | named_axis(names, downward=downward)
-        ends = [-0.5, self.size - 0.5]
-        if self.dimension.numbers:  # as categories, their ticks follow a zoom
-            axis["type"], ends[1] = "category", math.ceil(self.size / self.step) - 0.5
-        elif self.size <= _FEW_POSITIONS:
-            axis["dtick"] = 1 if downward or self.size <= 3 else 2
+        """plotly chooses the ticks, so that they suit any width and any zoom."""
+        downward, ends = self.letter == "y", [-0.5, (len(self.labels) or self.size) - 0.5]
+        axis: Spec = {"title": {"text": self.dimension.title}, "showgrid": False, "tickangle": 0}
         axis |= {"range": ends[::-1] if downward else ends, "nticks": 8 if downward else 4}
-        return axis | {"showgrid": False, "tickangle": 0}
+        axis["ticklabelstandoff"] = 5 if downward else 2  # or they meet in the corner
+        if not self.dimension.title:
+            return without_labels(axis)
+        if self.labels and not self.dimension.numbers:
+            axis |= {"nticks": 0, "title": {"text": ""}, "tickangle": 0 if downward else -90}
+            axis["tickfont"] = {"size": 10}
+        if self.labels:
+            return axis | {"type": "category"}
+        if self.size <= _FEW_POSITIONS:
+            axis["dtick"] = 1 if downward or self.size <= 3 else 2
+        return axis
 
     def cells(self) -> Spec:
         """Where a heatmap's cells lie along it."""
-        if numbers := self.dimension.numbers:
-            return {self.letter: [str(first) for first in numbers[:: self.step]]}
+        if self.labels:
+            return {self.letter: list(map(plain, self.labels))}
         return {f"{self.letter}0": (self.step - 1) / 2, f"d{self.letter}": self.step}
 
     def pixels(self, count: int) -> Spec:
@@ -121,9 +133,12 @@ def tile_figure(
     places = {at: planes.extreme_places(plane, steps) for at, plane in data.items()}
     pooled = {at: plane[places[at]] for at, plane in data.items()}
     y, x = (side.spec() for side in sides)
-    left = max(label_room(down.names if sides[0].is_named else map(str, down.numbers)) + 24, 56)
-    bottom = label_room(across.names) + 4 if x.get("tickangle") else 46
-    rows = math.ceil(len(tiles) / (_MOST_SQUARES if square else _MOST_COLUMNS))
+    left = max(label_room(sides[0].labels) + 28, 60)
+    bottom = 0.85 * label_room(sides[1].labels) if sides[1].labels else 48
+    most = min((NARROW_PX - left - BAR_PX) // _NARROWEST_PX, _MOST_SQUARES if square else math.inf)
+    # The last tick of one tile must clear the first of the next.
+    gap_px = 8 if sides[1].labels else 4 + 4 * (len(str(shape[1])) + 1)
+    rows = math.ceil(len(tiles) / most)
     columns = math.ceil(len(tiles) / rows)
     width, narrow = ((whole - left - BAR_PX) / columns for whole in (WIDTH, NARROW_PX))
     tall = min(width * shape[0] / shape[1], 220 if rows == 1 else 170) if square else 0
@@ -135,11 +150,12 @@ def tile_figure(
     )
     measure = "relative error" if relative else "absolute error"
     scale = HeatScale((pooled[at] for at in data if tiles[at].role == "errors"), measure, height)
-    lefts, tops = split(columns, 0.025), split(rows, heading_px / height)[::-1]
+    lefts = split(columns, gap_px / (NARROW_PX - left - BAR_PX))
+    tops = split(rows, heading_px / height)[::-1]
     first: Panel | None = None
     for at, tile in enumerate(tiles):
         row, column = divmod(at, columns)
-        axes = [x if at + columns >= len(tiles) else without_labels(x)]
+        axes = [x if row == rows - 1 else without_labels(x)]
         axes.append(without_labels(y) if column else y)
         picture = tile.plane if tile.role == "picture" else None
         if apart := picture is not None and not _covers(picture, shape):
@@ -204,7 +220,7 @@ def _hover(
         if side.step > 1:
             by_cell(title, np.asarray(numbers)[found] if numbers else found)
         elif title:
-            style = "" if side.is_named or numbers else ":d"
+            style = "" if side.labels else ":d"
             words.append(f"{title} %{{{side.letter}{style}}}")
     lines = [plain(tile.heading), ", ".join(words), f"{measure} %{{z:.3g}}<extra></extra>"]
     trace: Spec = {"hovertemplate": "<br>".join(lines)}

@@ -17,14 +17,14 @@ from workbench.plots.canvas import (
     linear_axis,
     log_axis,
     split,
+    stack,
     without_labels,
 )
 from workbench.plots.figure import Figure
 from workbench.plots.judged import harm_figure, interval_text
-from workbench.plots.picture import WIDTH
 from workbench.plots.picture_axes import Axis
-from workbench.plots.point_labels import Box, label_positions
-from workbench.plots.style import INK, colour, number, plain, shorten, symbol
+from workbench.plots.point_labels import Box, Place, label_places
+from workbench.plots.style import INK, LINE_PX, NARROW_PX, colour, number, plain, shorten, symbol
 from workbench.results.analyses import Search
 from workbench.results.record import REFERENCE, Record, Row
 
@@ -34,7 +34,7 @@ _LONGEST_NAME = 26
 #: Harm is drawn on a linear axis if all of it is under so many budgets, and none is this many
 #: times smaller than the largest. A logarithmic one would squeeze the part around the budget.
 _FEW_BUDGETS, _WIDE_HARM = 5, 50
-_BUDGET_LABEL_PX = 90
+_BUDGET_LABEL_PX, _SEARCH_PX, _CROWDED_PX = 90, 130, 40
 
 
 @dataclass
@@ -84,8 +84,6 @@ def tradeoff(record: Record, measure: str | None = None) -> Figure:
     heights = [value for loss in losses.values() for value in (loss.value, *loss.interval)]
     heights += [task.budget] if task else []
     searches = {name: search for name, search in record.searches.items() if search.steps}
-    shared = all(search.measure == (HARM if task else ERROR) for search in searches.values())
-    heights += _tried(searches) if shared else []
     scale = _Scale(ErrorAxis(heights), task, "harm" if task else "relative error")
     if task and _lie_near(task.budget, [loss.value for loss in losses.values()], heights):
         scale.errors = EvenAxis(max(heights))
@@ -95,17 +93,18 @@ def tradeoff(record: Record, measure: str | None = None) -> Figure:
     if any(row.backend == "sim" for row in rows):
         subtitle += " Hollow points are simulated."
     height = float(np.clip(34 * len(rows), 200, 400))
-    canvas = Canvas(f"{'Harm' if task else 'Error'} against cost", subtitle, height, left=72)
-    shares = split(len(costs) + bool(searches), 0.04)
+    whole, levels = stack(height, *[_SEARCH_PX] * bool(searches))
+    canvas = Canvas(f"{'Harm' if task else 'Error'} against cost", subtitle, whole, left=72)
+    shares = split(len(costs), 0.06)
     for at, cost in enumerate(costs):
         x = _cost_axis(cost) | {"showline": True}
         y = without_labels(scale.spec()) | {"matches": "y"} if at else scale.spec()
-        panel = canvas.panel(x, y, shares[at])
-        width = (WIDTH - 90) * (shares[at][1] - shares[at][0])
+        panel = canvas.panel(x, y, shares[at], levels[0])
+        width = (NARROW_PX - 92) * (shares[at][1] - shares[at][0])
         axes = Axis(x, 0, width, []), Axis(y, 0, height, [])
         _draw_variants(panel, record, cost, losses, scale, *axes)
     if searches:
-        _draw_searches(canvas, record, searches, scale if shared else None, shares[-1])
+        _draw_searches(canvas, record, searches, levels[1])
     return canvas.figure()
 
 
@@ -207,6 +206,7 @@ def _draw_variants(
         hoverinfo="skip",
     )
     lines: list[Box] = []
+    texts: list[Box] = []
     for (x, y), (next_x, next_y) in pairwise(pixels[name] for name in front):
         lines += [(x, y - 1, next_x, y + 1), (next_x - 1, next_y, next_x + 1, y)]
     if scale.task:
@@ -214,7 +214,7 @@ def _draw_variants(
         _draw_budget(panel, ends, scale, scale.task.budget, INK)
         (level,) = up.pixels([scale.place(scale.task.budget)])
         lines.append((0, level - 1, across.end, level + 1))
-        lines.append((across.end - _BUDGET_LABEL_PX, level, across.end, level + 18))
+        texts.append((across.end - _BUDGET_LABEL_PX, level, across.end, level + 18))
     for name, x in costs.items():
         if ends := [scale.place(end) for end in losses[name].interval]:
             _draw_interval(panel, name, x, ends, colour(record, name))
@@ -222,16 +222,21 @@ def _draw_variants(
             lines.append((pixels[name][0] - 1, low, pixels[name][0] + 1, high))
     labels = {name: _label(name, losses[name]) for name in costs}
     lengths = {name: len(label) for name, label in labels.items()}
-    for name, position in label_positions(pixels, lengths, lines, across.end, up.end).items():
+    for name, place in label_places(pixels, lengths, lines, texts, across.end, up.end).items():
         row, (x, y) = record.rows[name], placed[name]
         shape = symbol(record, name) + ("-open" if row.backend == "sim" else "")
         ink = colour(record, name)
+        if not place.side:
+            at = (
+                math.log10(value) if axis.log else value for value, axis in ((x, across), (y, up))
+            )
+            panel.label(plain(labels[name]), *at, **_leader(place, ink))
         panel.add(
             "scatter",
             name=plain(name),
             x=[x],
             y=[y],
-            mode="markers+text",
+            mode="markers+text" if place.side else "markers",
             marker={
                 "color": ink,
                 "size": 11,
@@ -239,7 +244,8 @@ def _draw_variants(
                 "line": {"width": 2.5, "color": ink},
             },
             text=[plain(labels[name])],
-            textposition=position,
+            textposition=place.side or None,
+            textfont={"color": ink} if _is_crowded(name, pixels) else None,
             cliponaxis=False,
             hoverinfo="text",
             hovertext=f"<b>{plain(name)}</b><br>{plain(row.effective)} on {plain(row.device)}"
@@ -249,6 +255,17 @@ def _draw_variants(
 
 def _label(name: str, loss: _Loss) -> str:
     return shorten(name, _LONGEST_NAME) + (loss.caveat and f" ({loss.caveat})")
+
+
+def _is_crowded(name: str, pixels: dict[str, tuple[float, float]]) -> bool:
+    """Whether its label needs its colour to say which point it names."""
+    others = (point for other, point in pixels.items() if other != name)
+    return any(math.dist(point, pixels[name]) < _CROWDED_PX for point in others)
+
+
+def _leader(place: Place, ink: str) -> Spec:
+    line = {"showarrow": True, "arrowhead": 0, "arrowwidth": 1, "arrowcolor": ink, "standoff": 6}
+    return line | {"ax": place.right, "ay": -place.up, "font": {"color": ink}, "borderpad": 0}
 
 
 def _draw_interval(panel: Panel, name: str, x: float, ends: list[float], ink: str) -> None:
@@ -264,7 +281,15 @@ def _draw_interval(panel: Panel, name: str, x: float, ends: list[float], ink: st
     )
 
 
-def _draw_budget(panel: Panel, ends: list[float], scale: _Scale, budget: float, ink: str) -> None:
+def _draw_budget(
+    panel: Panel,
+    ends: list[float],
+    scale: _Scale,
+    budget: float,
+    ink: str,
+    *,
+    labelled: bool = True,
+) -> None:
     level = scale.place(budget)
     dashes = {"color": ink, "width": 1.5, "dash": "dash"}
     panel.add(
@@ -272,35 +297,26 @@ def _draw_budget(panel: Panel, ends: list[float], scale: _Scale, budget: float, 
     )
     corner = {"xref": f"{panel.x} domain", "xanchor": "right", "yanchor": "bottom"}
     height = math.log10(level) if isinstance(scale.errors, ErrorAxis) else level
-    panel.label(f"budget {scale.write(budget)}", 1, height, **corner)
+    if labelled:
+        panel.label(f"budget {scale.write(budget)}", 1, height, **corner)
 
 
-def _tried(searches: dict[str, Search]) -> list[float]:
-    return [
+def _draw_searches(
+    canvas: Canvas, record: Record, searches: dict[str, Search], up: tuple[float, float]
+) -> None:
+    measures = dict.fromkeys(search.measure for search in searches.values())
+    task = record.task if list(measures) == [HARM] else None
+    title = " or ".join(measures).replace(ERROR, "relative error").replace("_", " ")
+    tried = [
         value
         for search in searches.values()
         for value in (search.budget, *(step.error for step in search.steps))
     ]
-
-
-def _draw_searches(
-    canvas: Canvas,
-    record: Record,
-    searches: dict[str, Search],
-    scale: _Scale | None,
-    across: tuple[float, float],
-) -> None:
-    """`scale` is that of the other panels, if the searches limit what those draw."""
-    if scale:
-        y = without_labels(scale.spec()) | {"matches": "y"}
-    else:
-        measures = dict.fromkeys(search.measure for search in searches.values())
-        task = record.task if list(measures) == [HARM] else None
-        title = " or ".join(measures).replace(ERROR, "relative error").replace("_", " ")
-        scale = _Scale(ErrorAxis(_tried(searches)), task, plain(title))
-        y, across = scale.spec(), (across[0] + 0.07, 1)
+    scale = _Scale(ErrorAxis(tried, most_ticks=4), task, plain(shorten(title, _LONGEST_NAME)))
     x = linear_axis("tuning: work in low precision (%)", 104, -4, showline=True)
-    panel = canvas.panel(x, y, across)
+    panel = canvas.panel(x, scale.spec(), up=up)
+    labelled: list[float] = []
+    pixels = Axis(scale.spec(), 0, _SEARCH_PX, []).pixels
     for name, search in searches.items():
         ink = colour(record, name if name in record.rows else search.start)
         panel.add(
@@ -317,4 +333,7 @@ def _draw_searches(
                 for at, step in enumerate(search.steps, 1)
             ],
         )
-        _draw_budget(panel, [104, -4], scale, search.budget, ink)
+        (level,) = pixels([scale.place(search.budget)])
+        has_room = all(abs(level - other) >= LINE_PX for other in labelled)
+        _draw_budget(panel, [104, -4], scale, search.budget, ink, labelled=has_room)
+        labelled += [level] * has_room
