@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,8 @@ from tests.analysis import cases
 from tests.graphs import mlp, model_from_text, root_of_square
 from workbench.analysis import Budget, search_plan
 from workbench.analysis.patterns import keep_patterns
-from workbench.engines import Variant
+from workbench.engines import BACKENDS, Variant
+from workbench.engines.simulated import Simulation
 from workbench.errors import Cancelled, StudyError
 from workbench.evaluation.holdout import Holdout
 from workbench.precision import select_nodes
@@ -67,7 +70,7 @@ def test_of_two_equal_causes_the_cheaper_layer_is_kept():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_budget_that_is_called_met_holds_on_the_real_engine(seed):
+def test_a_budget_under_a_variants_error_is_met_with_some_work_left_low(seed):
     evaluation = cases.evaluation_of(cases.chain(5, 16, seed), cases.normal(48, 16, seed=seed))
     variant = [Variant("ort", "int8"), Variant("sim", "bf16"), Variant("sim", "fp8"), INT8][seed]
     budget = 0.6 * cases.scores_of(evaluation, variant)["rel_error"]
@@ -75,6 +78,28 @@ def test_a_budget_that_is_called_met_holds_on_the_real_engine(seed):
     assert search.met
     assert 0 < search.low_share < 1
     assert cases.scores_of(evaluation, tuned)["rel_error"] <= budget
+
+
+class Coarse(Simulation):
+    """A back end whose kernels err more than their format: its fp16 has the digits of bf16."""
+
+    name, aliases = "coarse", ()
+
+    def build(self, request):
+        plan = request.plan()
+        halves = {node: "bf16" for node, name in plan.formats.items() if name == "fp16"}
+        return super().build(replace(request, plan=lambda: plan.with_formats(halves)))
+
+
+def test_a_budget_that_is_called_met_holds_on_the_real_engine(monkeypatch):
+    monkeypatch.setitem(BACKENDS, "coarse", Coarse())
+    evaluation = cases.evaluation_of(cases.chain(5, 16, 0), cases.normal(48, 16))
+    variant = Variant("coarse", "fp16")
+    budget = 0.7 * cases.scores_of(evaluation, variant)["rel_error"]
+    assert cases.scores_of(evaluation, FP16)["rel_error"] < budget / 2
+    search, tuned = tune(evaluation, variant, budget)
+    assert search.met
+    assert 0 < cases.scores_of(evaluation, tuned)["rel_error"] <= budget
 
 
 def test_an_overflow_that_only_an_unseen_sample_has_tightens_the_plan():
@@ -114,15 +139,21 @@ def test_a_budget_on_accuracy(transformer):
     assert cases.scores_of(transformer, tuned)["accuracy"] == 1
 
 
-def test_a_budget_on_the_users_metric():
-    evaluation = cases.evaluation_of(mlp(), cases.normal(32, 16))
+@pytest.mark.parametrize("output", ["y", "z"])
+def test_a_budget_on_the_users_metric(output):
+    graph = model_from_text(
+        "g (float[N,16] x) => (float[N,8] y, float[N,8] z) { y = MatMul(x, w)\n z = MatMul(x, v) }",
+        w=cases.normal(16, 8),
+        v=cases.normal(16, 8, seed=1),
+    )
+    evaluation = cases.evaluation_of(graph, cases.normal(32, 16))
 
-    def worst(output, reference):
-        return abs(output - reference).max()
+    def worst(outputs, reference):
+        return abs(outputs[output] - reference[output]).max()
 
-    search, tuned = tune(evaluation, Variant("sim", "fp8"), 0.02, None, worst)
-    assert (search.met, search.measure) == (True, "metric")
-    assert cases.scores_of(evaluation, tuned)["max_abs_error"] <= 0.02
+    search, tuned = tune(evaluation, Variant("sim", "fp8"), 0.05, None, worst)
+    assert (search.outcome, search.measure) == ("met", "metric")
+    assert kept(evaluation, tuned) == {output}
 
 
 def test_a_budget_below_the_distance_to_a_custom_reference_cannot_be_met():

@@ -106,5 +106,5 @@ def test_the_task_its_budget_and_the_layout_are_options(files):
     options = "--task", "regression", "--budget", 0.5, "--layout", "x=feature batch"
     found = json.loads(run("compare", *files, "ort:fp32", *options, "--json", "-").stdout)
     assert (found["task"]["name"], found["task"]["budget"]) == ("regression", 0.5)
-    assert found["latency"][0]["shape"] == "3×1"
+    assert found["latency"][0]["shape"] == "3×4"
     assert run("compare", *files, "--task", "regresion").exit_code == 2

@@ -65,9 +65,13 @@ def test_the_simulation_of_elementwise_nodes_is_bit_equal_to_onnx_reference(seed
 def test_any_plan_lowers_to_valid_graphs_that_agree(seed):
     plan, feeds = random_case(seed, WITH_PRODUCTS, sorted(FORMATS.keys() - {"tf32"}))
     simulated, expected = simulate(plan, feeds), oracle(plan, feeds)
+    ours, theirs = (error(one, exact(plan, feeds)) for one in (simulated, expected))
+    if "Neg" not in plan.model.operators:  # or the last sum may cancel every error
+        assert (ours > 1e-5) == (set(plan.formats.values()) != {"fp32"})
     # The oracle sums a Softmax in 16 bits, and such a difference can flip a later rounding.
-    assert error(simulated, expected) <= error(expected, exact(plan, feeds)) * 1.5 + 1e-6
-    assert error(simulated, expected) < 0.05
+    loose = "Softmax" in plan.model.operators
+    assert ours == pytest.approx(theirs, rel=0.6 if loose else 0.15, abs=1e-6)
+    assert error(simulated, expected) <= theirs * (1.5 if loose else 0.9) + 1e-6
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -154,3 +154,13 @@ def test_a_file_of_format_2_opens_with_its_task_and_answers():
     assert study.layout().batch_axis.tolist() == [0, 0]
     assert study.blame("sim:fp8").node[0] == "logits"
     assert "sim:fp8" in study.plot.changes("sim:fp8")._repr_html_()
+
+
+def test_fields_and_types_that_a_later_release_adds_are_passed_over(tmp_path):
+    source, path = Path(__file__).with_name("version_2.study"), tmp_path / "later.study"
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(path, "w") as new:
+        document = json.loads(old.read("study.json"))
+        document["content"]["Record"]["dict"]["later"] = {"Later": {"dict": {}}}
+        for name in old.namelist():
+            new.writestr(name, json.dumps(document) if name == "study.json" else old.read(name))
+    assert wb.load_study(path).table().equals(wb.load_study(source).table())

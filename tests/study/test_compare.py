@@ -4,6 +4,7 @@ import math
 import numpy as np
 import onnx
 import pytest
+import scipy.stats
 from onnx.reference import ReferenceEvaluator
 
 import workbench as wb
@@ -46,8 +47,9 @@ def test_only_real_engines_are_timed_and_at_every_batch_size(study):
     timed = ["reference", "ort:fp32", "ort:int8"]
     assert list(latency.index) == [(name, batch) for name in timed for batch in (2, 64)]
     assert (latency["runs"] == 24).all()
-    assert latency["median_ms"].between(latency["ci_low_ms"], latency["ci_high_ms"]).all()
-    first = latency.loc[("ort:int8", 2)]
+    first, timing = latency.loc[("ort:int8", 2)], study.record.rows["ort:int8"].timing
+    interval = scipy.stats.quantile_test(timing.rounds_ms).confidence_interval(0.99)
+    assert (first["ci_low_ms"], first["ci_high_ms"]) == tuple(interval)
     assert study.table().loc["ort:int8", "latency_ms"] == first["median_ms"]
     assert first["throughput"] == pytest.approx(2000 / first["median_ms"])
     assert math.isnan(study.table().loc["sim:FP16", "latency_ms"])

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import workbench as wb
-from workbench.study import tasks, workers
+from workbench.study import tasks, timing, workers
 
 VARIANTS = ["ort:fp32", "sim:bf16", "sim:fp16"]
 
@@ -77,19 +77,30 @@ def test_a_worker_killed_while_timing_costs_one_latency_and_no_error(model, x):
 
 
 def test_rows_that_do_not_fit_memory_together_are_each_timed_beside_the_reference(
-    model, x, monkeypatch
+    model, x, monkeypatch, tmp_path
 ):
-    def open_and_report_no_room(*arguments, progress):
-        from workbench.study.tasks import open_engine
+    log = tmp_path / "open"
 
-        open_engine(*arguments, progress)
+    def open_and_report_no_room(*arguments, progress):
+        from workbench.study import tasks
+
+        tasks.open_engine(*arguments, progress)
+        log.write_text(" ".join(sorted(tasks._open)))
         return False
 
+    groups, time_in_turns = [], timing.time_in_turns
+
+    def spy(clocks, *arguments):
+        groups.extend([list(clocks)] * bool(clocks))
+        return time_in_turns(clocks, *arguments)
+
     monkeypatch.setattr(tasks, "open_engine", open_and_report_no_room)
+    monkeypatch.setattr(timing, "time_in_turns", spy)
     rows = wb.compare(model, ["ort:fp32", "ort:int8"], data=x, runs=8).record.rows
-    first, second = rows["ort:fp32"].timing, rows["ort:int8"].timing
-    assert first.turns != second.turns
-    assert len(first.speedup) == len(second.speedup) == 3
+    assert groups == [["reference", "ort:fp32"], ["reference", "ort:int8"]]
+    assert log.read_text() == "ort:int8 reference"
+    last, reference = rows["ort:int8"].timing, rows["reference"].timing
+    assert last.speedup[1] == np.median(reference.device_ms) / np.median(last.device_ms)
 
 
 def test_cancel_keeps_finished_rows_and_ends_the_worker(model, x, tmp_path):

@@ -10,7 +10,7 @@ from workbench.analysis.causes import Examiner
 from workbench.analysis.findings import HARMLESS, Finding, figure
 from workbench.analysis.layers import measure_layers
 from workbench.analysis.scan import Scan, find_regions, scan_samples, telling_samples
-from workbench.analysis.subject import CUSTOM_REFERENCE, Subject
+from workbench.analysis.subject import Subject
 from workbench.analysis.suspects import Bench, Suspect
 from workbench.analysis.workload import in_parallel
 from workbench.data import derive_profile
@@ -51,7 +51,7 @@ def find_blame(
         f"{figure(total)}.",
         *left_out,
         *_infinities_of_the_model(subject, scan),
-        *[CUSTOM_REFERENCE] * evaluation.custom_reference,
+        *subject.caveats,
     ]
     repairs = _try_repairs(bench, findings, total)
     explained = math.hypot(*(suspect.effect for suspect in suspects))
@@ -118,7 +118,8 @@ def _try_repairs(bench: Bench, findings: list[Finding], total: float) -> dict[tu
 def _worst_step(subject: Subject, table: pd.DataFrame, scores: pd.Series) -> int:
     by_node = dict(zip(table["node"], scores.fillna(-1), strict=True))
     layers = subject.program.layers
-    return max(range(len(layers)), key=lambda at: by_node[layers[at].name])
+    steady = [at for at, layer in enumerate(layers) if not layer.op.startswith("Random")]
+    return max(steady, key=lambda at: by_node[layers[at].name])
 
 
 def _interaction(subject: Subject, whole: Damage, explained: float) -> Finding:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from workbench.analysis import probes
 from workbench.analysis.statistics import Spread
-from workbench.analysis.subject import CUSTOM_REFERENCE, Subject
+from workbench.analysis.subject import Subject
 from workbench.data import Batch, BySample
 from workbench.data.distance import Distance
 from workbench.engines import Variant
@@ -53,7 +53,7 @@ def analyse_layers(
 
 
 def measure_layers(subject: Subject, simulate: bool = False) -> LayerAnalysis:
-    notes = [CUSTOM_REFERENCE] if subject.evaluation.custom_reference else []
+    notes = subject.caveats
     if subject.simulated or simulate:
         return LayerAnalysis(_table(subject, _simulate(subject)), notes)
     with subject.build(subject.variant) as engine:

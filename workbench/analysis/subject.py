@@ -20,7 +20,7 @@ from workbench.progress import Progress
 
 R = TypeVar("R")
 
-CUSTOM_REFERENCE = (
+_CUSTOM_REFERENCE = (
     "Layers are compared with the model's own graph in fp32, since the study's reference shows "
     "only its outputs."
 )
@@ -46,6 +46,13 @@ class Subject:
     @property
     def simulated(self) -> bool:
         return self.variant.backend == "sim"
+
+    @property
+    def caveats(self) -> list[str]:
+        """What holds for any analysis of it."""
+        varies = self.evaluation.model.varies
+        chance = f"Some errors may be chance, as {varies}."
+        return [_CUSTOM_REFERENCE] * self.evaluation.custom_reference + [chance] * bool(varies)
 
     def build(self, variant: Variant, calibration: Samples | None = None) -> Engine:
         """The engine as the study builds it."""

@@ -241,22 +241,21 @@ class _Tuning:
             )
         elif not search.low_share:
             verdict = (
-                f"The budget ({goal}) cannot be met by any plan with a node in {precision} that "
-                f"was tried: {summary}."
+                f"The budget ({goal}) cannot be met with any node in {precision}, among the plans "
+                f"that were tried: {summary}."
             )
         else:
             search.outcome, verdict = MET, f"The budget ({goal}) is met: {summary}; {share}."
         search.notes = [verdict, self._evidence(check, len(checked) - (not subject.simulated))]
-        search.met = search.outcome == MET
         spanning = [one for _, one in checked if one.unseen <= budget.limit < one.upper]
-        if spanning and not search.met:
+        if spanning and search.outcome != MET:
             search.notes.append(
                 f"One plan gave {figure(spanning[-1].unseen)}, but so few samples leave it up to "
                 f"{figure(spanning[-1].upper)}. More of them may confirm it."
             )
         if budget.measure == "harm":
             search.notes += _on_the_task(subject.evaluation.jury)
-        if search.met and self._time_used() >= 1:
+        if search.outcome == MET and self._time_used() >= 1:
             search.notes.append("The time limit ended the search, so a cheaper plan may exist.")
         return search
 

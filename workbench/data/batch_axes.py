@@ -29,7 +29,7 @@ def find_batch_axes(
     leading = known or _read_by_recurrence(graph, others) or _named_batch(others)
     if not leading:
         found = _first_axes(model, graph, others, [s for n, s in shapes.items() if n not in states])
-        return found and found | states
+        return found and found | _handed_on(model, others) | states
     name, (axis, _) = next(iter(leading.items()))
     lead, found = shapes[name][axis], {}
     for other, shape in others.items():
@@ -50,6 +50,17 @@ def state_axes(graph: ir.Graph) -> Axes:
         for node, operand in uses.uses(value, _KEEP_AXES)
         if node.op_type in _RECURRENT and operand in _STATES
         for axis in [_sample_axis(node)]
+    }
+
+
+def _handed_on(model: Model, shapes: Mapping[str, tuple[Size, ...]]) -> Axes:
+    """States of a cell that is written out, shaped (layers, samples, width) in and out."""
+    returned = [spec.shape for spec in model.outputs if len(spec.shape or ()) == 3]
+    return {
+        name: (1, "It is shaped like a recurrent state, and so is an output.")
+        for name, shape in shapes.items()
+        if [isinstance(size, str) for size in shape] == [False, True, False] and shape[0] != 1
+        if any(one and (isinstance(one[0], str) or one[0] == shape[0]) for one in returned)
     }
 
 

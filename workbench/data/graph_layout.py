@@ -65,7 +65,12 @@ def _inputs(model: Model, graph: ir.Graph, given: dict[str, TensorLayout]) -> li
     shaping = {spec: used for spec, value in values.items() if (used := uses.shape_uses(value))}
     # A shape given as values was written for the whole feed, which therefore cannot be cut up.
     whole = any(node.op_type != "TopK" for used in shaping.values() for node, _ in used)
-    known = {n: (one.batch_axis, "") for n, one in given.items() if one.batch_axis is not None}
+    # A state has its samples on an axis of its own, which says nothing of the other inputs.
+    known = {
+        name: (one.batch_axis, "")
+        for name, one in given.items()
+        if one.batch_axis is not None and one.role != roles.STATE
+    }
     candidates = {
         spec.name: spec.shape
         for spec, value in values.items()

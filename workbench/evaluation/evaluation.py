@@ -133,7 +133,8 @@ class Evaluation:
             jury.info.notes.append(
                 f"The model's outputs vary from run to run, as {self.model.varies}. Two runs of "
                 f"the reference differ by a harm of {found[0].harm.value:.2g}. That is the noise "
-                "floor: a variant's harm near it says nothing of its precision."
+                "floor: a variant's harm near it says nothing of its precision. If an input "
+                "scales the noise, set that to 0."
             )
 
     def _portray(self, answers: Answers) -> None:

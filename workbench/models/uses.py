@@ -97,11 +97,17 @@ def is_weight(value: ir.Value) -> bool:
     found = [
         (node.op_type in ("Conv", "ConvTranspose", "Gemm") and operand > 0)
         or (node.op_type == "MatMul" and operand == 1 and matrix)
-        or (node.op_type == "Gather" and operand == 0 and integer_attribute(node, "axis") == 0)
+        or (node.op_type == "Gather" and operand == 0 and _looks_up_rows(node))
         for node, operand in uses(value, {"Transpose", "Cast"})
         if node.op_type not in ("Transpose", "Cast", "Shape")
     ]
     return bool(found) and all(found)
+
+
+def _looks_up_rows(node: ir.Node) -> bool:
+    """One fixed row is no look-up: it takes a stack of states apart."""
+    rows = node.inputs[1] and ir.convenience.get_const_tensor(node.inputs[1])
+    return integer_attribute(node, "axis") == 0 and (not rows or rows.size > 1)
 
 
 def integer_attribute(node: ir.Node, name: str, default: int = 0) -> int:

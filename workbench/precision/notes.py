@@ -11,7 +11,6 @@ from workbench.precision.placement import Placement
 from workbench.precision.recipe import Recipe
 from workbench.precision.survey import Peak, Role, Survey
 
-NOT_QUANTIZED = "no layer quantized"
 _NAMES_SHOWN = 3
 _LIMITS = {
     "fp8": "fp8 does not apply to grouped or depthwise convolutions, which crash TensorRT-RTX 1.6.",
@@ -41,7 +40,7 @@ def summarise(survey: Survey, recipe: Recipe, formats: dict[str, str], rest: str
         text = ", ".join(f"{name} ({counts[name]} of {len(formats)} nodes)" for name in low)
     if low and all(survey.nodes[node].native == name for node, name in formats.items()):
         text += " as in the file"
-    return f"{text}, {NOT_QUANTIZED}" if FORMATS[recipe.precision].quantized else text
+    return f"{text}, no layer quantized" if FORMATS[recipe.precision].quantized else text
 
 
 def on_structure(

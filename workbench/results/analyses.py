@@ -60,6 +60,7 @@ class Search:
     budget: float
     #: What the budget limits: "harm", "rel_error", "accuracy_drop", "metric" or a metric's name.
     measure: str = "rel_error"
+    #: Whether the plan is within the budget, if only with nothing left in low precision.
     met: bool = False
     #: On samples that neither the search nor calibration saw; NaN until confirmed.
     confirmed: float = math.nan

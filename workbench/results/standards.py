@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, UNSURE, Answers, TaskInfo
-from workbench.precision.notes import NOT_QUANTIZED
 from workbench.results.record import REFERENCE, Record, Row
 
 _SCORED_AS_A_SHARE = ("classification", "segmentation", "detection", "embedding")
@@ -141,5 +140,6 @@ def _changed(row: Row) -> float:
 
 
 def _caveats(row: Row) -> str:
-    caveat = f"{NOT_QUANTIZED}, " * (NOT_QUANTIZED in row.effective)
+    ran = row.effective.removeprefix("simulated ")
+    caveat = f"really {ran}, " * ((row.variant or {}).get("precision", ran) not in ran)
     return caveat + "simulated " * (row.backend == "sim")

@@ -24,8 +24,8 @@ def verdict(record: Record) -> list[str]:
     if not record.measured:
         sentences.append("No variant has run.")
     elif close and not best:
-        names = ", ".join(map(quoted, close))
-        sentences.append(f"Only in simulation does {names} stay close. Go by the real engine.")
+        listed = ", ".join(map(quoted, close))
+        sentences.append(f"Only in simulation does {listed} stay close. Go by the real engine.")
     elif not close:
         shown = "is shown to stay" if UNSURE in words.values() else "stays"
         sentences.append(f"No variant {shown} close to the reference.")

@@ -159,6 +159,11 @@ def _with_the_graphs_mixing(model: Model, layout: Layout) -> Layout:
         evidence = "It lists the boxes of one picture."
         lists = (one for one in _without_named_batch(model, layout) if not one.given)
         return layout.updated(TensorLayout(one.name, one.role, evidence=evidence) for one in lists)
+    if why_singly(model, layout):
+        rows = (spec.name for spec in model.outputs if (spec.shape or ())[:1] == (1,))
+        evidence = "Its first axis is the one sample that the graph takes."
+        unsaid = (one for name in rows if not (one := layout.of_output[name]).given)
+        return layout.updated(one.because(evidence, batch_axis=0) for one in unsaid)
     several = layout.fixed_batch != 1 and not any(layout.batched.values())
     return replace(layout, mixing=(several and engines.why_graph_mixes_rows(model)) or "")
 

@@ -16,9 +16,11 @@ from workbench.progress import Progress
 
 #: No batch is begun after this long.
 _TIME_LIMIT_S = 5.0
-#: Runtimes order their sums differently, which moves an error by up to this factor,
+#: Errors within this factor are the same.
+_SAME = 1.1
+#: Runtimes round in other places, which may raise an error by this factor and be no fault.
 _ALIKE = 1.5
-#: and gives fp32 an error of up to this.
+#: What the order of its sums can do to fp32.
 _FP32_NOISE = 1e-4
 #: Computing fp16 in fp32 lowers an error by less than this factor, unless it hides an overflow.
 _HIDDEN = 10
@@ -35,7 +37,8 @@ class Trial(NamedTuple):
 
     @property
     def agrees(self) -> bool:
-        return self.is_harmless and is_no_worse(self.row_error, self.error)
+        larger, smaller = max(self.error, self.row_error), min(self.error, self.row_error)
+        return self.is_harmless and larger <= max(_SAME * smaller, _FP32_NOISE)
 
     @property
     def is_harmless(self) -> bool:

@@ -68,12 +68,16 @@ def write_graph(
     graph = lower_typed(evaluation.model, plan)
     trials: list[Trial] = []
     for reader in _readers(evaluation, variant, stored_graph(graph)):
+        if reader.settings and trials[0].is_harmless:
+            continue
         trials.append(try_in(reader, evaluation, errors, progress))
         if trials[-1].agrees or (evaluation.model.varies and not trials[-1].failure):
             break
     for key, value in origin(evaluation, variant, plan.summary, trials).items():
         graph.metadata_props[f"workbench.{key}"] = json.dumps(value, ensure_ascii=False)
     save_onnx(graph, path)
+    if variant.precision == "tf32":
+        said.append("TF32 is a switch of the runtime, so the file holds plain fp32.")
     if trials[0].is_harmless or (evaluation.model.varies and not trials[0].failure):
         return said
     return [*said, str(trials[0]), _way_out(trials[-1], variant)]
@@ -97,9 +101,9 @@ def _readers(evaluation: Evaluation, variant: Variant, files: Scratch) -> Iterat
 def _way_out(last: Trial, variant: Variant) -> str:
     if last.agrees and last.reader.settings:
         return f"It gives its row's error with {' and '.join(last.reader.settings)}."
-    seen = f"It gives its row's error in {last.reader.library}."
-    if not last.agrees:
-        seen = "No runtime that was tried here gives its row's error."
+    seen = "No runtime that was tried here gives its row's error."
+    if last.is_harmless:
+        seen = f"It gives its row's error in {last.reader.library}." if last.agrees else str(last)
     if variant.backend == "trt" or not is_lossy(variant):
         return seen
     return f"It needs a runtime that computes in the file's own types, such as TensorRT. {seen}"

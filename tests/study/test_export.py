@@ -1,0 +1,181 @@
+"""What is exported is what was measured, or the export says how it differs."""
+
+import json
+import os
+import re
+import stat
+import warnings
+import zipfile
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import workbench as wb
+from tests.graphs import mlp, model_from_text, root_of_square
+from tests.precision.helpers import error, normal
+from workbench.errors import FileError, StudyError
+from workbench.precision import FORMATS
+
+X = normal(32, 16)
+STEPS = ["Relu({a})", "Tanh({a})", "Add({a}, {b})", "Mul({a}, row)", "Gemm({a}, {w}, row)"]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
+
+
+def compare(model, variants, **options):
+    return wb.compare(model, variants, latency=False, progress=False, **options)
+
+
+def exported(study, variant, path):
+    """The file's metadata, and the text of any warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        study.export(variant, path, progress=False)
+    entries = onnx.load(path).metadata_props
+    said = " ".join(str(one.message) for one in caught if one.category is UserWarning)
+    return {one.key.removeprefix("workbench."): json.loads(one.value) for one in entries}, said
+
+
+def run_as_named(runtime, path, feeds):
+    if runtime["library"].startswith("onnx.reference"):
+        return ReferenceEvaluator(str(path)).run(None, feeds)[0]
+    options = onnxruntime.SessionOptions()
+    for line in runtime["settings"]:
+        exec(line, {"options": options, "onnxruntime": onnxruntime})
+    return onnxruntime.InferenceSession(path, options).run(None, feeds)[0]
+
+
+def random_network(seed):
+    rng, values, lines = np.random.default_rng(seed), ["x"], []
+    for index in range(rng.integers(4, 9)):
+        step = rng.choice(STEPS) if index % 2 else "MatMul({a}, {w})"
+        call = step.format(a=values[-1], b=rng.choice(values), w=rng.choice(["w", "v"]))
+        values.append(f"v{index}")
+        lines.append(f"{values[-1]} = {call}")
+    return model_from_text(
+        f"g (float[N,64] x) => (float[N,64] {values[-1]}) {{ {' '.join(lines)} }}",
+        int(rng.choice([13, 17, 21])),
+        w=normal(64, 64, seed=seed, deviation=0.14),
+        v=normal(64, 64, seed=seed + 100, deviation=0.14),
+        row=normal(64, seed=seed),
+    )
+
+
+@pytest.fixture(scope="module")
+def study():
+    return compare(mlp(), ["sim:fp16", "ort:int8", "trt:bf16@cpu"], data=X)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_graph_in_any_precision_gives_its_rows_error_from_the_file(seed, tmp_path):
+    feeds = {"x": normal(32, 64, seed=seed)}
+    # TF32 is a switch of the runtime, which no file holds.
+    variants = [f"sim:{name}" for name in FORMATS if name != "tf32"]
+    variants += ["ort:int8", "ort:fp8", "ort:int4"]
+    study = compare(random_network(seed), variants, data=feeds)
+    (exact,) = study.outputs("reference").values()
+    for name, row in study.table().iloc[1:].iterrows():
+        path = tmp_path / "file.onnx"
+        origin, _ = exported(study, name, path)
+        assert (row.rel_error > 1e-4) == (name != "sim:fp32")
+        for runtime in ({"library": "onnx.reference"}, origin["runtime"]):
+            found = error(run_as_named(runtime, path, feeds), exact)
+            assert found == pytest.approx(row.rel_error, rel=0.1, abs=1e-6), (name, runtime)
+
+
+def test_a_file_that_a_default_session_spoils_says_which_setting_it_needs(tmp_path):
+    study = compare("example:fashion", "sim:fp8")
+    origin, said = exported(study, "sim:fp8", tmp_path / "fp8.onnx")
+    (setting,) = origin["runtime"]["settings"]
+    assert "ORT_DISABLE_ALL" in setting and setting in said
+    default, row = map(float, re.search(r"error of (\S+), against (\S+) in", said).groups())
+    assert default > 5 * row
+
+
+def test_a_file_that_onnx_runtime_cannot_load_says_so(tmp_path):
+    _, said = exported(compare(mlp(), "sim:bf16", data=X), "sim:bf16", tmp_path / "bf16.onnx")
+    assert re.search("onnxruntime .* does not run.*TensorRT.*onnx.reference", said, re.S)
+
+
+def test_a_runtime_that_hides_the_rows_overflow_is_pointed_out(tmp_path):
+    study = compare(root_of_square(), "sim:fp16", data=normal(8, 4, deviation=1000))
+    origin, said = exported(study, "sim:fp16", tmp_path / "half.onnx")
+    assert "against inf in its row" in said
+    assert origin["runtime"]["library"].startswith("onnx.reference")
+
+
+def test_tf32_is_not_said_to_be_in_the_file(tmp_path):
+    origin, said = exported(compare(mlp(), "sim:tf32", data=X), "sim:tf32", tmp_path / "a.onnx")
+    assert origin["runtime"] is None and "TF32" in said
+
+
+def test_a_file_that_agrees_gives_no_warning_and_says_where_it_came_from(tmp_path):
+    onnx.save(mlp(), tmp_path / "net.onnx")
+    variant = wb.Variant("ort", "int8", keep="node:logits", name="mine")
+    study = compare(tmp_path / "net.onnx", [variant], data=X, calibration=X[:20])
+    origin, _ = exported(study, "mine", tmp_path / "int8.onnx")
+    assert origin["source"]["files"] == ["net.onnx"]
+    assert origin["source"]["fingerprint"] == study.record.model.fingerprint
+    assert origin["plan"]["keep"] == ["node:logits"] and "1 of 2" in origin["plan"]["effective"]
+    assert origin["calibration"]["samples"] == 20
+    assert origin["versions"]["onnxruntime"] == onnxruntime.__version__
+    assert str(tmp_path) not in json.dumps(origin)
+    assert exported(study, "reference", tmp_path / "fp32.onnx")[1] == ""
+    with zipfile.ZipFile(study.export("mine", tmp_path / "int8.engine")) as engine:
+        assert json.loads(engine.read("engine.json"))["origin"]["plan"] == origin["plan"]
+
+
+def test_a_variant_with_no_measured_row_is_measured_and_says_so(study, tmp_path):
+    assert "Simulated now" in exported(study, "trt:bf16@cpu", tmp_path / "a.onnx")[1]
+    namesake = wb.Variant("sim", "fp8", name="sim:fp16")
+    assert "no measured row" in exported(study, namesake, tmp_path / "b.onnx")[1]
+
+
+def test_a_torch_row_is_exported_only_if_its_graph_is_as_good(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Norm(torch.nn.Linear):
+        def forward(self, x):
+            wide = super().forward(x).float()
+            return (wide * wide.pow(2).mean(-1, keepdim=True).rsqrt()).to(x.dtype)
+
+    torch.manual_seed(0)
+    model, path = wb.load(Norm(16, 16).eval(), torch.tensor(X)), tmp_path / "half.onnx"
+    with pytest.raises(StudyError, match="PyTorch's own arithmetic"):
+        compare(model, "torch:fp16", data=1000 * X).export("torch:fp16", path)
+    assert not path.exists()
+    origin, _ = exported(compare(model, "torch:fp16", data=X), "torch:fp16", path)
+    assert origin["plan"]["backend"] == "sim"
+
+
+@posix_only
+@pytest.mark.parametrize("target", ["net.onnx", "weights.onnx", "link.onnx", "other.onnx"])
+def test_an_export_never_replaces_the_source_or_its_weights(target, tmp_path):
+    location = "other.onnx.data" if target == "other.onnx" else "weights.onnx"
+    onnx.save(mlp(), tmp_path / "net.onnx", save_as_external_data=True, location=location)
+    (tmp_path / "link.onnx").symlink_to("net.onnx")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    with pytest.raises(FileError, match="would replace"):
+        compare(tmp_path / "net.onnx", "sim:fp16", data=X).export("sim:fp16", tmp_path / target)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["a.onnx", "a.engine", "a.study"])
+def test_a_write_goes_through_a_link_and_keeps_the_permissions(study, name, tmp_path):
+    def write(path):
+        return study.save(path) if name == "a.study" else study.export("ort:int8", path)
+
+    real, link, pipe = tmp_path / "real", tmp_path / name, tmp_path / f"pipe-{name}"
+    real.touch()
+    real.chmod(0o640)
+    link.symlink_to(real)
+    write(link)
+    assert link.is_symlink() and real.stat().st_size > 1000
+    assert stat.S_IMODE(real.stat().st_mode) == 0o640
+    os.mkfifo(pipe)
+    with pytest.raises(FileError, match="pipe or a device"):
+        write(pipe)
+    assert pipe.is_fifo()
