@@ -144,6 +144,15 @@ class Notebook:
         self.page = watched_page(lab.browser, self.faults)
         workspace = secrets.token_hex(4)
         self.page.goto(f"{lab.url}/lab/workspaces/{workspace}?token={lab.token}")
+        self._open(name, kernel)
+        self.outputs = self.page.locator(".jp-OutputArea")
+        self.widget = self.page.locator(".pwb-app")
+
+    def reload(self, name):
+        self.page.reload()
+        self._open(name, kernel=True)
+
+    def _open(self, name, kernel):
         self.page.wait_for_function("() => window.jupyterapp")
         self.page.evaluate("() => jupyterapp.restored")
         self.command("docmanager:open", path=name, kernelPreference={"shouldStart": kernel})
@@ -151,8 +160,6 @@ class Notebook:
             self.page.wait_for_function(
                 f"() => {_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
             )
-        self.outputs = self.page.locator(".jp-OutputArea")
-        self.widget = self.page.locator(".pwb-app")
 
     def command(self, name, **arguments):
         execute = "async ([name, options]) => { await jupyterapp.commands.execute(name, options) }"
@@ -168,9 +175,10 @@ class Notebook:
         )
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
-    def kernel_answers(self):
-        ask = f"{_KERNEL}.requestExecute({{code: '1'}}).done.then(reply => reply.content.status)"
-        return self.page.evaluate(ask) == "ok"
+    def execute(self, code):
+        """Say whether it ran without an error."""
+        ask = f"(code) => {_KERNEL}.requestExecute({{code}}).done.then(reply => reply.content)"
+        return self.page.evaluate(ask, code)["status"] == "ok"
 
     def save(self):
         self.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
@@ -207,7 +215,7 @@ class Notebook:
         self.wait_until_idle()
 
     def wait_until_idle(self):
-        expect(self.button("Run")).to_be_enabled()
+        expect(self.widget).not_to_have_class(re.compile("pwb-busy"))
 
     def click_layer(self, variant, node):
         """Click that layer's cell in the heatmap, with the mouse."""

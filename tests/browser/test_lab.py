@@ -89,7 +89,7 @@ def test_a_student_clicks_from_a_model_to_a_tuned_export_which_outlives_the_kern
         expect(notebook.plot("Values going into logits")).to_be_visible()
         expect(notebook.plot("Errors after logits")).to_be_visible()
         notebook.click("Keep this layer in higher precision")
-        expect(notebook.widget.get_by_role("status")).to_contain_text("Press Run")
+        expect(notebook.widget.get_by_role("note")).to_contain_text("Press Run")
         notebook.run()
         expect(notebook.row("sim:int8, 1 kept")).to_contain_text("1 of 2 layers")
 
@@ -98,6 +98,10 @@ def test_a_student_clicks_from_a_model_to_a_tuned_export_which_outlives_the_kern
         notebook.click("Start tuning")
         expect(notebook.row("sim:int8 tuned")).to_be_visible()
         notebook.turn_to("Export")
+        notebook.tab("Export").get_by_label("Variant").select_option(index=4)
+        expect(notebook.tab("Export").get_by_role("textbox").first).to_have_value(
+            re.compile("tuned")
+        )
         notebook.click("Export ONNX")
         expect(notebook.widget.get_by_role("status")).to_contain_text("Wrote")
         onnx.checker.check_model(lab.root / "mlp-sim-int8-tuned.onnx", full_check=True)
@@ -141,7 +145,7 @@ def test_cancel_and_a_killed_worker_each_cost_one_row_and_the_kernel_stays_free(
         expect(notebook.row("sim:bf16")).to_contain_text("cancelled")
 
         run_until_stuck()
-        assert notebook.kernel_answers()
+        assert notebook.execute("1")
         workers = [process for process in lab.processes() if process.ppid() == kernel]
         assert workers
         for worker in workers:

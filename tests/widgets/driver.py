@@ -5,6 +5,7 @@ import json
 import re
 
 import ipywidgets as ui
+import pandas as pd
 
 from workbench.widgets.views import Markup, Plot
 
@@ -48,16 +49,45 @@ class User:
         self.click("Shapes")
         self.set("Measure latency", timed)
 
+    def pick(self, key):
+        """Click a row or a link."""
+        (view,) = [view for view in self.find(Markup) if f'data-pick="{key}"' in view.value]
+        view._handle_custom_msg({"picked": str(key)}, [])
+        assert self.bench.wait(240)
+
     def click_layer(self, variant, node):
         self.find(Plot)[0]._handle_custom_msg({"clicked": [variant, node]}, [])
         assert self.bench.wait(240)
 
     @property
     def text(self):
-        markup = " ".join(widget.value for widget in self.find(ui.HTML | Markup))
-        return html.unescape(re.sub("<[^>]*>", "", markup))
+        return html.unescape(re.sub("<[^>]*>", "", self._markup))
+
+    @property
+    def text_without_code(self):
+        shown = re.sub("<pre>.*?</pre>|<[^>]*>", " ", self._markup, flags=re.DOTALL)
+        return " ".join([html.unescape(shown), *(plot.message for plot in self.find(Plot))])
+
+    @property
+    def _markup(self):
+        return " ".join(widget.value for widget in self.find(ui.HTML | Markup))
 
     @property
     def titles(self):
         figures = [json.loads(plot.figure) for plot in self.find(Plot) if plot.figure]
         return [figure["layout"]["title"]["text"] for figure in figures]
+
+    @property
+    def notice(self):
+        """What stands above results that the choices have moved on from."""
+        marked = (words for words in self.find(ui.HTML) if 'role="note"' in words.value)
+        return html.unescape(re.sub("<[^>]*>", "", " ".join(words.value for words in marked)))
+
+    def assert_code_gives_the_table(self, **variables):
+        before = set(variables)
+        exec(self.bench.code, variables)
+        (name,) = {name for name in variables.keys() - before - {"wb"} if name[0] != "_"}
+        columns = ["status", "effective", "rel_error", "harm", "judgement"]
+        ours, theirs = (study.table()[columns] for study in (self.bench.study, variables[name]))
+        pd.testing.assert_frame_equal(ours, theirs)
+        assert self.bench.study.task == variables[name].task

@@ -4,17 +4,14 @@ from pathlib import Path
 import ipywidgets as ui
 import numpy as np
 import onnx
-import pandas as pd
 import pytest
 from PIL import Image
 
 import workbench as wb
 from tests.graphs import mlp, model_from_text, root_of_square
 from tests.widgets.driver import User
-from tests.widgets.models import write_endless_in_bf16
-from workbench.widgets import code
+from tests.widgets.models import ROWS, write_endless_in_bf16
 
-ROWS = np.random.default_rng(0).standard_normal((40, 16), np.float32)
 RESULT_TABS = [
     "Task",
     "Summary",
@@ -28,32 +25,7 @@ RESULT_TABS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    onnx.save(mlp(), "mlp.onnx")
-    np.save("rows.npy", ROWS)
-    return tmp_path
-
-
-@pytest.fixture
-def notebook(monkeypatch):
-    """The notebook's variables."""
-    shell = type("Shell", (), {"user_ns": {}, "user_ns_hidden": {}})
-    monkeypatch.setattr(code, "get_ipython", lambda: shell)
-    return shell.user_ns
-
-
-def assert_code_gives_the_same_errors(bench, **variables):
-    exec(bench.code, variables)
-    columns = ["rel_error", "harm", "judgement"]
-    ours, theirs = (study.table()[columns] for study in (bench.study, variables["study"]))
-    pd.testing.assert_frame_equal(ours, theirs)
-    assert bench.study.task == variables["study"].task
-
-
 def test_show_code_reproduces_a_whole_visit(monkeypatch, folder):
-    monkeypatch.setattr("workbench.plots.Figure.show", lambda figure: None)
     user = User(wb.Workbench("mlp.onnx"))
     user.click("Data")
     user.choose("File")
@@ -72,13 +44,14 @@ def test_show_code_reproduces_a_whole_visit(monkeypatch, folder):
     user.set("Budget", "max_error")
     user.click("Start tuning")
     user.click("Export")
+    user.set("Variant", "sim:int8 (calibrator max) tuned")
     user.click("Export ONNX")
     (exported,) = folder.glob("*tuned.onnx")
     onnx.checker.check_model(exported, full_check=True)
     errors = user.bench.study.table()["rel_error"]
     assert len(errors) == 5 and errors["sim:int8, 1 kept"] < errors["sim:int8 (calibrator max)"]
     monkeypatch.setenv("WORKBENCH_CACHE", str(folder / "empty cache"))
-    assert_code_gives_the_same_errors(user.bench)
+    user.assert_code_gives_the_table()
 
 
 def test_running_again_adds_to_the_study_unless_the_data_has_changed(notebook):
@@ -95,7 +68,7 @@ def test_running_again_adds_to_the_study_unless_the_data_has_changed(notebook):
     user.tick_only("sim:fp16", "sim:bf16")
     user.click("Run")
     assert user.bench.study is not first
-    assert_code_gives_the_same_errors(user.bench, rows=rows)
+    user.assert_code_gives_the_table(rows=rows)
     user.tick_only("sim:bf16")
     user.click("Run")
     assert list(user.bench.study.table().index) == ["reference", "sim:bf16"]
@@ -105,8 +78,8 @@ def test_a_model_and_its_data_can_be_notebook_variables(notebook):
     notebook |= {"graph": mlp(), "rows": ROWS, "answers": np.zeros(40, int), "count": 3}
     user = User(wb.Workbench("mlp.onnx"))
     user.choose("Notebook variable")
-    assert user.find(ui.Dropdown, "Module")[0].options == ("graph",)
-    user.click("Load")
+    assert user.find(ui.Dropdown, "Module")[0].options[1:] == (("graph", "graph"),)
+    user.set("Module", "graph")
     assert "x: float32 (N, 16)" in user.text and "1,728" in user.text and "1 Gemm" in user.text
     user.click("Data")
     user.choose("Notebook variable")
@@ -151,7 +124,8 @@ def test_browsing_lists_models_and_folders_and_loads_what_is_picked(folder):
 def test_a_bad_path_is_a_sentence_and_the_next_one_loads():
     user = User(wb.Workbench("missing.onnx"))
     assert "missing.onnx" in user.text and "Traceback" not in user.text
-    assert user.find(ui.Button, "Run")[0].disabled
+    user.click("Run")
+    assert "missing.onnx" in user.text and user.bench.study is None
     user.set("Model file", "mlp.onnx")
     user.click("Open")
     assert "missing.onnx" not in user.text and not user.find(ui.Button, "Run")[0].disabled
@@ -171,19 +145,19 @@ def test_what_cannot_run_is_greyed_with_its_reason():
     [
         ("opt", "64", "min ≤ opt ≤ max"),
         ("max", "many", "The max of N is 'many'"),
-        ("Batch sizes", "1, 64", "Batch size 64 lies outside every profile"),
+        ("Batch sizes", "1, 64", "64x16, lies outside every profile"),
         ("Batch sizes", "0", "whole number from 1 up"),
         ("Other shapes", "2x17", "17"),
         ("Other shapes", "z=2x16", "'z'"),
     ],
 )
-def test_shapes_are_checked_as_they_are_typed(label, typed, finding):
+def test_shapes_are_checked_before_a_run(label, typed, finding):
     user = User(wb.Workbench("mlp.onnx"))
     user.click("Shapes")
     user.click("Add a profile")
-    assert "fit the model" in user.text
+    assert "shapes fit the model" in user.text
     user.set(label, typed)
-    assert finding in user.text and "fit the model" not in user.text
+    assert finding in user.text and "shapes fit the model" not in user.text
     user.click("Run")
     assert user.bench.study is None
 
@@ -229,7 +203,7 @@ def test_a_saved_study_opens_with_every_tab_and_no_model(folder):
     assert titles == ["Harm against cost", "Errors in output logits", "Errors in 3 layers"]
     user.click("Export ONNX")
     assert "needs the model and the data" in user.text
-    assert_code_gives_the_same_errors(user.bench)
+    user.assert_code_gives_the_table()
 
 
 def test_a_study_from_a_cell_can_be_taken_further(notebook):
@@ -258,14 +232,15 @@ def test_an_overflow_is_kept_together_with_the_layers_that_read_it():
     assert study.table()["rel_error"].tolist() == [0, np.inf, 0]
 
 
-def test_a_file_is_replaced_only_after_a_second_click(folder):
-    user = User(wb.Workbench(wb.compare("mlp.onnx", ["sim:fp16"], latency=False)))
+def test_only_replace_replaces_a_file(folder):
+    user = User(wb.Workbench(wb.compare(mlp(), ["sim:fp16"], latency=False)))
     user.click("Export")
     user.find(ui.Text)[0].value = "mlp"
     before = (folder / "mlp.onnx").read_bytes()
     user.click("Export ONNX")
-    assert "exists" in user.text and (folder / "mlp.onnx").read_bytes() == before
     user.click("Export ONNX")
+    assert "exists" in user.text and (folder / "mlp.onnx").read_bytes() == before
+    user.click("Replace")
     assert (folder / "mlp.onnx").read_bytes() != before
 
 
@@ -295,7 +270,7 @@ def test_the_task_and_its_budget_can_be_changed_and_show_code_follows():
     user.click("Run")
     assert (user.bench.study.task.name, user.bench.study.task.budget) == ("regression", 0.007)
     assert "task=wb.Task('regression', budget=0.007)" in user.bench.code
-    assert_code_gives_the_same_errors(user.bench)
+    user.assert_code_gives_the_table()
     user.click("Changes")
     assert f"{len(user.bench.study.changes('sim:int8'))} samples are over" in user.text
 
@@ -327,7 +302,7 @@ def test_a_task_that_is_passed_in_keeps_its_options_and_stays_with_its_model(not
     user.set("Budget", "0.5")
     user.click("Run")
     assert user.bench.study.task.class_names == mine.class_names
-    assert_code_gives_the_same_errors(user.bench, mine=mine)
+    user.assert_code_gives_the_table(mine=mine)
     user.click("Model")
     user.choose("Bundled example")
     user.set("Example", "example:denoise")

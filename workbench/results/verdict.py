@@ -12,15 +12,15 @@ _SAME_SIZE = 1.1
 _MOST_WARNINGS = 3
 
 
-def verdict(record: Record) -> list[str]:
-    """A few sentences, the recommendation first."""
+def verdict(record: Record, *, with_calls: bool = True) -> list[str]:
+    """A few sentences, the recommendation first. `with_calls` names the call to make next."""
     standard = standard_of(record)
     words = {row.name: standard.judgement(row) for row in record.measured}
     close = [row for row in record.measured if words[row.name] == CLOSE]
     far = [row for row in record.measured if words[row.name] != CLOSE]
     far.sort(key=lambda row: (JUDGEMENTS.index(words[row.name]), standard.loss(row)), reverse=True)
     best = _not_overruled(record, close)
-    sentences = [_recommendation(record, best)] if best else []
+    sentences = [_recommendation(record, best)[1]] if best else []
     if not record.measured:
         sentences.append("No variant has run.")
     elif close and not best:
@@ -34,7 +34,7 @@ def verdict(record: Record) -> list[str]:
         sentences.append(f"Also not close: {', '.join(others)}.")
     if record.measured:
         sentences.append(standard.basis)
-    if far and far[0].backend != "torch" and words[far[0].name] in (DRIFTS, BREAKS):
+    if with_calls and far and far[0].backend != "torch" and words[far[0].name] in (DRIFTS, BREAKS):
         sentences.append(f"study.blame({far[0].name!r}) names the layers at fault.")
     for status, lead in (("failed", "Failed"), ("unavailable", "Not available here")):
         if names := [quoted(row) for row in record.rows.values() if row.status == status]:
@@ -44,6 +44,14 @@ def verdict(record: Record) -> list[str]:
     if record.data.synthetic:
         sentences.append("The data is synthetic, so errors on real data may differ widely.")
     return sentences
+
+
+def recommended(record: Record) -> Row | None:
+    """The variant that the verdict leads with; None if it recommends none."""
+    standard = standard_of(record)
+    close = [row for row in record.measured if standard.judgement(row) == CLOSE]
+    best = _not_overruled(record, close)
+    return _recommendation(record, best)[0] if best else None
 
 
 def _not_overruled(record: Record, close: list[Row]) -> list[Row]:
@@ -58,21 +66,21 @@ def _not_overruled(record: Record, close: list[Row]) -> list[Row]:
     ]
 
 
-def _recommendation(record: Record, close: list[Row]) -> str:
+def _recommendation(record: Record, close: list[Row]) -> tuple[Row, str]:
     standard = standard_of(record)
     timed = [row for row in close if row.timing]
     sized = [row for row in close if not math.isnan(row.size_mb)]
     if not timed:
         if len(close) == 1 or not sized:
             best = min(close, key=standard.loss)
-            return f"{quoted(best)} stays close to the reference: {standard.quality(best)}."
+            return best, f"{quoted(best)} stays close to the reference: {standard.quality(best)}."
         smallest = min(row.size_mb for row in sized)
         small = [row for row in sized if row.size_mb <= _SAME_SIZE * smallest]
         best = min(small, key=standard.loss)
         claim = (
             "smallest variant that stays" if len(small) == 1 else "most accurate small variant, and"
         )
-        return (
+        return best, (
             f"{quoted(best)} is the {claim} close to the reference: "
             f"{best.size_mb:.3g} MB, {standard.quality(best)}."
         )
@@ -81,7 +89,7 @@ def _recommendation(record: Record, close: list[Row]) -> str:
     ratio = Interval(*timing.speedup) if timing.speedup else None
     if ratio and is_known(ratio, timing) and ratio.high < 1 / (1 + RESOLUTION):
         claim = "stays close to the reference, but gains no speed here"
-    return f"{quoted(best)} {claim}: {_speed(record, best)}, {standard.quality(best)}."
+    return best, f"{quoted(best)} {claim}: {_speed(record, best)}, {standard.quality(best)}."
 
 
 def _fastest(record: Record, timed: list[Row]) -> tuple[Row, str]:

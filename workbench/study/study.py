@@ -229,6 +229,7 @@ class Study:
                 "The search was cancelled. This is its best plan; study.add(variant) measures it."
             )
             stopped = dataclasses.replace(updates[-1], outcome=CANCELLED, notes=[note])
+            name = name or _unused(f"{start.name} unfinished", self.record.rows)
             tuned = self._keep_search(stopped, start, name)
             self._publish(unfinished_row(tuned, CANCELLED, note))
             return tuned

@@ -8,7 +8,7 @@ from html import escape
 from typing import Any
 
 from workbench.errors import Cancelled, WorkbenchError
-from workbench.widgets.controls import Words, message
+from workbench.widgets.controls import Tone, Words, message
 
 #: The page falls behind if it is sent more than about ten updates a second.
 UPDATE_S = 0.15
@@ -22,7 +22,8 @@ class Activity:
         self.stop: Callable[[], None] | None = None
         self._on_change = self.guard(on_change)
         self._waiting: dict[str, Callable[[], None]] = {}
-        self._lock = threading.Lock()
+        self._outliving: set[str] = set()
+        self._lock = threading.RLock()
         self.busy = False
         self._thread: threading.Thread | None = None
         self._label, self._shown_at = "", 0.0
@@ -32,16 +33,29 @@ class Activity:
             self._thread.join(timeout)
         return not self.busy
 
-    def submit(self, label: str, work: Callable[[], None]) -> None:
+    def has(self, label: str) -> bool:
+        """Whether work with this label is running or waiting."""
+        with self._lock:
+            return label == self._label or label in self._waiting
+
+    def submit(self, label: str, work: Callable[[], None], outlives_cancel: bool = False) -> None:
         """Queue work. It replaces any that is still waiting under the same label."""
         with self._lock:
             self._waiting[label] = work
+            if outlives_cancel:
+                self._outliving.add(label)
             if self.busy:
                 return
             self.busy = True
-        self.message.show("")
-        self._thread = threading.Thread(target=self._work_through, daemon=True)
-        self._thread.start()
+            self.say("")
+            self._thread = threading.Thread(target=self._work_through, daemon=True)
+            self._thread.start()
+
+    def submit_once(self, label: str, work: Callable[[], None]) -> None:
+        """The second half of a double click does nothing."""
+        with self._lock:
+            if not self.has(label):
+                self.submit(label, work)
 
     def stoppable(self, stop: Callable[[], None]) -> None:
         self.stop = stop
@@ -49,7 +63,8 @@ class Activity:
 
     def cancel(self) -> None:
         with self._lock:
-            self._waiting.clear()
+            for label in self._waiting.keys() - self._outliving:
+                del self._waiting[label]
         self.cancelled.set()
         if stop := self.stop:
             stop()
@@ -70,8 +85,8 @@ class Activity:
         )
         self.progress.show(bars and f'<div class="pwb-steps">{bars}</div>')
 
-    def say(self, text: str, *, problem: bool = False) -> None:
-        self.message.show(text and message(text, problem=problem))
+    def say(self, text: str, *, tone: Tone = "good") -> None:
+        self.message.show(text and message(text, tone=tone))
 
     def guard(self, action: Callable[..., Any]) -> Callable[..., None]:
         """Jupyter shows a callback's exception nowhere, so this shows it as a sentence."""
@@ -80,12 +95,12 @@ class Activity:
             try:
                 action(*arguments)
             except Cancelled:
-                self.say("Cancelled. Whatever had finished is kept.")
+                self.say("Cancelled. Whatever had finished is kept.", tone="plain")
             except WorkbenchError as error:
-                self.say(str(error), problem=True)
+                self.say(str(error), tone="problem")
             except Exception as error:
                 self.message.show(
-                    message(f"Something unexpected went wrong: {error!r}", problem=True)
+                    message(f"Something unexpected went wrong: {error!r}", tone="problem")
                     + f"<details><summary>Details</summary><pre>{escape(traceback.format_exc())}"
                     "</pre></details>"
                 )
@@ -104,7 +119,7 @@ class Activity:
     def _next(self) -> Callable[[], None] | None:
         with self._lock:
             if not self._waiting:
-                self.busy = False
+                self.busy, self._label = False, ""
                 return None
             self.cancelled.clear()
             self._label = next(iter(self._waiting))

@@ -1,20 +1,23 @@
 """Which layers are to blame, one layer up close, and keeping it in higher precision."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.analysis.findings import HARMLESS
 from workbench.plots import Figure, StudyPlots, heatmaps, markup, summary
 from workbench.plots.layers import layer_names
-from workbench.plots.style import number
-from workbench.widgets import code
+from workbench.plots.style import counted, number
 from workbench.widgets.controls import Words, choice, field, hint, offer, reveal, row
-from workbench.widgets.page import NEEDS_MODEL, Desk, Page
+from workbench.widgets.page import Page
 from workbench.widgets.result_pages import TensorPickers
+from workbench.widgets.results import Call
+from workbench.widgets.state import WidgetState
 from workbench.widgets.views import Markup, Plot
+from workbench.widgets.wording import NEEDS_MODEL
 
 _HEATMAP, _CAUSES, _GROWTH, _TIME = "Heatmap", "Causes", "Through the network", "Time"
 _FIGURES = {"own_error": "error that it adds", "error": "error so far", "peak": "largest output"}
@@ -24,25 +27,24 @@ _SHARES = {"overflow": "overflow", "underflow": "underflow", "clipped": "clipped
 class LayersPage(Page):
     title = "Layers"
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        guard = desk.activity.guard
+    def __init__(self, state: WidgetState) -> None:
+        super().__init__(state)
+        guard = state.activity.guard
         #: The variant and node that are shown up close.
         self._picked: tuple[str, str] | None = None
-        #: By the name of a variant that ran, the one that keeps more of its layers and has not.
-        self._unrun: dict[str, wb.Variant] = {}
         self._view = choice([_HEATMAP, _CAUSES, _GROWTH])
         self._variant = field(ui.Dropdown, "Explain")
         self._match = field(ui.Text, "Find", 190, placeholder="part of a name")
         self._analyse_button = self.button("Analyse layers", self.opened, button_style="primary")
         self._causes = Markup(guard(lambda node: self._pick(self._variant.value, node)))
         self._plot, self._notes = Plot(guard(self._pick)), Words()
-        pickers = row(self._view, self._variant, self._match, self._analyse_button)
+        self._keep_all = self.button("Keep all blamed layers", self._keep_blamed)
+        pickers = row(self._view, self._variant, self._match, self._analyse_button, self._keep_all)
         self._overview = ui.VBox([pickers, self._causes, self._plot, self._notes])
         self._about, self._pickers = Words(), TensorPickers()
         self._errors, self._histogram = Plot(), Plot()
         self._keep_button = self.button(
-            "Keep this layer in higher precision", self._keep, button_style="primary"
+            "Keep this layer in higher precision", self._keep_picked, button_style="primary"
         )
         back = self.button("All layers", self._back, icon="arrow-left")
         self._close_up = ui.VBox(
@@ -55,14 +57,14 @@ class LayersPage(Page):
             ]
         )
         self.watch(self._view, self._match, *self._pickers.all)
-        self.watch(self._variant, then=self.opened)
+        self.on_edit(self._variant, lambda _: self.opened())
         self.children = [self._overview, self._close_up]
 
     def opened(self) -> None:
         self._back()
         if self._missing():
             work = partial(self._analyse, self.study, self._variant.value)
-            self.desk.activity.submit("Analysing layers", work)
+            self.state.activity.submit("Analysing layers", work)
 
     def draw(self) -> None:
         record = self.study.record
@@ -84,7 +86,8 @@ class LayersPage(Page):
         view = self._view.value
         reveal(self._variant, view != _GROWTH)
         reveal(self._match, view == _HEATMAP)
-        reveal(self._analyse_button, self._missing() and not self.desk.activity.busy)
+        reveal(self._analyse_button, self._missing() and not self.state.activity.busy)
+        reveal(self._keep_all, self.study.live and view != _GROWTH and bool(self._blamed()))
         count = {_HEATMAP: 1, _CAUSES: 8}.get(view)
         self._causes.show(
             summary.blame_table(record, name, count) if count and name in record.blame else ""
@@ -110,7 +113,19 @@ class LayersPage(Page):
             _CAUSES: "Click a row of the table to see that layer.",
         }
         notes = markup.bullet_list(map(markup.prose, analysis.notes if analysis else ()))
-        self._notes.show(hint(clickable.get(view, "")) + notes)
+        self._notes.show(hint(f"{clickable.get(view, '')} {self._counted()}") + notes)
+
+    def _counted(self) -> str:
+        """How the layers here relate to the nodes that the Model tab counts."""
+        record = self.study.record
+        total = sum(record.model.operators.values())
+        listed = len(next(iter(record.layers.values())).table)
+        if listed >= total:
+            return f"Each of the graph's {counted(listed, 'node')} is a layer here."
+        return (
+            f"The layers here are {listed:,} of the graph's {total:,} nodes. The others lie inside "
+            "an If, Loop or Scan, which counts as one."
+        )
 
     def _draw_close_up(self, name: str, node: str) -> None:
         record = self.study.record
@@ -148,28 +163,26 @@ class LayersPage(Page):
 
     def _analyse(self, study: wb.Study, name: str) -> None:
         """The chosen variant first, so that there is something to read while the others follow."""
-        activity = self.desk.activity
+        activity = self.state.activity
         activity.stoppable(study.cancel)
         others = [("layers", other) for other in self._variant.options if other != name]
         for method, variant in [("layers", name), ("blame", name), *others]:
             getattr(study, method)(variant, progress=partial(self._report, variant))
-            self.desk.changed()
-        self.desk.note_down("study.plot.layers().show()")
-        self.desk.note_down(f"causes = study.blame({name!r})")
+            self.state.changed()
+        self.state.note_down(study, Call("plot.layers"))
+        self.state.note_down(study, Call("plot.blame", (repr(name),)))
 
     def _report(self, variant: str, stage: str, fraction: float | None) -> None:
-        self.desk.activity.report(f"{variant}: {stage}", fraction)
+        self.state.activity.report(f"{variant}: {stage}", fraction)
 
     def _pick(self, name: str, node: str) -> None:
-        study, activity = self.study, self.desk.activity
+        study, activity = self.study, self.state.activity
 
         def inspect() -> None:
             activity.stoppable(study.cancel)
             study.inspect(name, node, progress=activity.report)
-            self.desk.note_down(
-                code.call("study.plot.histogram", repr(name), repr(node)) + ".show()"
-            )
-            self.desk.changed()
+            self.state.note_down(study, Call("plot.histogram", (repr(name), repr(node))))
+            self.state.changed()
 
         self._picked = (name, node)
         self.refresh()
@@ -180,40 +193,33 @@ class LayersPage(Page):
         self._picked = None
         self.refresh()
 
-    def _kept_with(self, name: str, node: str) -> list[str]:
-        """A value that overflows in one layer would overflow in the next, so they go together."""
-        causes = self.study.record.blame.get(name)
-        if causes is None:
-            return [node]
-        groups = causes["nodes"][(causes["node"] == node) & (causes["cause"] == "overflow")]
-        return list(dict.fromkeys([node, *(other for group in groups for other in group)]))
+    def _blamed(self) -> list[str]:
+        causes = self.study.record.blame.get(self._variant.value)
+        groups = [] if causes is None else causes["nodes"][causes["cause"] != HARMLESS]
+        return list(dict.fromkeys(node for group in groups for node in group))
 
-    def _keep(self) -> None:
-        """Layers that are kept before the next run gather in one new variant."""
+    def _keep_blamed(self) -> None:
+        self._keep(self._variant.value, self._blamed(), "every blamed layer")
+
+    def _keep_picked(self) -> None:
+        """A value that overflows in one layer would overflow in the next, so they go together."""
         assert self._picked is not None
-        (name, node), desk, rows = self._picked, self.desk, self.study.record.rows
-        if not desk.study_is_of_model:
+        name, node = self._picked
+        nodes = [node]
+        if (causes := self.study.record.blame.get(name)) is not None:
+            groups = causes["nodes"][(causes["node"] == node) & (causes["cause"] == "overflow")]
+            nodes = list(dict.fromkeys([node, *(other for group in groups for other in group)]))
+        others = f" and the {len(nodes) - 1} that share its fault" if len(nodes) > 1 else ""
+        self._keep(name, nodes, f"this layer{others}")
+
+    def _keep(self, name: str, nodes: Sequence[str], described: str) -> None:
+        state, rows = self.state, self.study.record.rows
+        if "model" in state.outdated:
             raise wb.WorkbenchError("These results are those of another model. Press Run first.")
         base = next(variant for variant in self.study.variants if variant.name == name)
-        unrun = self._unrun.get(name)
-        if unrun in desk.extras and unrun.name not in rows:
-            base = unrun
-            del desk.extras[unrun]
-        nodes = self._kept_with(name, node)
-        patterns = [f"node:{one}" for one in nodes]
-        keep: dict[str, str] | list[str]
-        if isinstance(base.keep, Mapping):
-            keep = {**base.keep, **dict.fromkeys(patterns, "fp32")}
-        else:
-            keep = list(dict.fromkeys([*base.keep, *patterns]))
-        taken = {*rows, *(variant.name for variant in desk.extras)}
-        stem = f"{base.backend}:{base.precision}, {len(keep)} kept"
-        names = (stem, *(f"{stem} ({count})" for count in range(2, len(taken) + 2)))
-        kept = base.replace(keep=keep, name=next(one for one in names if one not in taken))
-        others = f" and the {len(nodes) - 1} that share its fault" if len(nodes) > 1 else ""
-        desk.extras[kept], self._unrun[name] = True, kept
-        desk.activity.say(
-            f"Added the variant `{kept.name}`, with this layer{others} in fp32. "
-            "Press Run to measure it."
+        chosen, kept = state.choices.variants.keeping(base, nodes, rows)
+        state.choose("variants", lambda _: chosen)
+        earlier = len(kept.keep) - len(base.keep) > len(nodes)
+        state.activity.say(
+            f"`{kept.name}` keeps {described} in fp32{', with those kept before' * earlier}."
         )
-        desk.changed()

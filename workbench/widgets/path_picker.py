@@ -8,14 +8,14 @@ import ipywidgets as ui
 from workbench.errors import WorkbenchError
 from workbench.files import user_path
 from workbench.widgets.activity import Activity
-from workbench.widgets.controls import field, reveal, row
+from workbench.widgets.controls import reveal, row, text_box
 from workbench.widgets.page import button
 
 _MOST_ENTRIES = 500
 
 
 class PathPicker(ui.VBox):
-    """With no `suffixes` it picks a folder."""
+    """With no `suffixes` it picks a folder. `on_open` reads the path in `text` again."""
 
     def __init__(
         self,
@@ -26,21 +26,14 @@ class PathPicker(ui.VBox):
         on_open: Callable[[], None],
     ) -> None:
         self._suffixes, self._on_open = suffixes, on_open
-        self.text = field(ui.Text, label, placeholder=placeholder, _dom_classes=["pwb-grow"])
-        # The text box sends a message of its own when Enter is pressed.
-        self.text.on_msg(activity.guard(lambda *_: self._open()))
+        self.text = text_box(label, placeholder=placeholder, _dom_classes=["pwb-grow"])
         self._entries = ui.Select(rows=7, layout={"width": "auto", "display": "none"})
         self._entries.observe(activity.guard(self._picked), "value")
-        self._listing = False
+        self._listing, self._folder = False, Path()
         browse = button(activity, "Browse", self._browse, icon="folder-open")
         super().__init__(
             [row(self.text, browse, button(activity, "Open", self._open)), self._entries]
         )
-
-    @property
-    def path(self) -> str:
-        """As typed, without the quotes and spaces that come with pasting."""
-        return str(user_path(self.text.value)) if self.text.value.strip() else ""
 
     def _open(self) -> None:
         reveal(self._entries, False)
@@ -62,6 +55,9 @@ class PathPicker(ui.VBox):
             raise WorkbenchError(f"Cannot list '{folder}': {error.strerror}.") from error
         files = [(file.name, file) for file in visible if file.suffix.lower() in self._suffixes]
         entries = [(f"↑ up from {folder}", folder.parent), *files, *folders]
+        if not self._suffixes:
+            entries.insert(0, ("✓ use this folder", folder))
+        self._folder = folder
         self._listing = True
         self._entries.options = entries[:_MOST_ENTRIES]
         self._entries.index = None
@@ -71,8 +67,8 @@ class PathPicker(ui.VBox):
     def _picked(self, change: dict[str, Path | None]) -> None:
         if self._listing or (entry := change["new"]) is None:
             return
-        self.text.value = str(entry)
-        if entry.is_dir():
+        if entry.is_dir() and (self._suffixes or entry != self._folder):
             self._list(entry)
         else:
-            self._open()
+            reveal(self._entries, False)
+            self.text.value = str(entry)

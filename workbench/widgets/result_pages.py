@@ -1,18 +1,18 @@
 """The pages that only draw what a study already holds."""
 
-from collections.abc import Callable
-from html import escape
-
 import ipywidgets as ui
 
+from workbench.data.distance import Distance
 from workbench.errors import StudyError
 from workbench.plots import heatmaps, summary
 from workbench.plots.latency import timed_shapes
-from workbench.results.record import Record
+from workbench.results.record import REFERENCE, Record
 from workbench.results.verdict import verdict
 from workbench.widgets.controls import Words, checkbox, choice, field, hint, offer, reveal, row
-from workbench.widgets.page import Desk, Page
+from workbench.widgets.page import Page
+from workbench.widgets.state import WidgetState
 from workbench.widgets.views import Markup, Plot
+from workbench.widgets.wording import notes_html
 
 _MOST_LISTED = 500
 _MEASURES = {"Harm": None, "Relative error": "rel_error"}
@@ -36,9 +36,9 @@ def _onward(record: Record) -> str:
 class SummaryPage(Page):
     title = "Summary"
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
-        self._verdict = Markup(desk.activity.guard(desk.turn_to))
+    def __init__(self, state: WidgetState) -> None:
+        super().__init__(state)
+        self._verdict = Markup(state.activity.guard(state.turn_to))
         self._table, self._plot, self._notes = Markup(), Plot(), Words()
         self._detailed = checkbox("More columns in the table")
         self._measure = choice(_MEASURES)
@@ -48,10 +48,8 @@ class SummaryPage(Page):
 
     def draw(self) -> None:
         record = self.study.record
-        # The verdict's pointers to Python calls are links here.
-        sentences = [sentence for sentence in verdict(record) if not sentence.startswith("study.")]
-        onward = _onward(record)
-        self._verdict.show("" if self.desk.measuring else summary.verdict_html(sentences, onward))
+        found = summary.verdict_html(verdict(record, with_calls=False), _onward(record))
+        self._verdict.show("" if self.state.results and self.state.results.measuring else found)
         self._table.show(
             summary.summary_table(record, detailed=self._detailed.value) if record.rows else ""
         )
@@ -60,14 +58,14 @@ class SummaryPage(Page):
             self._plot.draw(self.study.plot.tradeoff, _MEASURES[self._measure.value])
         else:
             self._plot.clear()
-        self._notes.show(summary.notes_html(record))
+        self._notes.show(notes_html(record))
 
 
 class ChangesPage(Page):
     title = "Changes"
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
+    def __init__(self, state: WidgetState) -> None:
+        super().__init__(state)
         self._variant, self._view = field(ui.Dropdown, "Variant"), Markup()
         self.watch(self._variant)
         self.children = [row(self._variant), self._view]
@@ -83,8 +81,8 @@ class ChangesPage(Page):
 class LatencyPage(Page):
     title = "Latency"
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
+    def __init__(self, state: WidgetState) -> None:
+        super().__init__(state)
         self._shape = field(ui.Dropdown, "Input shape")
         self._plot, self._table, self._hint = Plot(), Markup(), Words()
         self.watch(self._shape)
@@ -129,8 +127,8 @@ class TensorPickers:
 class ErrorsPage(Page):
     title = "Errors"
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
+    def __init__(self, state: WidgetState) -> None:
+        super().__init__(state)
         self._variant, self._output = field(ui.Dropdown, "Variant"), field(ui.Dropdown, "Output")
         self._pickers, self._plot, self._input = TensorPickers(), Plot(), Words()
         self._wanted: int | None = None
@@ -141,14 +139,20 @@ class ErrorsPage(Page):
             self._input,
         ]
 
-    def show_sample(self, position: int) -> None:
+    def show_sample(self, variant: str, position: int) -> None:
+        """Open that variant, at the output in which that sample errs the most."""
         self._wanted = position
-        self.desk.turn_to(self.title)
+        with self.quietly():
+            self.draw()
+            self._variant.value = variant
+            self._output.value = _worst_output(self.study.record, variant, position)
+            self._pickers.channel.index = 0
+        self.state.turn_to(self.title)
         if position in dict(self._pickers.sample.options).values():
             self._pickers.sample.value = position
         else:
-            self.desk.activity.say(
-                "The outputs are large, so the study keeps only the first samples."
+            self.state.activity.say(
+                "The outputs are large, so the study keeps only the first samples.", tone="plain"
             )
 
     def draw(self) -> None:
@@ -178,13 +182,26 @@ class ErrorsPage(Page):
         return values and f"Input: {values}"
 
 
+def _worst_output(record: Record, variant: str, position: int) -> str:
+    def error(output: str) -> float:
+        tensors = heatmaps.output_tensors(record, [variant], output)
+        exact, got = tensors.reference, tensors.variants[variant]
+        if position >= min(len(exact), len(got)):
+            return -1
+        return Distance.between(got[position], exact[position], ~tensors.padding(position)).error
+
+    return max(record.rows[REFERENCE].outputs, key=error)
+
+
 class SamplesPage(Page):
     title = "Worst samples"
 
-    def __init__(self, desk: Desk, errors: ErrorsPage) -> None:
-        super().__init__(desk)
+    def __init__(self, state: WidgetState, errors: ErrorsPage) -> None:
+        super().__init__(state)
         self._variant = field(ui.Dropdown, "Variant")
-        self._table = Markup(desk.activity.guard(lambda key: errors.show_sample(int(key))))
+        self._table = Markup(
+            state.activity.guard(lambda key: errors.show_sample(self._variant.value, int(key)))
+        )
         self.watch(self._variant)
         about = Words(hint("The samples with the largest error. Click one to see where it lies."))
         self.children = [row(self._variant, about), self._table]
@@ -193,19 +210,3 @@ class SamplesPage(Page):
         self.offer_variants(self._variant)
         name = self._variant.value
         self._table.show(summary.worst_samples_table(self.study.record, name) if name else "")
-
-
-class CodePage(Page):
-    title = "Show code"
-
-    def __init__(self, desk: Desk, code: Callable[[], str]) -> None:
-        super().__init__(desk)
-        self._code, self._text = code, Markup()
-        self.children = [self._text]
-
-    def draw(self) -> None:
-        self._text.show(
-            hint("This does in Python what you did by clicking. Paste it into a cell.")
-            + f'<pre class="pwb-code">{escape(self._code())}</pre>'
-            '<button class="jupyter-button pwb-copy">Copy</button>'
-        )

@@ -1,96 +1,111 @@
-"""What Run does: start a study, or add to the one on show, and follow it."""
+"""What Run does: read the choices afresh, start a study or add to one, and follow it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 
 import workbench as wb
+from workbench import usercode
+from workbench.data import Samples
 from workbench.errors import Cancelled
 from workbench.widgets import code
 from workbench.widgets.activity import UPDATE_S
-from workbench.widgets.code import Chosen
-from workbench.widgets.page import Desk
+from workbench.widgets.choices import Choices
+from workbench.widgets.code import Argument, Arguments
+from workbench.widgets.results import Call, Results
+from workbench.widgets.state import WidgetState
+from workbench.widgets.wording import NEEDS_MODEL
+
+RUNNING = "Starting"
 
 
-@dataclass(frozen=True)
-class Request:
-    """What was chosen when Run was pressed. With no model, it adds to the study on show."""
-
-    model: Chosen | None
-    variants: list[wb.Variant]
-    options: dict[str, Chosen]
-
-    def script(self) -> list[str]:
-        assert self.model is not None
-        compare = code.call("study = wb.compare", "model", _listed(self.variants), **self.options)
-        return [f"model = {self.model.code}", compare]
-
-    def conditions(self) -> object:
-        """Rows can share a table only if all of this is the same."""
-        if self.model is None:
-            return None
-        model, options = self.model.value, code.values(self.options)
-        # A variable or a file may have changed since the last run, so compare what they hold.
-        data, labels, task = map(options.get, ("data", "labels", "task"))
-        samples = [wb.preview_data(model, data, labels, task=task)]
-        if "calibration" in options:
-            samples.append(wb.preview_data(model, options["calibration"]))
-        return [
-            model.fingerprint,
-            self.model.code,
-            [(one.fingerprint, one.labels_fingerprint) for one in samples],
-            task,
-            code.call("", **self.options),
-        ]
+def press_run(state: WidgetState) -> None:
+    state.activity.submit_once(RUNNING, lambda: _run(state))
 
 
-class Runner:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._last: tuple[wb.Study | None, object] = (None, None)
-
-    def run(self, request: Request) -> None:
-        desk, conditions = self._desk, request.conditions()
-        job = self._start(request, conditions)
-        self._last = (job.study, conditions)
-        desk.measuring = True
-        try:
-            desk.activity.stoppable(job.cancel)
-            desk.turn_to("Summary")
-            self._follow(job)
-            job.result()
-        finally:
-            desk.measuring, desk.finished = False, job.study
-            desk.changed()
-        if desk.activity.cancelled.is_set():
-            raise Cancelled("Cancelled.")
-
-    def _start(self, request: Request, conditions: object) -> wb.Job:
-        desk, study = self._desk, self._desk.study
-        if study and (request.model is None or self._can_add(study, request, conditions)):
-            known = {row.name for row in study.record.measured}
-            job = study.start(request.variants)
-            if new := [variant for variant in request.variants if variant.name not in known]:
-                desk.note_down(code.call("study.add", _listed(new)))
-            return job
-        assert request.model is not None
-        job = wb.start(request.model.value, request.variants, **code.values(request.options))
-        desk.show_study(job.study, *request.script())
-        return job
-
-    def _can_add(self, study: wb.Study, request: Request, conditions: object) -> bool:
-        unchanged = self._last == (study, conditions)
-        return unchanged and all(variant in request.variants for variant in study.variants)
-
-    def _follow(self, job: wb.Job) -> None:
-        activity, shown = self._desk.activity, None
-        while not job.done():
-            activity.show_steps(job.progress)
-            if (rows := job.study.record.rows) is not shown:
-                shown = rows
-                self._desk.changed()
-            with suppress(TimeoutError):
-                job.result(UPDATE_S)
+def compare_call(model: Argument, samples: Samples, choices: Choices) -> Call:
+    if not (variants := choices.variants.listed()):
+        raise wb.WorkbenchError("No variant is ticked. Tick one on the Variants tab.")
+    options = choices.data.arguments() | choices.task.arguments() | choices.variants.arguments()
+    options |= choices.shapes.arguments(model.value, samples)
+    return Call("wb.compare", (model.code, code.variant_list(variants)), options)
 
 
-def _listed(variants: list[wb.Variant]) -> str:
-    return code.wrapped("[", list(map(code.variant_code, variants)), "]")
+def _run(state: WidgetState) -> None:
+    state.activity.say("")
+    job, results = _extend_opened(state) if state.is_opened else _start(state)
+    earlier, state.results = state.results, replace(results, measuring=True)
+    try:
+        state.activity.stoppable(job.cancel)
+        state.turn_to("Summary")
+        _follow(state, job)
+        job.result()
+    except Exception:
+        if earlier and not job.study.record.measured:
+            results = earlier  # a run that gave nothing does not cost the last results
+        raise
+    finally:
+        state.results, state.finished = results, results.study
+        state.changed()
+    if state.activity.cancelled.is_set():
+        raise Cancelled("Cancelled.")
+
+
+def _start(state: WidgetState) -> tuple[wb.Job, Results]:
+    # A file or a variable may have changed since it was loaded, so both are read again.
+    source = state.choices.model
+    model = state.load_model(source)
+    if isinstance(model.value, wb.Study):
+        return _extend_opened(state)
+    choices = replace(state.choices, model=source)
+    data = state.load_data(model.value, choices)
+    call, variants = compare_call(model, data.samples, choices), choices.variants.listed()
+    digest, last = _options_digest(model.value, call.keywords), state.results
+    if (
+        last
+        and state.choices == choices
+        and not state.outdated
+        and last.options_digest == digest
+        and all(variant in variants for variant in last.variants)
+    ):
+        return _extend(replace(last, choices=choices), variants)
+    job = wb.start(model.value, variants, **code.values(call.keywords))
+    return job, Results(job.study, choices, call, (), data.digest, digest)
+
+
+def _extend_opened(state: WidgetState) -> tuple[wb.Job, Results]:
+    assert state.results is not None
+    if not state.results.study.live:
+        raise wb.WorkbenchError(NEEDS_MODEL)
+    if not state.variants:
+        raise wb.WorkbenchError(
+            "This study has nothing new to measure. Keep a layer on the Layers tab, or choose a "
+            "model on the Model tab."
+        )
+    return _extend(state.results, state.variants)
+
+
+def _extend(results: Results, variants: list[wb.Variant]) -> tuple[wb.Job, Results]:
+    known = results.variants
+    if new := [variant for variant in variants if variant not in known]:
+        results = results.after(Call("add", (code.variant_list(new),)))
+    return results.study.start(variants), results
+
+
+def _options_digest(model: wb.Model, options: Arguments) -> object:
+    """What the calibration samples and the task hold, which their names do not tell."""
+    given = code.values(options)
+    calibration = (
+        "calibration" in given and wb.preview_data(model, given["calibration"]).fingerprint
+    )
+    return calibration, usercode.dumps(given.get("task"))
+
+
+def _follow(state: WidgetState, job: wb.Job) -> None:
+    shown = None
+    while not job.done():
+        state.activity.show_steps(job.progress)
+        if (rows := job.study.record.rows) is not shown:
+            shown = rows
+            state.changed()
+        with suppress(TimeoutError):
+            job.result(UPDATE_S)

@@ -12,6 +12,7 @@ from workbench.errors import StudyError
 from workbench.plots import Figure, markup
 from workbench.plots.figure import figure_json, packed_plotly
 from workbench.plots.style import static_file
+from workbench.widgets.wording import for_clicks, html_for_clicks
 
 
 def widget_file(name: str) -> str:
@@ -35,7 +36,7 @@ class Plot(anywidget.AnyWidget):
         try:
             figure, message = figure_json(make(*arguments)), ""
         except StudyError as error:
-            figure, message = "", str(error)
+            figure, message = "", for_clicks(str(error))
         with self.hold_sync():
             self.figure, self.message = figure, message
 
@@ -61,4 +62,4 @@ class Markup(anywidget.AnyWidget):
             self.on_msg(lambda _, content, buffers: on_pick(content["picked"]))
 
     def show(self, content: str) -> None:
-        self.value = markup.block(content, "pwb-sortable")
+        self.value = markup.block(html_for_clicks(content), "pwb-sortable")
