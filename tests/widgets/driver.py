@@ -52,7 +52,8 @@ class User:
     def pick(self, key):
         """Click a row or a link."""
         (view,) = [view for view in self.find(Markup) if f'data-pick="{key}"' in view.value]
-        view._handle_custom_msg({"picked": str(key)}, [])
+        tag = re.search(f'data-pick="{key}"[^>]*', view.value)[0]
+        view._handle_custom_msg(dict(re.findall(r'data-(\w+)="([^"]*)"', html.unescape(tag))), [])
         assert self.bench.wait(240)
 
     def click_layer(self, variant, node):

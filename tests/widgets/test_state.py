@@ -14,6 +14,7 @@ from tests.widgets.driver import User
 from tests.widgets.models import ROWS, any_size, two_faults, two_outputs, write_endless_in_bf16
 from workbench.errors import Cancelled
 from workbench.widgets.activity import Activity
+from workbench.widgets.views import Plot
 
 
 def ran(*variants, source="mlp.onnx", **options):
@@ -280,12 +281,21 @@ def test_a_worst_sample_opens_its_variant_and_its_output():
     user = ran("sim:fp16", "sim:bf16", source=model, data=data)
     user.click("Errors")
     user.set("Variant", "sim:bf16")
-    assert user.find(ui.Dropdown, "Output")[0].value == "second"
+    user.set("Output", "second")
     user.click("Worst samples")
     user.set("Variant", "sim:fp16")
     user.pick(3)
     shown = [user.find(ui.Dropdown, label)[0].value for label in ("Variant", "Output", "Sample")]
     assert shown == ["sim:fp16", "first", 3] and user.titles == ["Errors in output first"]
+
+
+def test_a_click_on_the_heatmap_opens_that_sample():
+    model, data = two_outputs()
+    user = ran("sim:fp16", "sim:bf16", source=model, data=data)
+    user.click("Errors")
+    user.find(Plot)[0]._handle_custom_msg({"clicked": ["sim:bf16", "first", "4"]}, [])
+    shown = [user.find(ui.Dropdown, label)[0].value for label in ("Variant", "Output", "Sample")]
+    assert shown == ["sim:bf16", "first", 4]
 
 
 def test_export_opens_on_the_recommended_variant_until_another_is_picked():

@@ -2,11 +2,10 @@
 
 import ipywidgets as ui
 
-from workbench.data.distance import Distance
 from workbench.errors import StudyError
 from workbench.plots import heatmaps, summary
 from workbench.plots.latency import timed_shapes
-from workbench.results.record import REFERENCE, Record
+from workbench.results.record import Record
 from workbench.results.verdict import verdict
 from workbench.widgets.controls import Words, checkbox, choice, field, hint, offer, reveal, row
 from workbench.widgets.page import Page
@@ -108,9 +107,9 @@ class TensorPickers:
 
     def fit(self, page: Page, tensors: heatmaps.Tensors, wanted: int | None = None) -> None:
         record = page.study.record
-        positions = list(range(min(tensors.count, _MOST_LISTED)))
-        if wanted is not None and _MOST_LISTED <= wanted < tensors.count:
-            positions.append(wanted)
+        # The worst of the later samples come last, and are always listed.
+        first, later = tensors.positions[: tensors.count], tensors.positions[tensors.count :]
+        positions = [at for at in first if at < _MOST_LISTED or at == wanted] + later
         samples = [
             (heatmaps.describe_sample(record, at).removeprefix("sample "), at) for at in positions
         ]
@@ -130,7 +129,8 @@ class ErrorsPage(Page):
     def __init__(self, state: WidgetState) -> None:
         super().__init__(state)
         self._variant, self._output = field(ui.Dropdown, "Variant"), field(ui.Dropdown, "Output")
-        self._pickers, self._plot, self._input = TensorPickers(), Plot(), Words()
+        show_sample = state.activity.guard(self.show_sample)
+        self._pickers, self._plot, self._input = TensorPickers(), Plot(show_sample), Words()
         self._wanted: int | None = None
         self.watch(self._variant, self._output, *self._pickers.all)
         self.children = [
@@ -139,23 +139,21 @@ class ErrorsPage(Page):
             self._input,
         ]
 
-    def show_sample(self, variant: str, position: int) -> None:
-        """Open that variant, at the output in which that sample errs the most."""
-        self._wanted = position
+    def show_sample(self, variant: str, output: str, position: str) -> None:
+        self._wanted = int(position)
         with self.quietly():
-            self.draw()
-            self._variant.value = variant
-            self._output.value = _worst_output(self.study.record, variant, position)
-            self._pickers.channel.index = 0
+            self._fill_pickers()
+            self._variant.value, self._output.value = variant, output
+            self._fill_pickers()  # with that output's samples
+            self._pickers.sample.value, self._pickers.channel.index = self._wanted, 0
         self.state.turn_to(self.title)
-        if position in dict(self._pickers.sample.options).values():
-            self._pickers.sample.value = position
-        else:
-            self.state.activity.say(
-                "The outputs are large, so the study keeps only the first samples.", tone="plain"
-            )
 
     def draw(self) -> None:
+        self._fill_pickers()
+        picked = (self._variant.value, self._output.value, *self._pickers.arguments)
+        self._plot.draw(self.study.plot.errors, *picked)
+
+    def _fill_pickers(self) -> None:
         record = self.study.record
         names = [one.name for one in record.measured]
         offer(self._variant, [("all", None), *((name, name) for name in names)])
@@ -166,31 +164,18 @@ class ErrorsPage(Page):
             tensors = heatmaps.output_tensors(record, chosen, self._output.value)
             self._pickers.fit(self, tensors, self._wanted)
             self._input.show(self._describe_input(tensors))
-        picked = (self._variant.value, self._output.value, *self._pickers.arguments)
-        self._plot.draw(self.study.plot.errors, *picked)
 
     def _describe_input(self, tensors: heatmaps.Tensors) -> str:
         """An input that is a picture is part of the figure."""
         record, position = self.study.record, self._pickers.sample.value
         if position is None and tensors.are_vectors:
-            return hint("Choose one sample to see it beside its input.")
+            return hint("Click a row to see that sample beside its input.")
         if position is None:
             position = heatmaps.worst_position(record, tensors)
         if heatmaps.input_picture(record, position, 2) is not None:
             return ""
         values = summary.input_values(record, position, 32)
         return values and f"Input: {values}"
-
-
-def _worst_output(record: Record, variant: str, position: int) -> str:
-    def error(output: str) -> float:
-        tensors = heatmaps.output_tensors(record, [variant], output)
-        exact, got = tensors.reference, tensors.variants[variant]
-        if position >= min(len(exact), len(got)):
-            return -1
-        return Distance.between(got[position], exact[position], ~tensors.padding(position)).error
-
-    return max(record.rows[REFERENCE].outputs, key=error)
 
 
 class SamplesPage(Page):
@@ -200,7 +185,7 @@ class SamplesPage(Page):
         super().__init__(state)
         self._variant = field(ui.Dropdown, "Variant")
         self._table = Markup(
-            state.activity.guard(lambda key: errors.show_sample(self._variant.value, int(key)))
+            state.activity.guard(errors.show_sample), ("variant", "output", "pick")
         )
         self.watch(self._variant)
         about = Words(hint("The samples with the largest error. Click one to see where it lies."))

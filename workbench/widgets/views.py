@@ -1,7 +1,7 @@
 """The two views that ipywidgets lacks: a light plot and a table, both of which report clicks."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any
 
@@ -56,10 +56,13 @@ class Markup(anywidget.AnyWidget):
     _esm = static_file("page.js") + widget_file("markup.js")
     value = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, on_pick: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self, on_pick: Callable[..., None] | None = None, keys: Sequence[str] = ("pick",)
+    ) -> None:
+        """`on_pick` gets the values of the element's `data-` attributes with these names."""
         super().__init__()
         if on_pick:
-            self.on_msg(lambda _, content, buffers: on_pick(content["picked"]))
+            self.on_msg(lambda _, content, buffers: on_pick(*map(content.__getitem__, keys)))
 
     def show(self, content: str) -> None:
         self.value = markup.block(html_for_clicks(content), "pwb-sortable")
