@@ -365,7 +365,7 @@ def test_a_cancelled_or_hopeless_search_says_so_and_the_earlier_one_stays(monkey
     assert all(words in user.text for words in ("✕ budget cannot", "■ cancelled", "✓ budget met"))
     user.pick("sim:int8 unfinished")
     assert user.bench.study.table()["status"].tolist() == ["ok"] * 5
-    again = {}
+    again = {"your_data": ROWS}
     with pytest.warns(UserWarning, match="cannot be met"):
         exec(user.bench.code, again)
     assert again["study"].table()["harm"].to_dict() == pytest.approx(

@@ -16,6 +16,7 @@ FOR_CLICKS = {
     # Data
     "formats: pass `data=`.": "formats: choose real ones on the Data tab.",
     "the answers hold: pass data=.": "the answers hold: choose real data on the Data tab.",
+    "may need others: pass data=.": "may need others: choose real data on the Data tab.",
     "Pass more of them.": "Choose more of them on the Data tab.",
     "Give `compare` a `calibration=`, or at least ": (
         "Choose samples to calibrate on, on the Variants tab, or data with at least "
@@ -53,6 +54,9 @@ FOR_CLICKS = {
     "Pass layout= to say which axis counts samples.": f"If another axis counts them, {_IN_CODE}.",
     "What each axis counts, in the words that layout= takes.": "What each axis counts.",
     # Variants and shapes
+    "Try rest='bf16' or rest='fp32'.": (
+        "On the Variants tab, set “Layers that are not quantized” to bf16 or fp32."
+    ),
     "which smooth= can even out.": (
         "which “Move outliers into the weights”, on the Variants tab, can even out."
     ),
