@@ -129,7 +129,7 @@ def test_nothing_overlaps_and_every_picker_shows_its_value_in_a_narrow_window(la
     with lab.open(lab.write("narrow.ipynb", *cells)) as notebook:
         notebook.page.set_viewport_size({"width": 1024, "height": 768})
         notebook.run_all()
-        notebook.tick_only("sim:fp16", "sim:int8")
+        notebook.tick_only("sim:fp16", "sim:bf16", "sim:int8", "sim:fp8")
         notebook.widget.get_by_text("Calibration and kept layers").click()
         notebook.widget.get_by_label("Method").select_option(index=2)
         notebook.turn_to("Shapes")

@@ -209,7 +209,7 @@ class LayersPage(Page):
         if (causes := self.study.record.blame.get(name)) is not None:
             groups = causes["nodes"][(causes["node"] == node) & (causes["cause"] == "overflow")]
             nodes = list(dict.fromkeys([node, *(other for group in groups for other in group)]))
-        others = f" and the {len(nodes) - 1} that share its fault" if len(nodes) > 1 else ""
+        others = f" and {len(nodes) - 1} more with the same fault" if len(nodes) > 1 else ""
         self._keep(name, nodes, f"this layer{others}")
 
     def _keep(self, name: str, nodes: Sequence[str], described: str) -> None:

@@ -119,7 +119,7 @@ def _grid(cells: dict[wb.Variant, ui.ToggleButton]) -> ui.GridBox:
         if variant.precision == precisions[0]:
             parts.append(_heading(*_BACKENDS.get(variant.backend, (variant.backend, ""))))
         parts.append(cell)
-    columns = f"auto repeat({len(precisions)}, minmax(max-content, 1fr))"
+    columns = f"auto repeat({len(precisions)}, minmax(min-content, 1fr))"
     return ui.GridBox(parts, layout={"grid_template_columns": columns}, _dom_classes=["pwb-grid"])
 
 
