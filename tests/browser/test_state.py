@@ -135,6 +135,11 @@ def test_nothing_overlaps_and_every_picker_shows_its_value_in_a_narrow_window(la
         notebook.turn_to("Shapes")
         notebook.click("Add a profile")
         notebook.run()
+        # Pickers that were drawn for one study must show their values for the next.
+        for tab in ("Errors", "Export"):
+            notebook.turn_to(tab)
+        notebook.tick_only("sim:fp16", "sim:tf32", "sim:int8", "sim:fp8")
+        notebook.run()
         flaws = {}
         for tab in TABS:
             notebook.turn_to(tab)

@@ -34,7 +34,7 @@ class LayersPage(Page):
         self._picked: tuple[str, str] | None = None
         self._view = choice([_HEATMAP, _CAUSES, _GROWTH])
         self._variant = field(ui.Dropdown, "Explain")
-        self._match = field(ui.Text, "Find", 190, placeholder="part of a name")
+        self._match = field(ui.Text, "Find", 135, placeholder="a name")
         self._analyse_button = self.button("Analyse layers", self.opened, button_style="primary")
         self._causes = Markup(guard(lambda node: self._pick(self._variant.value, node)))
         self._plot, self._notes = Plot(guard(self._pick)), Words()
