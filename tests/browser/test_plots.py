@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.lab import until, watched_page
-from tests.plots.records import crowded_record, noisy_record
+from tests.plots.records import crowded_record, noisy_record, record_of
 from tests.plots.studies import LATE, late_study, two_output_study
 from workbench.plots import write_report
 from workbench.results.storage import save_record
@@ -114,9 +114,11 @@ def test_a_click_on_a_worst_sample_carries_its_variant_and_its_output(lab):
 
 
 def test_a_tooltip_and_a_click_name_the_sample_that_the_subtitle_calls_the_worst(lab):
-    record = noisy_record((600, 4), {"a:<x>": 0.01, "b:x": 0.02}, task="classification")
+    exact = np.tile(np.float32([4, 3, 2, 1]), (600, 1))
+    outputs = {"a:<x>": exact + np.float32(0.01), "b:x": exact + np.float32(0.02)}
+    outputs["a:<x>"][301, 2] += 50
+    record = record_of(exact, outputs, task="classification")
     record.data.indices, record.data.class_names = 1000 + 2 * np.arange(600), list("WXYZ")
-    record.rows["a:<x>"].outputs["y"].batches[0][301, 2] += 50
     with showing(lab, "rows", record, "wb.Workbench(study)") as notebook:
         notebook.turn_to("Errors")
         plot = notebook.plot("Errors in output")

@@ -93,6 +93,25 @@ def test_class_scores_past_the_first_ones_have_their_row_and_their_answers():
     assert len(trace.z) == 34 and trace.y[-1] == "37" and trace.z[-1].max() > 0
 
 
+def test_a_late_samples_padding_is_blank():
+    model = model_from_text(
+        """g (float[N,T,1] x, int64[N,T] attention_mask) => (float[N,T,50000] y) {
+            real = Cast<to=1>(attention_mask)
+            column = Unsqueeze(real, last)
+            masked = Mul(x, column)
+            y = Expand(masked, size)
+        }""",
+        last=np.array([2]),
+        size=np.array([1, 1, 50_000]),
+    )
+    data = {"x": np.ones((72, 5, 1), "f"), "attention_mask": np.ones((72, 5), np.int64)}
+    data["x"][70], data["attention_mask"][70, 3:] = 1.0004, 0
+    study = wb.compare(model, ["sim:fp16"], data=data, task="regression", latency=False)
+    assert len(study.outputs("sim:fp16")["y"]) < 70
+    blank = np.isnan(cells(study.plot.errors(), "sim:fp16"))
+    assert np.flatnonzero(blank.any(1)).tolist() == [3, 4]
+
+
 def pairs(errors, size=4):
     """Batches of 8 with these errors, by output."""
     for start in range(0, len(errors["a"]), 8):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -37,12 +38,12 @@ class Tensors:
         """What `sample=` can be: the first samples, then the worst of the rest."""
         return self.values.positions
 
-    @property
+    @cached_property
     def count(self) -> int:
         """How many samples are kept from the first on, with none left out."""
         return sum(at == position for at, position in enumerate(self.positions))
 
-    @property
+    @cached_property
     def are_vectors(self) -> bool:
         """Whether all samples fit one heatmap, a row each."""
         return all(map(planes.is_vector, self.values.reference.values()))
@@ -170,7 +171,7 @@ def _about(record: Record, tensors: Tensors, position: int, *, is_worst: bool) -
         sample = f"the batch with {sample}"
     if not is_worst:
         start = f"For {sample}."
-    elif tensors.count >= total or all(map(values.largest.get, values.variants)):
+    elif values.has_worst or tensors.count >= total:
         start = f"The worst is {sample}."
     else:
         start = f"Of the first {counted(tensors.count, 'sample')}, the worst is {sample}."

@@ -6,6 +6,7 @@ A position counts the measured samples. `record.data.indices` has each one's num
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -24,10 +25,12 @@ class KeptValues:
     variants: dict[str, ByPosition]
     #: For the samples that have padding: what is not, as a mask that broadcasts.
     real: ByPosition = field(default_factory=dict)
-    #: By variant: the errors of a few samples, the worst among them, if those are known.
-    largest: dict[str, dict[int, float]] = field(default_factory=dict)
+    #: By variant: the samples' errors that were measured. If there are any, the worst is there.
+    measured: dict[str, dict[int, float]] = field(default_factory=dict)
+    #: False if a sample that is not held may be worse than those that are.
+    has_worst: bool = False
 
-    @property
+    @cached_property
     def positions(self) -> list[int]:
         """Of the samples that can be drawn for at least one variant, in order."""
         return sorted(self.reference.keys() & set().union(*self.variants.values()))
@@ -40,8 +43,8 @@ class KeptValues:
 
     def error(self, variant: str, position: int) -> float:
         """The sample's relative error in this tensor."""
-        if position in self.largest.get(variant, ()):
-            return self.largest[variant][position]
+        if position in self.measured.get(variant, ()):
+            return self.measured[variant][position]
         got, exact = self.variants[variant][position], self.reference[position]
         if got.shape != exact.shape:
             return math.inf
@@ -52,7 +55,7 @@ class KeptValues:
         held = [
             (name, position)
             for name, samples in self.variants.items()
-            for position in sorted(self.largest.get(name) or samples)
+            for position in sorted(self.measured.get(name) or samples)
             if self.holds(name, position)
         ]
         return max(held, key=lambda one: self.error(*one))
@@ -60,10 +63,15 @@ class KeptValues:
 
 def output_values(record: Record, variants: Sequence[str], output: str) -> KeptValues:
     exact = record.rows[REFERENCE].outputs[output]
+    rows = [record.measured_row(name) for name in variants]
     found = KeptValues(exact.by_position(), {}, exact.real_by_position())
-    for row in map(record.measured_row, variants):
+    found.has_worst = all(row.worst or row.outputs[output].complete for row in rows)
+    for row in rows:
         found.variants[row.name] = row.outputs[output].by_position()
-        found.largest[row.name] = {one.position: one.errors[output] for one in row.worst}
+        found.measured[row.name] = {one.position: one.errors[output] for one in row.worst}
+        if len(row.outputs) == 1 and exact.batched:
+            first = row.scores.sample_errors[: len(row.outputs[output])]
+            found.measured[row.name] |= dict(enumerate(first.tolist()))
         for sample in (one for one in row.worst if output in one.outputs):
             found.variants[row.name][sample.position] = sample.outputs[output]
             found.reference[sample.position] = sample.reference[output]
@@ -98,9 +106,11 @@ def sample_values(record: Record, variant: str, output: str, position: int) -> K
 
 def sample_errors(record: Record, variant: str, position: int) -> dict[str, float]:
     """The sample's error in each output, as far as the record can tell."""
-    for sample in record.rows[variant].worst:
+    row = record.rows[variant]
+    for sample in row.worst:
         if sample.position == position:
             return sample.errors
-    outputs = record.rows[variant].outputs
-    held = {output: sample_values(record, variant, output, position) for output in outputs}
+    if len(row.outputs) == 1 and 0 <= position < len(row.scores.sample_errors):
+        return dict.fromkeys(row.outputs, float(row.scores.sample_errors[position]))
+    held = {output: sample_values(record, variant, output, position) for output in row.outputs}
     return {output: values.error(variant, position) for output, values in held.items() if values}
