@@ -51,7 +51,7 @@ def record_of(reference, outputs, output="y", name="net", task=None, inputs=None
         backend, _, precision = variant.partition(":")
         record.rows[variant] = Row(
             variant,
-            {},
+            _settings(variant),
             backend=backend,
             device="cpu",
             effective=precision or "fp32",
@@ -60,6 +60,12 @@ def record_of(reference, outputs, output="y", name="net", task=None, inputs=None
             outputs={output: KeptTensor([values])},
         )
     return record
+
+
+def _settings(name):
+    """Those of the variant that the name starts with; none for a made-up name."""
+    real = re.match(r"(sim|ort|trt):(\w+\d)", name)
+    return wb.Variant(*real.groups(), name=name).to_dict() if real else {}
 
 
 def _shaped_model(inputs, outputs):
@@ -142,8 +148,6 @@ def crowded_record():
     noise = {"ort:fp32": 1e-7, "ort:int8": 0.03, "ort:int8, 2 kept": 0.028, "sim:fp16": 5e-4}
     noise |= {"sim:bf16": 4e-3, "sim:fp8": 0.07, "trt:int8 with a long name, tuned": 0.02}
     record = noisy_record((300, 10), noise, task="classification", output="last_hidden_state" * 3)
-    for row in record.measured:
-        row.variant = wb.Variant(*re.findall(r"\w+", row.name)[:2], name=row.name).to_dict()
     record.data.class_names = [f"a kind of thing {at}" for at in range(10)]
     medians = {"reference": 2.0, "ort:fp32": 1.9, "ort:int8": 0.5, "ort:int8, 2 kept": 0.55}
     add_timings(record, medians | {record.measured[-1].name: 0.2}, (1, 2, 4, 8, 16, 32, 64, 128))
