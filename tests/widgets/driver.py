@@ -53,7 +53,8 @@ class User:
         """Click a row or a link."""
         (view,) = [view for view in self.find(Markup) if f'data-pick="{key}"' in view.value]
         tag = re.search(f'data-pick="{key}"[^>]*', view.value)[0]
-        view._handle_custom_msg(dict(re.findall(r'data-(\w+)="([^"]*)"', html.unescape(tag))), [])
+        data = dict(re.findall(r'data-(\w+)="([^"]*)"', html.unescape(tag)))
+        view._handle_custom_msg(data | {"picked": data["pick"]}, [])
         assert self.bench.wait(240)
 
     def click_layer(self, variant, node):

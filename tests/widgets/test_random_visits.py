@@ -16,7 +16,6 @@ from workbench.plots.summary import summary_table
 from workbench.widgets.views import Markup
 
 CELLS = ["sim:fp16", "sim:bf16", "sim:int8", "sim:fp8", "ort:fp32", "ort:int8"]
-STEPS = 16
 
 
 def choose_model(user, dice):
@@ -83,8 +82,14 @@ def run(user, dice):
     assert user.notice == "" or "The labels cannot be used" in user.text, user.text
 
 
-ACTIONS = [choose_model, choose_data, choose_task, set_option, add_profile]
-ACTIONS += [tick, keep_layer, tune] * 2 + [run] * 4
+CHOOSING = [choose_model, choose_data, choose_task, set_option, add_profile]
+EXTENDING = [tick, keep_layer, tune, run]
+
+
+def visit(dice):
+    """Anything; then what builds on the last study; then choices that are never run."""
+    anything = dice.choices(CHOOSING + EXTENDING, k=9)
+    return [run, *anything, run, *dice.choices(EXTENDING, k=4), run, *dice.choices(CHOOSING, k=2)]
 
 
 def figures(table):
@@ -99,7 +104,7 @@ def test_show_code_gives_the_table_on_screen(seed, notebook, monkeypatch, folder
     onnx.save(mlp(1), "retrained.onnx")
     user, dice = User(wb.Workbench("mlp.onnx")), random.Random(seed)
     user.tick_only("sim:fp16", "sim:int8")
-    for action in [run, *dice.choices(ACTIONS, k=STEPS)]:
+    for action in visit(dice):
         print(action.__name__)
         action(user, dice)
         assert "unexpected" not in user.text

@@ -185,7 +185,7 @@ class SamplesPage(Page):
         super().__init__(state)
         self._variant = field(ui.Dropdown, "Variant")
         self._table = Markup(
-            state.activity.guard(errors.show_sample), ("variant", "output", "pick")
+            state.activity.guard(errors.show_sample), ("variant", "output", "picked")
         )
         self.watch(self._variant)
         about = Words(hint("The samples with the largest error. Click one to see where it lies."))

@@ -57,9 +57,9 @@ class Markup(anywidget.AnyWidget):
     value = traitlets.Unicode().tag(sync=True)
 
     def __init__(
-        self, on_pick: Callable[..., None] | None = None, keys: Sequence[str] = ("pick",)
+        self, on_pick: Callable[..., None] | None = None, keys: Sequence[str] = ("picked",)
     ) -> None:
-        """`on_pick` gets the values of the element's `data-` attributes with these names."""
+        """`on_pick` gets these of the element's `data-` values; "picked" is its `data-pick`."""
         super().__init__()
         if on_pick:
             self.on_msg(lambda _, content, buffers: on_pick(*map(content.__getitem__, keys)))

@@ -11,7 +11,7 @@ function render({ model, el }) {
   function act({ target }) {
     const picked = target.closest("[data-pick]");
     if (target.closest("th")) sortByHeading(target.closest("th"));
-    else if (picked) model.send({ ...picked.dataset });
+    else if (picked) model.send({ ...picked.dataset, picked: picked.dataset.pick });
     else if (target.matches(".pwb-copy")) {
       const code = el.querySelector("pre");
       getSelection().selectAllChildren(code);
