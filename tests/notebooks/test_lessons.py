@@ -1,5 +1,6 @@
 """Every lesson runs as a student gets it. Each ends by asserting its own conclusion."""
 
+import sys
 from pathlib import Path
 
 import nbformat
@@ -26,3 +27,10 @@ def test_a_lesson_runs_and_its_pictures_survive_nbconvert(path, tmp_path):
     assert len(nbformat.writes(notebook)) < 2_000_000
     page, _ = HTMLExporter().from_notebook_node(notebook)
     assert "data:image/svg+xml;base64" in page.partition("<body")[2]
+
+
+def test_lesson_6_first_says_what_to_install(monkeypatch):
+    first = next(cell for cell in nbformat.read(LESSONS[5], 4).cells if cell.cell_type == "code")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(ImportError, match="pip install transformers`"):
+        exec(first.source, {})
