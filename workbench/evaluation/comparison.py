@@ -13,7 +13,7 @@ from workbench.evaluation.jury import Jury
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.scores import CLOSE, JUDGEMENTS, UNSURE, Answers, Scores
 from workbench.evaluation.tasks.judge import Outcome
-from workbench.evaluation.tensor_errors import OutputErrors
+from workbench.evaluation.tensor_errors import OutputErrors, sample_errors
 from workbench.evaluation.whole_data import Metric, Metrics
 
 # Of several outputs, the table shows the worst value of these.
@@ -53,13 +53,12 @@ class Comparison:
 
     def add(self, pair: Pair) -> None:
         self._is_reference &= pair.identical
-        errors = np.zeros(pair.batch.count)
         for name, expected in pair.expected.items():
             if name not in self._errors:
                 self._errors[name] = OutputErrors(name)
                 self._kinds[name] = _kind(expected[0] if name in pair.expected.whole else expected)
-            errors = np.maximum(errors, self._errors[name].add(pair))
-        self._sample_errors.append(errors)
+            self._errors[name].add(pair)
+        self._sample_errors.append(sample_errors(pair))
         for hearing in (self._main, *self._others, *self._doubts):
             hearing.add(pair)
         self._metrics.add(pair)

@@ -23,21 +23,19 @@ class OutputErrors:
         self._reordered: bool | None = None
         self._shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
-    def add(self, pair: Pair) -> np.ndarray:
-        """Return each sample's error, or one for all where the output has no sample axis."""
+    def add(self, pair: Pair) -> None:
         got, expected = pair.got[self.name], pair.expected[self.name]
         self._discrete, self._held = is_discrete(expected), self._held + expected.size
         if pair.differs_in_shape(self.name):
             whole = int(self.name in pair.expected.whole)
             self._shapes = self._shapes or (got.shape[whole:], expected.shape[whole:])
             self.distance += _unrelated(got, expected)
-            return np.full(1, math.inf)
-        distance, errors = Distance.in_detail(got, expected, pair.real(self.name))
+            return
+        distance, errors = pair.distance(self.name)
         self.distance += distance
         for row in np.flatnonzero(errors > _REORDERED_FROM * (not self._discrete)):
             if self._reordered is not False:
                 self._reordered = same_but_for_order(got[row], expected[row])
-        return errors
 
     @property
     def measured(self) -> bool:
@@ -97,7 +95,7 @@ def quick_distance(pair: Pair, name: str) -> Distance:
     if pair.differs_in_shape(name):
         return _unrelated(got, expected)
     if is_discrete(expected):
-        return Distance.in_detail(got, expected, pair.real(name))[0]
+        return pair.distance(name)[0]
     return Distance.between(got, expected, pair.real(name))
 
 
@@ -117,10 +115,7 @@ def output_error(pairs: Iterable[Pair], integers: bool = False) -> float:
 
 def sample_errors(pair: Pair) -> np.ndarray:
     """Each sample's error on its worst output."""
-    errors = np.zeros(pair.batch.count)
-    for name in pair.expected:
-        errors = np.maximum(errors, OutputErrors(name).add(pair))
-    return errors
+    return np.max([pair.errors(name) for name in pair.expected], 0)
 
 
 def decibels(signal: float, noise: float) -> float:

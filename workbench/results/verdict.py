@@ -62,7 +62,8 @@ def _not_overruled(record: Record, close: list[Row]) -> list[Row]:
     return [
         row
         for row in close
-        if row.backend != "sim" or not (real_is_close or (row.variant or {})["precision"] in ran)
+        if row.backend != "sim"
+        or not (real_is_close or (row.variant or {}).get("precision") in ran)
     ]
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from workbench.data import BySample
 from workbench.evaluation.pair import Pair
-from workbench.evaluation.tensor_errors import OutputErrors
 from workbench.models import Arrays
 
 MOST_SAMPLES = 10
@@ -56,7 +55,7 @@ class WorstKeeper:
         count, names = pair.batch.count, list(pair.expected)
         # Otherwise the reference's row may have had room for fewer.
         self._same_sizes &= all(pair.got[n].nbytes == pair.expected[n].nbytes for n in names)
-        errors = np.array([np.broadcast_to(OutputErrors(n).add(pair), count) for n in names])
+        errors = np.array([pair.errors(name) for name in names])
         rows = {*np.argsort(-errors.max(0), kind="stable")[:MOST_SAMPLES], *errors.argmax(1)}
         new = [
             WorstSample(

@@ -255,7 +255,7 @@ class Study:
         chosen = variant if isinstance(variant, Variant) else self._variant(variant)
         rows = (row for row in self.record.rows.values() if row.ok and row.variant)
         row = next((row for row in rows if self._variant(row.name) == chosen), None)
-        row = row and dataclasses.replace(row, outputs={})
+        row = row and dataclasses.replace(row, outputs={}, worst=[])
         with self._work() as pool, watch(progress) as report:
             RowMaker(setup, evaluation, pool).ensure_expected(report)
             # A TensorRT plan loads only in the environment that built it, so take the user's.
