@@ -35,6 +35,8 @@ def test_a_simulation_is_never_recommended_over_a_gpu(study):
     assert study.verdict.startswith("'real'")
     rows["real"].scores.answers.judgement = "drifts"
     assert study.verdict.startswith("Only in simulation does sim:fp16 stay close")
+    rows["sim:fp16"].variant["keep"] = ["node:logits"]  # a plan that no GPU has run
+    assert study.verdict.startswith("sim:fp16")
 
 
 @pytest.mark.parametrize(
@@ -43,9 +45,10 @@ def test_a_simulation_is_never_recommended_over_a_gpu(study):
         ([1.0] * 20, "'real' is the fastest", ""),
         ([2.0] * 20, "ort:fp32 is as fast as 'real'", "reference, ort:fp32"),
         ([1.0] * 5, "speed against 'real' is not known", ""),
+        ([1.4] * 14 + [1.99] * 6, "speed against 'real' is not known", ""),
         ([1.0, 4.0] * 10, "speed against 'real' is not known", ""),
     ],
-    ids=["faster", "equal", "few runs", "noisy"],
+    ids=["faster", "equal", "few runs", "lopsided", "noisy"],
 )
 def test_a_difference_that_the_runs_leave_open_is_not_called_none(study, rounds, claim, same):
     steady = [2.0] * len(rounds)

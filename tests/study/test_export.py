@@ -18,6 +18,8 @@ from tests.graphs import mlp, model_from_text, root_of_square
 from tests.precision.helpers import error, normal
 from workbench.errors import FileError, StudyError
 from workbench.precision import FORMATS
+from workbench.study.exporting import handing_over
+from workbench.study.exporting.writing import write_graph
 
 X = normal(32, 16)
 STEPS = ["Relu({a})", "Tanh({a})", "Add({a}, {b})", "Mul({a}, row)", "Gemm({a}, {w}, row)"]
@@ -102,7 +104,7 @@ def test_a_file_that_onnx_runtime_cannot_load_says_so(tmp_path):
 def test_a_runtime_that_hides_the_rows_overflow_is_pointed_out(tmp_path):
     study = compare(root_of_square(), "sim:fp16", data=normal(8, 4, deviation=1000))
     origin, said = exported(study, "sim:fp16", tmp_path / "half.onnx")
-    assert "against inf in its row" in said
+    assert "against inf in its row" in said and "hides the row's fault" in said
     assert origin["runtime"]["library"].startswith("onnx.reference")
 
 
@@ -179,3 +181,35 @@ def test_a_write_goes_through_a_link_and_keeps_the_permissions(study, name, tmp_
     with pytest.raises(FileError, match="pipe or a device"):
         write(pipe)
     assert pipe.is_fifo()
+
+
+def test_a_row_that_was_computed_in_fp32_warns_of_what_true_fp16_does(tmp_path):
+    for deviation, warned in ((1000, True), (1, False)):
+        study = compare(root_of_square(), "ort:fp16", data=normal(64, 4, deviation=deviation))
+        assert study.table().judgement["ort:fp16"] == "close" and "in fp32" in study.verdict
+        assert ("judged breaks" in exported(study, "ort:fp16", tmp_path / "a.onnx")[1]) == warned
+
+
+@pytest.mark.parametrize("other", ["RandomNormalLike<scale=1e-4>(x)", "Sin(large)"])
+def test_noise_or_a_worse_output_does_not_hide_that_another_is_spoilt(other, tmp_path):
+    graph = f"""g (float[N,16] x) => (float[N,16] y, float[N,16] z) {{
+        a = MatMul(x, w)\n b = Relu(a)\n y = MatMul(b, w)\n large = Mul(a, gain)\n z = {other}
+    }}"""
+    model = model_from_text(graph, w=normal(16, 16, seed=1), gain=np.float32(100))
+    origin, said = exported(compare(model, "ort:fp8", data=X), "ort:fp8", tmp_path / "a.onnx")
+    assert "default settings, output 'y'" in said
+    assert not origin["runtime"] or origin["runtime"]["settings"]
+
+
+def test_a_runtime_that_crashes_on_the_file_is_a_finding(study, tmp_path, monkeypatch):
+    def write_with_a_crash(export, progress, trying):
+        def crash_at_first(reader):
+            trying(reader)
+            if "default" in reader:
+                os._exit(3)
+
+        return write_graph(export, progress, crash_at_first)
+
+    monkeypatch.setitem(handing_over._WRITERS, ".onnx", write_with_a_crash)
+    _, said = exported(study, "sim:fp16", tmp_path / "a.onnx")
+    assert "default settings, the file does not run" in said and "exit code 3" in said

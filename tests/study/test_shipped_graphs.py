@@ -247,3 +247,8 @@ def test_the_verdict_says_what_really_ran_where_that_is_not_the_variants_format(
     model = model_from_text("g (int64[N,4] x) => (int64[N,4] y) { y = Neg(x) }")
     assert "really fp32" in compare(model, "sim:fp16", data=np.eye(4, dtype=int)).verdict
     assert "really" not in compare(mlp(), "sim:fp16", data=normal(8, 16)).verdict
+
+
+def test_a_fixed_batch_of_sequences_is_no_recurrent_state():
+    model = model_from_text("g (float[4,T,16] x) => (float[4,T,16] y) { y = Tanh(x) }")
+    assert compare(model, "ort:fp32", data=normal(8, 5, 16)).layout().batch_axis.tolist() == [0, 0]

@@ -18,10 +18,11 @@ def notes_on_rest(evaluation: Evaluation, variant: Variant, error: float) -> lis
         return []
     if not error > _WRECKED:
         return []
-    kept = [pattern for pattern, name in variant.recipe.kept.items() if name == "fp32"]
+    formats = variant.recipe.kept.items()
+    kept = {pattern: "fp16" if FORMATS[name].quantized else name for pattern, name in formats}
     try:
         with engines.build_engine(evaluation.model, Variant("sim", "fp16", keep=kept)) as engine:
-            alone = output_error([next(evaluation.pairs(runner(engine)))], integers=False)
+            alone = output_error([next(evaluation.pairs(runner(engine)))])
     except (BuildError, EngineError):  # an operator that only the variant's own runtime has
         return []
     note = (

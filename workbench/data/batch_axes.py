@@ -29,7 +29,7 @@ def find_batch_axes(
     leading = known or _read_by_recurrence(graph, others) or _named_batch(others)
     if not leading:
         found = _first_axes(model, graph, others, [s for n, s in shapes.items() if n not in states])
-        return found and found | _handed_on(model, others) | states
+        return found and _handed_on(model, others) | found | states
     name, (axis, _) = next(iter(leading.items()))
     lead, found = shapes[name][axis], {}
     for other, shape in others.items():

@@ -11,6 +11,8 @@ from workbench.precision import Plan
 
 #: With this at 0, no NVIDIA library uses TF32, whatever it is asked.
 TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
+#: How a summary ends where the runtime only stores in the narrow format.
+WIDENED = "computed in fp32"
 PRODUCTS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN"}
 _FLOATS = {"FLOAT16": "fp16", "BFLOAT16": "bf16"}
 _QUANTIZED = {

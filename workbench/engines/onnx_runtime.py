@@ -179,12 +179,12 @@ def _what_really_runs(arithmetic: effective.Arithmetic, device: str) -> tuple[st
             "On the CPU, ONNX Runtime stores fp16 but computes most operators in fp32, which hides "
             "overflow. Use sim:fp16 to see the error of true fp16."
         )
-        return f"{summary}, computed in fp32", (*notes, note)
+        return f"{summary}, {effective.WIDENED}", (*notes, note)
     if "fp8" in arithmetic.formats:
         note = (
             "On the CPU, ONNX Runtime rounds to fp8 and then computes in fp32, so it is no faster."
         )
-        return f"{summary}, computed in fp32", (*notes, note)
+        return f"{summary}, {effective.WIDENED}", (*notes, note)
     return summary, notes
 
 

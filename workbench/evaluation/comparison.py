@@ -49,6 +49,7 @@ class Comparison:
         self._errors: dict[str, OutputErrors] = {}
         self._kinds: dict[str, str] = {}
         self._sample_errors: list[np.ndarray] = []
+        self._output_errors: dict[str, list[np.ndarray]] = {}
         self._is_reference = True
 
     def add(self, pair: Pair) -> None:
@@ -58,6 +59,8 @@ class Comparison:
                 self._errors[name] = OutputErrors(name)
                 self._kinds[name] = _kind(expected[0] if name in pair.expected.whole else expected)
             self._errors[name].add(pair)
+            if len(pair.expected) > 1 and not is_discrete(expected):
+                self._output_errors.setdefault(name, []).append(pair.errors(name))
         self._sample_errors.append(sample_errors(pair))
         for hearing in (self._main, *self._others, *self._doubts):
             hearing.add(pair)
@@ -85,9 +88,9 @@ class Comparison:
         answers = self._answers(heard)
         if not self._is_reference:
             findings += heard[0][1].notes
-        return Scores(
-            overall, by_output, kinds, np.concatenate(self._sample_errors), findings, answers
-        )
+        errors = np.concatenate(self._sample_errors)
+        each = {name: np.concatenate(parts) for name, parts in self._output_errors.items()}
+        return Scores(overall, by_output, kinds, errors, findings, answers, output_errors=each)
 
     def _outcome(self, hearing: Hearing) -> Outcome:
         found = hearing.outcome()

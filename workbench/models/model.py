@@ -75,6 +75,12 @@ class Model:
         """The normalised ONNX file. Its large weights lie beside it."""
         return self.scratch.path / storage.GRAPH_FILE
 
+    @property
+    def meaning(self) -> tuple[object, ...]:
+        """What the files beside the graph say of its outputs, which `fingerprint` leaves out."""
+        words = self.tokenizer and cache.file_digest(self.tokenizer)
+        return self.architecture, self.class_names, words
+
     def graph(self) -> ir.Model:
         """A fresh copy that is safe to rewrite. Its weights are read-only maps of the disk."""
         return storage.read_snapshot(self.scratch.path)

@@ -1,5 +1,6 @@
 """ONNX graphs on disk: our snapshots, and the files that users take away."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +26,7 @@ _maps: WeakValueDictionary[Path, np.memmap] = WeakValueDictionary()
 
 def save_onnx(graph: ir.Model, path: PathLike) -> None:
     """Write `graph` atomically. Weights lie beside it only if one file cannot hold them."""
-    target = user_path(path)
+    target = Path(os.path.realpath(user_path(path)))  # the weights must lie beside the file itself
     with _restoring_weights(graph), atomic_write(target) as partial:
         if sum(tensor.nbytes for tensor in tensors(graph)) <= ONE_FILE_BYTES:
             for value in _weights(graph):
@@ -34,7 +35,7 @@ def save_onnx(graph: ir.Model, path: PathLike) -> None:
             _write_graph(graph, partial)
             return
         # An earlier model at this path keeps its own weights until its graph is replaced.
-        names = weight_names(target)
+        names = [file.name for file in weight_paths(target)]
         earlier = _weight_files_at(target)
         name = names[names[0] in earlier]
         with atomic_write(target.with_name(name)) as weights:
@@ -44,9 +45,10 @@ def save_onnx(graph: ir.Model, path: PathLike) -> None:
         target.with_name(stale).unlink(missing_ok=True)
 
 
-def weight_names(path: Path) -> list[str]:
-    """The files beside `path` that `save_onnx` may write or remove."""
-    return [f"{path.name}.data", f"{path.name}.2.data"]
+def weight_paths(path: Path) -> list[Path]:
+    """The files that `save_onnx` may write or remove beside `path`."""
+    file = Path(os.path.realpath(path))
+    return [file.with_name(f"{file.name}{end}") for end in (".data", ".2.data")]
 
 
 def write_snapshot(graph: ir.Model, folder: Path, finish: Callable[[ir.Model], ir.Model]) -> None:

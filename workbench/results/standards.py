@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from workbench.engines.effective import WIDENED
 from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, UNSURE, Answers, TaskInfo
 from workbench.results.record import REFERENCE, Record, Row
 
@@ -141,5 +142,6 @@ def _changed(row: Row) -> float:
 
 def _caveats(row: Row) -> str:
     ran = row.effective.removeprefix("simulated ")
-    caveat = f"really {ran}, " * ((row.variant or {}).get("precision", ran) not in ran)
+    as_named = (row.variant or {}).get("precision", ran) in ran and not ran.endswith(WIDENED)
+    caveat = f"really {ran}, " * (not as_named)
     return caveat + "simulated " * (row.backend == "sim")

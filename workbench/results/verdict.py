@@ -10,6 +10,7 @@ from workbench.timing.rounds import RESOLUTION, Interval, differs, is_known, spe
 
 _SAME_SIZE = 1.1
 _MOST_WARNINGS = 3
+_PLAN = ("precision", "keep", "rest", "calibrator", "smooth")
 
 
 def verdict(record: Record, *, with_calls: bool = True) -> list[str]:
@@ -56,15 +57,15 @@ def recommended(record: Record) -> Row | None:
 
 def _not_overruled(record: Record, close: list[Row]) -> list[Row]:
     """A simulation stands in for a GPU, and makes way where one has run."""
-    on_gpu = [row for row in record.measured if row.device != "cpu"]
-    ran = {(row.variant or {}).get("precision") for row in on_gpu}
+    ran = [_plan(row) for row in record.measured if row.device != "cpu"]
     real_is_close = any(row.device != "cpu" for row in close)
     return [
-        row
-        for row in close
-        if row.backend != "sim"
-        or not (real_is_close or (row.variant or {}).get("precision") in ran)
+        row for row in close if row.backend != "sim" or not (real_is_close or _plan(row) in ran)
     ]
+
+
+def _plan(row: Row) -> list[object]:
+    return [(row.variant or {}).get(key) for key in _PLAN]
 
 
 def _recommendation(record: Record, close: list[Row]) -> tuple[Row, str]:

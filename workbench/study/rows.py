@@ -64,7 +64,7 @@ class RowMaker:
             guessed = (
                 "No data was given, so the inputs' sizes and values were guessed, and the model "
                 "may need others: pass data=. "
-            ) * self._evaluation.samples.synthetic
+            ) * (self._evaluation.samples.synthetic and not isinstance(error, StudyError))
             raise StudyError(
                 f"The reference failed on {reference.backend}:{reference.precision}, so there is "
                 f"nothing to compare with. {guessed}{error}"
@@ -110,8 +110,8 @@ class RowMaker:
             identities.append((settings, engines.runtime_identity(one), calibration))
         return cache.key(
             model.fingerprint,
-            (model.architecture, model.tokenizer and cache.file_digest(model.tokenizer)),
-            (model.class_names, evaluation.samples.class_names, evaluation.samples.synthetic),
+            model.meaning,
+            (evaluation.samples.class_names, evaluation.samples.synthetic),
             evaluation.samples.fingerprint,
             evaluation.samples.labels_fingerprint,
             evaluation.task.fingerprint,

@@ -31,7 +31,8 @@ from workbench.results.shown import shown
 from workbench.results.text import summary_text
 from workbench.results.verdict import verdict
 from workbench.study import tasks
-from workbench.study.exporting.target import checked_target, writer_for
+from workbench.study.exporting import handing_over
+from workbench.study.exporting.export import Export
 from workbench.study.job import Job
 from workbench.study.measuring import Measurement
 from workbench.study.progress_bar import watch
@@ -251,15 +252,16 @@ class Study:
         The file is loaded again and run. A warning says so if it does not give its row's error.
         """
         setup, evaluation = self._live()
-        file = checked_target(path, evaluation.model)
+        file = handing_over.checked_target(path, evaluation.model)
         chosen = variant if isinstance(variant, Variant) else self._variant(variant)
         rows = (row for row in self.record.rows.values() if row.ok and row.variant)
         row = next((row for row in rows if self._variant(row.name) == chosen), None)
-        row = row and dataclasses.replace(row, outputs={}, worst=[])
+        export = Export(
+            evaluation, chosen, file, row and row.scores, row.effective if row else "", {}
+        )
         with self._work() as pool, watch(progress) as report:
             RowMaker(setup, evaluation, pool).ensure_expected(report)
-            # A TensorRT plan loads only in the environment that built it, so take the user's.
-            said = pool.call({}, writer_for(file), evaluation, chosen, row, file, progress=report)
+            said = handing_over.write(export, pool, report)
         if said:
             warnings.warn(f"{file.name}: {' '.join(said)}", stacklevel=2)
         return file

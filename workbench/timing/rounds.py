@@ -24,8 +24,8 @@ CONFIDENCE = 0.99
 RESOLUTION = 0.02
 TIGHT = 0.01
 NOISY = 0.05
-#: An interval this wide holds differences that matter.
-_TOO_NOISY = 1.5
+#: An interval that reaches this far from 1 holds differences that matter.
+_MATTERS = 1.2
 _BLOCK_MS = 5.0
 _MOST_CALLS_IN_BLOCK = 100
 _FEWEST_ROUNDS = 8  # with fewer, no range of the rounds holds the median at 99%
@@ -119,7 +119,7 @@ def differs(ratio: Interval) -> bool:
 def is_known(ratio: Interval, *timings: Timing) -> bool:
     """Whether the runs behind a speed-up show either a difference, or that there is hardly any."""
     enough = all(len(timing.rounds_ms) >= _FEWEST_ROUNDS for timing in timings)
-    return enough and (differs(ratio) or ratio.high <= _TOO_NOISY * ratio.low)
+    return enough and (differs(ratio) or max(ratio.high, 1 / ratio.low) <= _MATTERS)
 
 
 def same_speed(first: Timing, second: Timing) -> bool:

@@ -157,7 +157,7 @@ class WidgetState:
             last = self._fitted_to
             before = last.value if last else None
             same_source = last is not None and last.code == found.code
-            if before and same_source and before.fingerprint == found.value.fingerprint:
+            if before and same_source and _identity(before) == _identity(found.value):
                 found = Argument(before, found.code)
             else:
                 self.choices = self.choices.fitted(found.value, before, same_source)
@@ -192,3 +192,7 @@ class WidgetState:
         with self._lock:
             if self.results and self.results.study is study:
                 self.results = self.results.after(step)
+
+
+def _identity(model: wb.Model) -> tuple[object, ...]:
+    return model.fingerprint, model.meaning

@@ -2,28 +2,28 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.engines import Engine
 from workbench.engines.readers import Reader
 from workbench.errors import BuildError, EngineError, UnavailableError
 from workbench.evaluation.evaluation import Evaluation, runner
+from workbench.evaluation.pair import Pair
+from workbench.evaluation.scores import Scores
 from workbench.evaluation.tensor_errors import sample_errors
-from workbench.progress import Progress
 
 #: No batch is begun after this long.
 _TIME_LIMIT_S = 5.0
 #: Errors within this factor are the same.
 _SAME = 1.1
-#: Runtimes round in other places, which may raise an error by this factor and be no fault.
+#: Runtimes round in other places, which may move an error by this factor and be no fault.
 _ALIKE = 1.5
 #: What the order of its sums can do to fp32.
 _FP32_NOISE = 1e-4
-#: Computing fp16 in fp32 lowers an error by less than this factor, unless it hides an overflow.
-_HIDDEN = 10
+#: A runtime that escapes an error of this size hides what the row found.
+_NOTABLE = 0.05
 
 
 class Trial(NamedTuple):
@@ -32,52 +32,70 @@ class Trial(NamedTuple):
     error: float = np.nan
     row_error: float = np.nan
     samples: int = 0
+    #: Of several outputs, the one that departs most from the row.
+    output: str = ""
     #: Why the file did not load or run.
     failure: str = ""
 
     @property
     def agrees(self) -> bool:
         larger, smaller = max(self.error, self.row_error), min(self.error, self.row_error)
-        return self.is_harmless and larger <= max(_SAME * smaller, _FP32_NOISE)
+        return not self.failure and larger <= max(_SAME * smaller, _FP32_NOISE)
+
+    @property
+    def hides(self) -> bool:
+        return self.row_error > max(_NOTABLE, _ALIKE * self.error)
 
     @property
     def is_harmless(self) -> bool:
-        """Not worse than the row, nor so much better that it hides what the row found."""
-        hides = not is_no_worse(self.row_error / _HIDDEN, self.error)
-        return not self.failure and is_no_worse(self.error, self.row_error) and not hides
+        return not self.failure and is_no_worse(self.error, self.row_error) and not self.hides
 
     def __str__(self) -> str:
         if self.failure:
             return f"In {self.reader}, the file does not run. {self.failure.rstrip('.')}."
+        what = f"output '{self.output}'" if self.output else "the file"
         return (
-            f"In {self.reader}, the file has an error of {self.error:.2g}, against "
-            f"{self.row_error:.2g} in its row, on {self.samples:,} samples."
+            f"In {self.reader}, {what} gives a typical sample an error of {self.error:.2g}, "
+            f"against {self.row_error:.2g} in its row, on {self.samples:,} samples."
         )
 
 
-def try_in(
-    reader: Reader, evaluation: Evaluation, row_errors: np.ndarray, progress: Progress
-) -> Trial:
-    progress(f"checking the file in {reader.library}", None)
+def try_in(reader: Reader, evaluation: Evaluation, row: Scores) -> Trial:
+    expected = _errors_of(row)
     try:
-        errors = _first_errors(reader.open, evaluation)
+        with reader.open() as engine:
+            pairs, deadline = evaluation.pairs(runner(engine)), time.monotonic() + _TIME_LIMIT_S
+            found = [_errors_in(next(pairs), expected)]
+            in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, pairs)
+            found += [_errors_in(pair, expected) for pair in in_time]
     except (BuildError, EngineError, UnavailableError) as error:
         return Trial(reader, failure=str(error))
-    return Trial(reader, typical(errors), typical(row_errors[: len(errors)]), len(errors))
+    trials = [
+        Trial(reader, _typical(ours), _typical(theirs[: len(ours)]), len(ours), output)
+        for (output, theirs), ours in zip(expected.items(), np.concatenate(found, 1), strict=True)
+    ]
+    return min(trials, key=lambda one: (one.is_harmless, one.agrees, one.hides, -one.error))
 
 
-def _first_errors(open_engine: Callable[[], Engine], evaluation: Evaluation) -> np.ndarray:
-    """Each sample's error, for as many batches as run in the time limit."""
-    with open_engine() as engine:
-        pairs, deadline = evaluation.pairs(runner(engine)), time.monotonic() + _TIME_LIMIT_S
-        errors = [sample_errors(next(pairs))]
-        in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, pairs)
-        return np.concatenate([*errors, *map(sample_errors, in_time)])
+def is_as_good(scores: Scores, other: Scores) -> bool:
+    ours, theirs = _errors_of(scores), _errors_of(other)
+    return all(
+        is_no_worse(_typical(ours[name]), _typical(theirs[name])) for name in ours.keys() & theirs
+    )
 
 
 def is_no_worse(error: float, other: float) -> bool:
     return error <= max(_ALIKE * other, _FP32_NOISE)
 
 
-def typical(errors: np.ndarray) -> float:
+def _errors_of(scores: Scores) -> Mapping[str, np.ndarray]:
+    """By output; under "" where only each sample's worst is known."""
+    return scores.output_errors or {"": scores.sample_errors}
+
+
+def _errors_in(pair: Pair, outputs: Mapping[str, object]) -> list[np.ndarray]:
+    return [pair.errors(name) if name else sample_errors(pair) for name in outputs]
+
+
+def _typical(errors: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(errors))))

@@ -1,0 +1,78 @@
+"""One export, and the figures that its file is held against."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench import engines
+from workbench.engines import Variant
+from workbench.engines.readers import Reader
+from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
+from workbench.evaluation.scores import JUDGEMENTS, Scores
+from workbench.progress import Progress
+from workbench.study.exporting.trial import Trial, is_as_good, try_in
+from workbench.study.tasks import build
+
+
+@dataclass(frozen=True)
+class Export:
+    evaluation: Evaluation
+    variant: Variant
+    path: Path
+    #: Of the variant's row; None and "" if it has no measured one.
+    scores: Scores | None
+    effective: str
+    #: The readers that ended an earlier worker, and how.
+    crashed: Mapping[str, str]
+
+    def try_in(self, reader: Reader, scores: Scores, trying: Callable[[str], None]) -> Trial:
+        if crash := self.crashed.get(str(reader)):
+            return Trial(reader, failure=crash)
+        trying(str(reader))
+        trial = try_in(reader, self.evaluation, scores)
+        trying("")
+        return trial
+
+    def baseline(self, progress: Progress) -> tuple[Scores, list[str]]:
+        """The row's scores. A variant that has none is measured now, with a warning."""
+        if self.scores:
+            return self.scores, []
+        variant = self.variant
+        here = not engines.why_unavailable(variant, self.evaluation.model)
+        scores = self.measure(variant if here else simulated(variant), progress)
+        note = (
+            f"{variant.name} has no measured row in this study. {'Run' if here else 'Simulated'} "
+            f"now, it has {summary(scores)}."
+        )
+        return scores, [note] * is_lossy(variant)
+
+    def measure(self, variant: Variant, progress: Progress) -> Scores:
+        with build(self.evaluation, variant, progress) as engine:
+            pairs = self.evaluation.pairs(runner(engine), progress)
+            return self.evaluation.scores(pairs, is_lossy(variant))
+
+
+def simulated(variant: Variant) -> Variant:
+    """The same plan in the simulation."""
+    return Variant(
+        "sim",
+        variant.precision,
+        keep=variant.keep,
+        rest=variant.recipe.rest if variant.backend == "ort" else variant.rest,
+        calibrator=variant.calibrator,
+        smooth=variant.smooth,
+    )
+
+
+def is_worse(scores: Scores, other: Scores) -> bool:
+    ours, theirs = (JUDGEMENTS.index(_judgement(one)) for one in (scores, other))
+    return ours > theirs or not is_as_good(scores, other)
+
+
+def summary(scores: Scores) -> str:
+    return f"an error of {scores.error:.2g}, judged {_judgement(scores)}"
+
+
+def _judgement(scores: Scores) -> str:
+    """A row of a study that was saved with no task has none, and is held by its error alone."""
+    return scores.answers.judgement if scores.answers else JUDGEMENTS[-1]
