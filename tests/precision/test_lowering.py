@@ -24,7 +24,7 @@ from tests.precision.helpers import (
 )
 from workbench.engines import build_engine, open_graph, parse_variant
 from workbench.models import load_model
-from workbench.precision import FORMATS, lower_simulated, lower_typed, remembering
+from workbench.precision import FORMATS, lower_simulated, lower_typed
 
 
 def test_simulated_fp16_overflows_a_square_at_300_as_the_exported_graph_does():
@@ -211,14 +211,3 @@ def test_a_simulated_fp16_engine_states_how_far_tensorrt_is_from_it():
 
     assert "twice this fp16 error on TensorRT" in notes("fp16")[0]
     assert not notes("bf16")
-
-
-def test_a_search_converts_each_weight_once_and_frees_it_afterwards():
-    plan = plan_of(mlp(width=64), "fp16")
-
-    def weight():
-        return lower_simulated(plan.model, plan).graph.initializers["w1"].const_value.numpy()
-
-    with remembering():
-        assert np.shares_memory(weight(), weight())
-    assert not np.shares_memory(weight(), weight())

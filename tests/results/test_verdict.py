@@ -55,3 +55,16 @@ def test_a_difference_that_the_runs_leave_open_is_not_called_none(study, rounds,
     time_rows(study, **{"reference": steady, "real": rounds, "ort:fp32": steady})
     assert claim in study.verdict
     assert study.latency().set_index("variant").same_speed_as["real"] == same
+
+
+def test_a_close_row_on_a_gpu_comes_before_a_smaller_simulation_of_another_plan(study):
+    study.record.rows["ort:fp32"].device = "cuda:0"
+    del study.record.rows["real"]
+    assert study.verdict.startswith("ort:fp32")
+
+
+@pytest.mark.parametrize(("runs", "claim"), [(5, "too few or too noisy"), (20, "gains no speed")])
+def test_a_row_is_called_slower_than_the_reference_only_on_enough_runs(study, runs, claim):
+    time_rows(study, reference=[1.0] * runs, real=[2.0] * runs)
+    assert claim in study.verdict
+    assert ("gains no speed" in study.verdict) == ("slower than" in study.verdict) == (runs == 20)

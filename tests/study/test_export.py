@@ -19,6 +19,7 @@ from tests.precision.helpers import error, normal
 from workbench.errors import FileError, StudyError
 from workbench.precision import FORMATS
 from workbench.study.exporting import handing_over
+from workbench.study.exporting.trial import Trial
 from workbench.study.exporting.writing import write_graph
 
 X = normal(32, 16)
@@ -93,7 +94,7 @@ def test_a_file_that_a_default_session_spoils_says_which_setting_it_needs(tmp_pa
     (setting,) = origin["runtime"]["settings"]
     assert "ORT_DISABLE_ALL" in setting and setting in said
     default, row = map(float, re.search(r"error of (\S+), against (\S+) in", said).groups())
-    assert default > 5 * row
+    assert default > 5 * row and row == float(f"{study.table().rel_error['sim:fp8']:.2g}")
 
 
 def test_a_file_that_onnx_runtime_cannot_load_says_so(tmp_path):
@@ -213,3 +214,36 @@ def test_a_runtime_that_crashes_on_the_file_is_a_finding(study, tmp_path, monkey
     monkeypatch.setitem(handing_over._WRITERS, ".onnx", write_with_a_crash)
     _, said = exported(study, "sim:fp16", tmp_path / "a.onnx")
     assert "default settings, the file does not run" in said and "exit code 3" in said
+
+
+@pytest.mark.parametrize(
+    ("error", "row", "agrees", "harmless"),
+    [
+        (0.0105, 0.01, True, True),
+        (0.014, 0.01, False, True),
+        (0.016, 0.01, False, False),
+        (0.001, 0.01, False, True),
+        (0.3, 0.9, False, False),
+        (5e-5, 0.0, True, True),
+    ],
+)
+def test_the_limits_of_the_check_are_those_of_the_manual(error, row, agrees, harmless):
+    trial = Trial(None, error, row)
+    assert (trial.agrees, trial.is_harmless) == (agrees, harmless)
+
+
+def test_an_engine_that_departs_from_its_row_says_so(tmp_path):
+    study = compare(mlp(), "ort:int8", data=X)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        study.export("ort:int8", tmp_path / "a.engine")
+    study.record.rows["ort:int8"].scores.running_errors["logits"] /= 1.2
+    with pytest.warns(UserWarning, match="against .* in its row"):
+        study.export("ort:int8", tmp_path / "a.engine")
+
+
+def test_a_variant_that_cannot_run_here_is_simulated_with_what_it_keeps(tmp_path):
+    study = compare(root_of_square(), "ort:fp32", data=normal(64, 4, deviation=1000))
+    for keep, word in (((), "breaks"), (["*"], "close")):
+        variant = wb.Variant("trt", "fp16", device="cpu", keep=keep)
+        assert f"judged {word}" in exported(study, variant, tmp_path / "a.onnx")[1]

@@ -22,9 +22,12 @@ def last_row(model, variant, **options):
 # Conversion
 
 
-@pytest.mark.parametrize(("op", "limit"), [("Div", "65,504"), ("Add", "24,576")])
+@pytest.mark.parametrize(
+    ("op", "limit"), [("Div", "65,504"), ("Add", "24,576"), ("Where", "24,576")]
+)
 def test_only_what_may_be_a_mask_is_clamped_below_the_end_of_fp16(op, limit):
-    graph = f"g (float[N,4] x) => (float[N,4] y) {{ y = {op}(x, large) }}"
+    call = "Where(real, x, large)" if op == "Where" else f"{op}(x, large)"
+    graph = f"g (float[N,4] x) => (float[N,4] y) {{ real = IsNaN(x)\n y = {call} }}"
     row = last_row(model_from_text(graph, large=np.float32(3e5)), "sim:fp16", data=normal(4, 4))
     assert f"clamped to ±{limit}" in row.note
 
@@ -231,6 +234,8 @@ def test_the_rest_is_blamed_only_where_fp16_alone_breaks_the_model(deviation, no
     model = model_from_text(graph, w=normal(64, 64, seed=1, deviation=deviation))
     row = last_row(model, "sim:int4", data=normal(32, 64))
     assert row.rel_error > 0.2 and ("rest='bf16'" in row.note) == noted
+    mended = wb.Variant("sim", "int4", keep=dict.fromkeys(["node:s*", "node:y"], "bf16"))
+    assert "rest=" not in last_row(model, mended, data=normal(32, 64)).note
 
 
 def test_the_state_of_a_cell_that_is_written_out_is_cut_with_its_samples():

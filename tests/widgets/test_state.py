@@ -13,6 +13,7 @@ from tests.graphs import mlp, model_from_text
 from tests.widgets.driver import User
 from tests.widgets.models import ROWS, any_size, two_faults, two_outputs, write_endless_in_bf16
 from workbench.errors import Cancelled
+from workbench.study.rows import RowMaker
 from workbench.widgets.activity import Activity
 from workbench.widgets.views import Plot
 
@@ -403,3 +404,42 @@ def test_counts_of_nodes_say_what_they_count():
     user.click("Tune")
     user.click("Start tuning")
     assert "1 of 1 layers" in user.text and "The whole graph has 4 nodes" in user.text
+
+
+def test_a_run_reads_the_config_and_the_calibration_samples_as_they_stand_now(notebook, folder):
+    notebook["some"] = ROWS.copy()
+    user = User(wb.Workbench("mlp.onnx", data=ROWS))
+    user.tick_only("sim:int8")
+    user.set("Samples", "some")
+    user.click("Run")
+    before = user.bench.study.table().rel_error["sim:int8"]
+    notebook["some"] /= 10
+    user.click("Run")
+    assert user.bench.study.table().rel_error["sim:int8"] > 5 * before
+    (folder / "config.json").write_text('{"model_type": "a", "problem_type": "regression"}')
+    user.click("Run")
+    assert user.bench.study.task.name == "regression"
+
+
+def test_what_was_said_of_an_export_goes_with_its_study():
+    user = ran("sim:fp16", data=ROWS)
+    user.click("Export")
+    user.click("Export ONNX")
+    assert "Wrote" in user.text
+    user.tick_only("sim:bf16")
+    user.click("Run")
+    user.click("Export")
+    assert "Wrote" not in user.text
+
+
+def test_a_run_that_is_cancelled_before_any_row_leaves_the_last_results(monkeypatch):
+    user = ran("sim:fp16", data=ROWS)
+    earlier = user.bench.study
+
+    def cancel(*arguments):
+        raise Cancelled("Cancelled.")
+
+    monkeypatch.setattr(RowMaker, "reference_row", cancel)
+    user.tick_only("sim:bf16")
+    user.click("Run")
+    assert user.bench.study is earlier and "simulated fp16" in user.text

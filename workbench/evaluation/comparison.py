@@ -49,7 +49,7 @@ class Comparison:
         self._errors: dict[str, OutputErrors] = {}
         self._kinds: dict[str, str] = {}
         self._sample_errors: list[np.ndarray] = []
-        self._output_errors: dict[str, list[np.ndarray]] = {}
+        self._running: dict[str, list[float]] = {}
         self._is_reference = True
 
     def add(self, pair: Pair) -> None:
@@ -59,8 +59,7 @@ class Comparison:
                 self._errors[name] = OutputErrors(name)
                 self._kinds[name] = _kind(expected[0] if name in pair.expected.whole else expected)
             self._errors[name].add(pair)
-            if len(pair.expected) > 1 and not is_discrete(expected):
-                self._output_errors.setdefault(name, []).append(pair.errors(name))
+            self._running.setdefault(name, []).append(self._errors[name].error)
         self._sample_errors.append(sample_errors(pair))
         for hearing in (self._main, *self._others, *self._doubts):
             hearing.add(pair)
@@ -89,8 +88,8 @@ class Comparison:
         if not self._is_reference:
             findings += heard[0][1].notes
         errors = np.concatenate(self._sample_errors)
-        each = {name: np.concatenate(parts) for name, parts in self._output_errors.items()}
-        return Scores(overall, by_output, kinds, errors, findings, answers, output_errors=each)
+        running = {name: np.array(steps) for name, steps in self._running.items()}
+        return Scores(overall, by_output, kinds, errors, findings, answers, running_errors=running)
 
     def _outcome(self, hearing: Hearing) -> Outcome:
         found = hearing.outcome()

@@ -106,8 +106,8 @@ class Scores:
     answers: Answers | None = None
     #: Only the reference's has it.
     task: TaskInfo | None = None
-    #: Where there are several outputs: each sample's relative error in those that hold floats.
-    output_errors: dict[str, np.ndarray] = field(default_factory=dict)
+    #: Each output's error over the first batch, the first two, and so on.
+    running_errors: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def error(self) -> float:

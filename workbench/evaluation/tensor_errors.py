@@ -1,7 +1,7 @@
 """How far the outputs are from the reference's as tensors, whatever they mean."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -41,6 +41,10 @@ class OutputErrors:
     def measured(self) -> bool:
         """False if every value is padding, or is not finite in the reference."""
         return bool(not self._held or self.distance.values or self.distance.broken or self._shapes)
+
+    @property
+    def error(self) -> float:
+        return error_in(self.figures(is_picture=False))
 
     def figures(self, is_picture: bool) -> dict[str, float]:
         found = self.distance
@@ -87,6 +91,11 @@ class OutputErrors:
                 f"'{name}', which the error leaves out."
             )
         return found
+
+
+def error_in(figures: Mapping[str, float]) -> float:
+    """An output's `rel_error`, or the share of its integers that differ."""
+    return figures.get("rel_error", 1 - figures.get("agreement", 1))
 
 
 def quick_distance(pair: Pair, name: str) -> Distance:

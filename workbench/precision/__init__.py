@@ -1,7 +1,6 @@
 """Number formats, per-node plans, and their lowering to typed and simulated graphs."""
 
 from workbench.precision.calibration import Calibration, calibrate
-from workbench.precision.constants import remembering
 from workbench.precision.formats import FORMATS, Format, parse_precision
 from workbench.precision.lowering import lower_simulated, lower_typed
 from workbench.precision.plan import Plan, make_plan, needs_calibration
@@ -22,6 +21,5 @@ __all__ = [
     "make_plan",
     "needs_calibration",
     "parse_precision",
-    "remembering",
     "select_nodes",
 ]

@@ -1,8 +1,6 @@
 """A graph's float constants: finding them, and converting them only when they are read."""
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +9,6 @@ import onnx_ir as ir
 from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.operators import MOVES, native_format
 
-_REMEMBERED_BYTES = 320 * 2**20
 _BLOCK_ELEMENTS = 2**18
 #: Past this size, a constant that a format cannot hold is taken to stand for infinity.
 _MASK_SIZE = 1e5
@@ -114,33 +111,6 @@ def convert(array: np.ndarray, name: str, dtype: ir.DataType, limit: float) -> n
             values = np.where(beyond & np.isfinite(values), np.copysign(limit, values), values)
         converted[block] = values if dtype != ir.DataType.FLOAT else number.round(values)
     return converted.reshape(array.shape)
-
-
-_remembered: ContextVar[dict[Hashable, np.ndarray] | None] = ContextVar("weights", default=None)
-
-
-@contextmanager
-def remembering() -> Iterator[None]:
-    """Keep converted weights until the block ends, for a search that lowers many plans."""
-    token = _remembered.set({} if _remembered.get() is None else _remembered.get())
-    try:
-        yield
-    finally:
-        _remembered.reset(token)
-
-
-def recall(key: Hashable, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    arrays = _remembered.get()
-    if arrays is None:
-        return compute()
-    if key in arrays:
-        arrays[key] = arrays.pop(key)  # the most recently used come last
-        return arrays[key]
-    array = arrays[key] = compute()
-    excess = sum(kept.nbytes for kept in arrays.values()) - _REMEMBERED_BYTES
-    while excess > 0:
-        excess -= arrays.pop(next(iter(arrays))).nbytes
-    return array
 
 
 def lazy_tensor(

@@ -16,7 +16,6 @@ from workbench.precision.constants import (
     find_constants,
     finite_peak,
     lazy_tensor,
-    recall,
 )
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS, HALVES
@@ -243,22 +242,17 @@ class _Lowering:
         self, value: ir.Value, name: str, dtype: ir.DataType, limit: float
     ) -> ir.Value:
         read = self.constants[value].read
-        tensor = self._tensor(
-            value, dtype, (name, limit), lambda: convert(read(), name, dtype, limit)
-        )
+        tensor = self._tensor(value, dtype, lambda: convert(read(), name, dtype, limit))
         result = self.editor.constant(tensor, f"{self.names[value]}/{name}")
         self.heirs.setdefault(value, result)
         return result
 
     def _tensor(
-        self, value: ir.Value, dtype: ir.DataType, how: Hashable, compute: Callable[[], np.ndarray]
+        self, value: ir.Value, dtype: ir.DataType, compute: Callable[[], np.ndarray]
     ) -> ir.TensorProtocol:
         shape = self.constants[value].shape
         if prod(shape) <= _SMALL:
             return ir.Tensor(compute(), dtype)
-        if value.graph is self.graph:  # names inside branches need not be unique
-            key = self.plan.model.fingerprint, self.names[value], dtype, how
-            compute = partial(recall, key, compute)
         return lazy_tensor(compute, dtype, shape)
 
     def _quantized_weight(self, node: str, value: ir.Value, name: str, rest: str) -> ir.Value:
@@ -266,17 +260,16 @@ class _Lowering:
         read, factors = self.constants[value].read, self.plan.smoothing(node)
         smoothed = None if factors is None else (layer.groups, factors.tobytes())
         how = name, rest, layer.output_axis, smoothed
-        key = self.plan.model.fingerprint, layer.weight, "scales", how
 
         @cache
         def scales() -> np.ndarray:
-            return recall(key, lambda: weight_scales(read(), layer, name, rest, factors))
+            return weight_scales(read(), layer, name, rest, factors)
 
         def make(dtype: ir.DataType) -> ir.TensorProtocol:
             def compute() -> np.ndarray:
                 return quantize_weight(read(), layer, name, rest, factors, scales(), dtype)
 
-            return self._tensor(value, dtype, how, compute)
+            return self._tensor(value, dtype, compute)
 
         layout = {"axis": layer.output_axis} if layer.scales_by_channel(name) else {}
         if name == "int4":

@@ -256,9 +256,8 @@ class Study:
         chosen = variant if isinstance(variant, Variant) else self._variant(variant)
         rows = (row for row in self.record.rows.values() if row.ok and row.variant)
         row = next((row for row in rows if self._variant(row.name) == chosen), None)
-        export = Export(
-            evaluation, chosen, file, row and row.scores, row.effective if row else "", {}
-        )
+        scores, effective = (row.scores, row.effective) if row else (None, "")
+        export = Export(evaluation, chosen, file, scores, effective, {})
         with self._work() as pool, watch(progress) as report:
             RowMaker(setup, evaluation, pool).ensure_expected(report)
             said = handing_over.write(export, pool, report)

@@ -50,6 +50,8 @@ class ExportPage(Page):
         self._to_replace: _File | None = None
         self._written: _File | None = None
         self._outcome = Words()
+        #: The study that the outcome is about.
+        self._spoke_of: wb.Study | None = None
         self._replace = self.button("Replace", self._confirm, button_style="danger")
         self.on_edit(self._variant, self._pick)
         for box in self._paths.values():
@@ -80,6 +82,9 @@ class ExportPage(Page):
 
     def draw(self) -> None:
         record = self.study.record
+        if self._spoke_of not in (None, self.study):
+            self._outcome.show("")
+        self._spoke_of = self.study
         best, names = recommended(record), [one.name for one in record.measured]
         mark = {best.name: " (recommended)"} if best else {}
         offer(self._variant, [(name + mark.get(name, ""), name) for name in names])

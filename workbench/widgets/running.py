@@ -7,6 +7,7 @@ import workbench as wb
 from workbench import usercode
 from workbench.data import Samples
 from workbench.errors import Cancelled
+from workbench.results.record import REFERENCE
 from workbench.widgets import code
 from workbench.widgets.activity import UPDATE_S
 from workbench.widgets.choices import Choices
@@ -39,11 +40,10 @@ def _run(state: WidgetState) -> None:
         state.turn_to("Summary")
         _follow(state, job)
         job.result()
-    except Exception:
-        if earlier and not job.study.record.measured:
-            results = earlier  # a run that gave nothing does not cost the last results
-        raise
     finally:
+        reference = job.study.record.rows.get(REFERENCE)
+        if earlier and not (reference and reference.ok):
+            results = earlier  # a run that gave nothing does not cost the last results
         state.results, state.finished = results, results.study
         state.changed()
     if state.activity.cancelled.is_set():

@@ -10,7 +10,7 @@ from workbench.engines.readers import Reader
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
 from workbench.evaluation.scores import JUDGEMENTS, Scores
 from workbench.progress import Progress
-from workbench.study.exporting.trial import Trial, is_as_good, try_in
+from workbench.study.exporting.trial import Trial, try_in
 from workbench.study.tasks import build
 
 
@@ -64,9 +64,9 @@ def simulated(variant: Variant) -> Variant:
     )
 
 
-def is_worse(scores: Scores, other: Scores) -> bool:
+def is_judged_worse(scores: Scores, other: Scores) -> bool:
     ours, theirs = (JUDGEMENTS.index(_judgement(one)) for one in (scores, other))
-    return ours > theirs or not is_as_good(scores, other)
+    return ours > theirs
 
 
 def summary(scores: Scores) -> str:

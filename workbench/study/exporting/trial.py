@@ -1,18 +1,14 @@
 """A file's error on a study's samples, beside its row's on the same ones."""
 
-import itertools
+import math
 import time
-from collections.abc import Mapping
 from typing import NamedTuple
-
-import numpy as np
 
 from workbench.engines.readers import Reader
 from workbench.errors import BuildError, EngineError, UnavailableError
 from workbench.evaluation.evaluation import Evaluation, runner
-from workbench.evaluation.pair import Pair
 from workbench.evaluation.scores import Scores
-from workbench.evaluation.tensor_errors import sample_errors
+from workbench.evaluation.tensor_errors import OutputErrors, error_in
 
 #: No batch is begun after this long.
 _TIME_LIMIT_S = 5.0
@@ -28,10 +24,11 @@ _NOTABLE = 0.05
 
 class Trial(NamedTuple):
     reader: Reader
-    #: Root mean squares of the samples' relative errors.
-    error: float = np.nan
-    row_error: float = np.nan
-    samples: int = 0
+    #: As the table's `rel_error`.
+    error: float = math.nan
+    row_error: float = math.nan
+    #: How many samples ran in the time limit; 0 if all did.
+    first: int = 0
     #: Of several outputs, the one that departs most from the row.
     output: str = ""
     #: Why the file did not load or run.
@@ -54,48 +51,52 @@ class Trial(NamedTuple):
         if self.failure:
             return f"In {self.reader}, the file does not run. {self.failure.rstrip('.')}."
         what = f"output '{self.output}'" if self.output else "the file"
+        part = f", on the first {self.first:,} samples" * bool(self.first)
         return (
-            f"In {self.reader}, {what} gives a typical sample an error of {self.error:.2g}, "
-            f"against {self.row_error:.2g} in its row, on {self.samples:,} samples."
+            f"In {self.reader}, {what} has an error of {self.error:.2g}, against "
+            f"{self.row_error:.2g} in its row{part}."
         )
 
 
 def try_in(reader: Reader, evaluation: Evaluation, row: Scores) -> Trial:
-    expected = _errors_of(row)
+    outputs, batches, samples = [OutputErrors(name) for name in _compared(row)], 0, 0
     try:
         with reader.open() as engine:
-            pairs, deadline = evaluation.pairs(runner(engine)), time.monotonic() + _TIME_LIMIT_S
-            found = [_errors_in(next(pairs), expected)]
-            in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, pairs)
-            found += [_errors_in(pair, expected) for pair in in_time]
+            # An older study holds only the errors over all its samples.
+            deadline = time.monotonic() + (_TIME_LIMIT_S if row.running_errors else math.inf)
+            for pair in evaluation.pairs(runner(engine)):
+                batches, samples = batches + 1, samples + pair.batch.count
+                for output in outputs:
+                    output.add(pair)
+                if time.monotonic() > deadline:
+                    break
     except (BuildError, EngineError, UnavailableError) as error:
         return Trial(reader, failure=str(error))
+    first = samples if samples < len(evaluation.samples) else 0
+    several = len(row.by_output) > 1
     trials = [
-        Trial(reader, _typical(ours), _typical(theirs[: len(ours)]), len(ours), output)
-        for (output, theirs), ours in zip(expected.items(), np.concatenate(found, 1), strict=True)
+        Trial(reader, one.error, _error(row, one.name, batches), first, one.name * several)
+        for one in outputs
     ]
     return min(trials, key=lambda one: (one.is_harmless, one.agrees, one.hides, -one.error))
 
 
 def is_as_good(scores: Scores, other: Scores) -> bool:
-    ours, theirs = _errors_of(scores), _errors_of(other)
-    return all(
-        is_no_worse(_typical(ours[name]), _typical(theirs[name])) for name in ours.keys() & theirs
-    )
+    return all(is_no_worse(_error(scores, name), _error(other, name)) for name in _compared(other))
 
 
 def is_no_worse(error: float, other: float) -> bool:
     return error <= max(_ALIKE * other, _FP32_NOISE)
 
 
-def _errors_of(scores: Scores) -> Mapping[str, np.ndarray]:
-    """By output; under "" where only each sample's worst is known."""
-    return scores.output_errors or {"": scores.sample_errors}
+def _compared(scores: Scores) -> list[str]:
+    """Integers count only if nothing is float, as one that flips is a large change by chance."""
+    floats = [name for name in scores.by_output if scores.kinds[name] != "discrete"]
+    return floats or list(scores.by_output)
 
 
-def _errors_in(pair: Pair, outputs: Mapping[str, object]) -> list[np.ndarray]:
-    return [pair.errors(name) if name else sample_errors(pair) for name in outputs]
-
-
-def _typical(errors: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(errors))))
+def _error(scores: Scores, output: str, batches: int = 0) -> float:
+    """Over that many batches; with 0, over all."""
+    if output in scores.running_errors:
+        return float(scores.running_errors[output][batches - 1])
+    return error_in(scores.by_output[output])

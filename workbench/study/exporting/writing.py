@@ -16,9 +16,9 @@ from workbench.files import Scratch
 from workbench.models import save_onnx
 from workbench.precision import lower_typed
 from workbench.progress import Progress
-from workbench.study.exporting.export import Export, is_worse, simulated, summary
+from workbench.study.exporting.export import Export, is_judged_worse, simulated, summary
 from workbench.study.exporting.origin import origin
-from workbench.study.exporting.trial import Trial
+from workbench.study.exporting.trial import Trial, is_as_good
 from workbench.study.tasks import build
 
 #: onnx.reference loops in Python, so it gets only small models and batches.
@@ -52,10 +52,10 @@ def write_engine(export: Export, progress: Progress, trying: Callable[[str], Non
 
 
 def write_graph(export: Export, progress: Progress, trying: Callable[[str], None]) -> list[str]:
-    export = _as_a_graph(export, progress)
+    export, said = _as_a_graph(export, progress)
     evaluation, variant = export.evaluation, export.variant
-    scores, said = export.baseline(progress)
-    said += _on_true_arithmetic(export, progress)
+    scores, unmeasured = export.baseline(progress)
+    said += unmeasured + _on_true_arithmetic(export, progress)
     plan = engines.plan_for(evaluation.model, variant, evaluation.calibration, progress)
     graph = lower_typed(evaluation.model, plan)
     trials: list[Trial] = []
@@ -72,7 +72,7 @@ def write_graph(export: Export, progress: Progress, trying: Callable[[str], None
     return [*said, str(trials[0]), *_way_out(trials, export), *_on_chance(export)]
 
 
-def _as_a_graph(export: Export, progress: Progress) -> Export:
+def _as_a_graph(export: Export, progress: Progress) -> tuple[Export, list[str]]:
     """PyTorch rounds in other places than a graph does, so the graph is measured by itself."""
     variant = export.variant
     if variant.on_network:
@@ -81,16 +81,20 @@ def _as_a_graph(export: Export, progress: Progress) -> Export:
             "hold. Export it as .engine or .plan."
         )
     if variant.backend != "torch" or not is_lossy(variant):
-        return export
+        return export, []
     twin = simulated(variant)
-    scores = export.scores and export.measure(twin, progress)
-    if scores and export.scores and is_worse(scores, export.scores):
-        raise StudyError(
-            f"{variant.name} measured PyTorch's own arithmetic: {summary(export.scores)}. The "
-            f"ONNX graph in {variant.precision} rounds in other places: {summary(scores)}. Add "
-            f"{twin.name!r} to the study, tune it if need be, and export that row."
-        )
-    return replace(export, variant=twin, scores=scores)
+    if export.scores is None:
+        return replace(export, variant=twin), []
+    scores = export.measure(twin, progress)
+    both = (
+        f"{variant.name} measured PyTorch's own arithmetic: {summary(export.scores)}. The ONNX "
+        f"graph in {variant.precision} rounds in other places: {summary(scores)}."
+    )
+    if is_judged_worse(scores, export.scores):
+        raise StudyError(f"{both} Tune and export the variant {twin.name!r} in its place.")
+    return replace(export, variant=twin, scores=scores), [both] * (
+        not is_as_good(scores, export.scores)
+    )
 
 
 def _on_true_arithmetic(export: Export, progress: Progress) -> list[str]:
@@ -99,7 +103,7 @@ def _on_true_arithmetic(export: Export, progress: Progress) -> list[str]:
         return ["TF32 is a switch of the runtime, so the file holds plain fp32."]
     if export.scores and export.effective.endswith(WIDENED):
         true = export.measure(simulated(export.variant), progress)
-        if is_worse(true, export.scores) and true.answers and true.answers.judgement != "close":
+        if is_judged_worse(true, export.scores):
             return [f"Its row was {WIDENED}. Simulated as on {_OWN_TYPES}, it has {summary(true)}."]
     return []
 
