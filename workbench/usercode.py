@@ -52,8 +52,6 @@ class Pickler(cloudpickle.Pickler):
                     cloudpickle.unregister_pickle_by_value(module)
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, _LOCKS):
-            return (threading.Lock if type(value) is _LOCKS[0] else threading.RLock), ()
         if self.by_value and isinstance(value, FunctionType | type | ModuleType | _CACHED):
             self._register(value.__name__ if isinstance(value, ModuleType) else value.__module__)
         if isinstance(value, _CACHED) and (self._copies(value) or value.__module__ == "__main__"):
@@ -74,6 +72,15 @@ class Pickler(cloudpickle.Pickler):
         if module and is_own(module) and name not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)
             self.registered.append(module)
+
+
+class _FunctionPickler(Pickler):
+    """A lock in a function's file guards nothing that its copy shares, so a new one will do."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, _LOCKS):
+            return (threading.Lock if type(value) is _LOCKS[0] else threading.RLock), ()
+        return super().reducer_override(value)
 
 
 def dumps(value: Any) -> bytes:
@@ -97,7 +104,7 @@ def _pickled(value: Any) -> tuple[bytes, str]:
     """With the reason, if the user's files have to be imported after all."""
     problem = ""
     for by_value in (True, False):
-        pickler = Pickler(content := io.BytesIO())
+        pickler = _FunctionPickler(content := io.BytesIO())
         pickler.by_value = by_value
         try:
             pickler.dump(value)

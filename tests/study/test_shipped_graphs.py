@@ -76,12 +76,13 @@ def test_an_overflow_that_adds_to_the_harm_of_rounding_is_not_harmless():
     ("nodes", "variant", "share"),
     [
         ("a = Gather(w, ids)\n t = Transpose(w)\n y = MatMul(a, t)", "sim:fp16", 1 / 2),
-        ("a = MatMul(x, w)\n b = MatMul(a, w)\n y = MatMul(b, w)", "ort:int8", 1 / 4),
+        ("a = MatMul(x, w)\n b = MatMul(a, w)\n y = MatMul(b, w)", "sim:int8", 1 / 4),
+        ("a = MatMul(x, w)\n b = MatMul(a, w)\n y = MatMul(b, w)", "ort:int8", 3 / 4),
         ("c = Identity(w)\n y = MatMul(x, c)", "sim:fp16", 1 / 2),
     ],
-    ids=["tied", "shared", "in a Constant node"],
+    ids=["tied", "shared", "copied", "in a Constant node"],
 )
-def test_a_weight_is_exported_once(nodes, variant, share, tmp_path):
+def test_a_weight_is_exported_once_or_the_row_says_why_not(nodes, variant, share, tmp_path):
     graph = f"g (float[N,256] x, int64[N] ids) => (float[N,256] y) {{ {nodes} }}"
     model = model_from_text(graph, w=normal(256, 256, deviation=0.06))
     if "Identity" in nodes:
@@ -91,7 +92,8 @@ def test_a_weight_is_exported_once(nodes, variant, share, tmp_path):
     size = study.export(variant, tmp_path / "a.onnx").stat().st_size
     assert size == pytest.approx(share * 4 * 256**2, rel=0.1)
     row = study.table().loc[variant]
-    assert (row.size_mb * 1e6 > 1.1 * size) == ("copies a shared weight" in row.note)
+    assert row.size_mb * 1e6 == pytest.approx(size, rel=0.1)
+    assert ("copied: 'w'" in row.note) == (share == 3 / 4)
 
 
 # The batch

@@ -410,6 +410,8 @@ def test_a_run_reads_the_config_and_the_calibration_samples_as_they_stand_now(no
     notebook["some"] = ROWS.copy()
     user = User(wb.Workbench("mlp.onnx", data=ROWS))
     user.tick_only("sim:int8")
+    user.click("Variants")
+    user.find(ui.Accordion)[0].selected_index = 0
     user.set("Samples", "some")
     user.click("Run")
     before = user.bench.study.table().rel_error["sim:int8"]

@@ -15,7 +15,7 @@ import onnxruntime
 from workbench.data import Profile
 from workbench.engines import effective, machine
 from workbench.engines.backend import Backend, Destination, Layer, Request, Route, Runner, Values
-from workbench.engines.session import Session, session_options, stored_graph, weight_bytes
+from workbench.engines.session import Session, session_options, stored_graph
 from workbench.engines.values import as_array, deliver
 from workbench.engines.variant import Variant
 from workbench.errors import BuildError, UnavailableError
@@ -25,7 +25,6 @@ from workbench.precision import lower_typed
 
 _CUDA = "CUDAExecutionProvider"
 _PROFILED_CALLS = 5
-_NOTABLY_LARGER = 1.05
 _KERNEL_EVENT = "_kernel_time"
 _FUSION_MARKS = re.compile(r"^fused |/MatMulAdd.*|(_nhwc)?(_token_\d+)+$|_nhwc$")
 
@@ -66,13 +65,8 @@ class OnnxRuntime(Backend):
         return OptimisedRunner(files, arithmetic, device)
 
     def _open(self, graph: ir.Model, variant: Variant, arithmetic: effective.Arithmetic) -> Runner:
-        graph, size = graph.clone(), weight_bytes(graph)
+        graph = graph.clone()
         _unshare_int8_constants(graph)
-        if weight_bytes(graph) > _NOTABLY_LARGER * size:
-            note = (
-                "This engine copies a shared weight for each layer. Its .onnx file holds it once."
-            )
-            arithmetic = arithmetic._replace(notes=(*arithmetic.notes, note))
         return OptimisedRunner(stored_graph(graph), arithmetic, self.device(variant))
 
 

@@ -185,9 +185,10 @@ class _Lowering:
             self.made.maps[0 if local else -1][key] = make()
         return self.made[key]
 
-    def _pairs_are_private(self, name: str) -> bool:
-        """ONNX Runtime fuses a DequantizeLinear into an integer kernel only for one reader."""
-        return (name, self.plan.rest) == ("int8", "fp32")
+    def _shared(self, key: Hashable, make: Callable[[], ir.Value], name: str) -> ir.Value:
+        # ONNX Runtime fuses a DequantizeLinear into an integer kernel only if it has one reader,
+        # and its guard against saturation cannot convert a constant twice.
+        return make() if (name, self.plan.rest) == ("int8", "fp32") else self._once(key, make)
 
     def _as_it_stands(self, value: ir.Value) -> ir.Value:
         return self.current[value][0] if value in self.current else value
@@ -276,10 +277,7 @@ class _Lowering:
             layout = {"axis": layer.input_axis, "block_size": INT4_BLOCK}
         label = f"{layer.weight}/{name}"
         write = partial(self.writer.weight, label, make, name, rest, scales, **layout)
-        first = (value, how) not in self.made
-        result = self._once((value, how), write)
-        if not first and self._pairs_are_private(name):
-            result = self.writer.again(result)
+        result = self._shared((value, how), write, name)
         self.heirs.setdefault(value, result)
         return result
 
@@ -320,7 +318,7 @@ class _Lowering:
                 value = self.writer.rounded(product, rest)
             return self.writer.quantized(value, pair.format, self.plan.pair_scale(pair), rest)
 
-        return make() if self._pairs_are_private(pair.format) else self._once((source, pair), make)
+        return self._shared((source, pair), make, pair.format)
 
     def _drop_unused_constants(self) -> None:
         """Remove the weights that only converted copies are read of. A copy inherits the name."""

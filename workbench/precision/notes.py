@@ -115,6 +115,16 @@ def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Place
     ]
 
 
+def on_shared_weights(survey: Survey, formats: dict[str, str]) -> list[str]:
+    readers = Counter(x.weight for name, x in survey.layers.items() if formats[name] == "int8")
+    shared = [repr(weight) for weight, count in readers.items() if count > 1]
+    note = (
+        "ONNX Runtime's integer kernels need a weight for each layer, so these shared ones are "
+        f"copied: {_some(shared)}."
+    )
+    return [note] * bool(shared)
+
+
 def on_simulation(survey: Survey, formats: dict[str, str]) -> list[str]:
     """Where the simulation is known to differ from a GPU. See benchmarks/accumulation.py."""
     products = {name for node, name in formats.items() if survey.nodes[node].op_type in PRODUCTS}

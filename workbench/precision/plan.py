@@ -113,6 +113,7 @@ class Plan:
         found = notes.on_structure(self.survey, self.recipe, self.formats, self.chosen)
         if self.rest == "fp32":
             found += notes.on_integer_kernels(self.survey, self.formats, self.placement)
+            found += notes.on_shared_weights(self.survey, self.formats)
         if any(name in HALVES for name in held.values()):
             found += notes.on_constants(self.survey, constant_peaks(self.model), held)
         return tuple(found)

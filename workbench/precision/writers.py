@@ -57,18 +57,6 @@ class Writer(ABC):
     ) -> ir.Value:
         """A weight that is quantized to `name`, as its layer reads it."""
 
-    def again(self, weight: ir.Value) -> ir.Value:
-        """A `weight` for one more reader: its own DequantizeLinear, of the same codes."""
-        node = weight.producer()
-        if node is None:
-            return weight
-        inputs = [value for value in node.inputs if value is not None]
-        result = self.editor.node(
-            node.op_type, inputs, str(node.name), weight.dtype, **node.attributes
-        )
-        result.shape = weight.shape
-        return result
-
     def number(self, array: np.ndarray, name: str, label: str) -> ir.Value:
         return self.editor.constant(np.asarray(array).astype(self.storage(name).numpy()), label)
 

@@ -33,9 +33,11 @@ class Results:
     origin: Call | str
     #: What was done with it since.
     steps: tuple[Call, ...] = ()
-    #: What the chosen files and variables held. Both are None for a study that was opened.
+    #: What the chosen files and variables held. They are None for a study that was opened.
     samples_digest: object = None
     options_digest: object = None
+    #: The model's `meaning`, likewise.
+    meaning: object = None
     measuring: bool = False
 
     @property

@@ -69,7 +69,7 @@ def _start(state: WidgetState) -> tuple[wb.Job, Results]:
     ):
         return _extend(replace(last, choices=choices), variants)
     job = wb.start(model.value, variants, **code.values(call.keywords))
-    return job, Results(job.study, choices, call, (), data.digest, digest)
+    return job, Results(job.study, choices, call, (), data.digest, digest, model.value.meaning)
 
 
 def _extend_opened(state: WidgetState) -> tuple[wb.Job, Results]:

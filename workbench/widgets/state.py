@@ -91,6 +91,8 @@ class WidgetState:
             return ["model"]
         if results.samples_digest is None:
             return []
+        if model and model.meaning != results.meaning:
+            return ["model"]
         reread = data and then.task.name == now.task.name and data.digest != results.samples_digest
         changed = {
             "data": then.data.key != now.data.key or reread,
