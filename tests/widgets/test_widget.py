@@ -368,3 +368,12 @@ def test_a_study_saved_with_no_task_says_so_and_offers_no_harm():
         assert "saved with no task" in user.text and "unexpected" not in user.text
     user.click("Tune")
     assert user.find(ui.Dropdown, "Budget")[0].value == "max_error"
+
+
+def test_a_click_says_why_a_variant_is_slower():
+    user = User(wb.Workbench("mlp.onnx"))
+    user.tick_only("ort:int8", timed=True)
+    user.click("Run")
+    user.click("Latency")
+    user.click("Why is it slower?")
+    assert "Where ort:int8 loses time to reference" in user.titles and "quantizing" in user.text

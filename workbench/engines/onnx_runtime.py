@@ -25,8 +25,10 @@ from workbench.precision import lower_typed
 
 _CUDA = "CUDAExecutionProvider"
 _PROFILED_CALLS = 5
+#: A normalisation, a sum and an activation.
+_MOST_FUSED = 3
 _KERNEL_EVENT = "_kernel_time"
-_FUSION_MARKS = re.compile(r"^fused |/MatMulAdd.*|(_nhwc)?(_token_\d+)+$|_nhwc$")
+_FUSION_MARKS = re.compile(r"^fused |/MatMulAdd.*|/\w+Fusion/$|(_nhwc)?(_token_\d+)+$|_nhwc$")
 
 
 class OnnxRuntime(Backend):
@@ -125,12 +127,12 @@ class OptimisedRunner(SessionRunner):
                 times[layer].append(event["dur"] / 1e3)
         # A fused layer is named after one of its nodes, or after that node's output.
         nodes = list(ir.load(session.path).graph.all_nodes())
-        named = {f"{value.name}_nchwc": node.name for node in nodes for value in node.outputs}
-        named |= {str(node.name): node.name for node in nodes}
+        named = {f"{value.name}_nchwc": node for node in nodes for value in node.outputs}
+        named |= {str(node.name): node for node in nodes}
         layers = []
         for (name, operator), calls in times.items():
-            node = named.get(name) or named.get(_FUSION_MARKS.sub("", name))
-            layers.append(Layer(name, operator, statistics.median(calls), (node,) if node else ()))
+            inside = _fused_up_to(named.get(name, named.get(_FUSION_MARKS.sub("", name))), operator)
+            layers.append(Layer(name, operator, statistics.median(calls), inside))
         return layers
 
     def _options(self) -> onnxruntime.SessionOptions:
@@ -139,6 +141,17 @@ class OptimisedRunner(SessionRunner):
             # Its optimisers take fp8 for an integer type, and drop the Relu before a quantizer.
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         return options
+
+
+def _fused_up_to(node: ir.Node | None, operator: str) -> tuple[str, ...]:
+    """A convolution's kernel may bear the name of the sum or the activation that it took in."""
+    paths = [] if node is None else [[node]]
+    for path in paths if "Conv" in operator else ():
+        if path[0].op_type.startswith("Conv"):
+            return tuple(str(one.name) for one in path)
+        if len(path) <= _MOST_FUSED:
+            paths += [[earlier, *path] for earlier in path[0].predecessors()]
+    return () if node is None else (str(node.name),)
 
 
 def providers_for(device: str, **options: int) -> list[Any]:

@@ -13,6 +13,7 @@ from workbench.plots import judged, markup, summary
 from workbench.plots.figure import Figure, figure_json, packed_plotly
 from workbench.plots.latency import timed_rows
 from workbench.plots.picture import picture_html
+from workbench.plots.slowness import slowness_html
 from workbench.plots.study_plots import StudyPlots
 from workbench.plots.style import static_file
 from workbench.results.record import REFERENCE, Port, Record
@@ -76,6 +77,9 @@ def _sections(record: Record) -> dict[str, str]:
         "Latency": _figure(plot.latency) + summary.latency_table(record)
         if timed_rows(record)
         else "",
+        "Why slower": "".join(
+            _figure(plot.why_slow, name) + slowness_html(record, name) for name in record.slowness
+        ),
         "Errors": error + "".join(_figure(plot.errors, None, output) for output in outputs),
         "Worst samples": _about(record, ranked[0], summary.worst_samples_table) if ranked else "",
         "Layers": "".join(layers),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import StudyError
-from workbench.plots import changes, heatmaps, histogram, latency, layers, tradeoff
+from workbench.plots import changes, heatmaps, histogram, latency, layers, slowness, tradeoff
 from workbench.plots.figure import Figure
 from workbench.plots.view import View
 from workbench.results.analyses import LayerSample
@@ -27,9 +27,11 @@ class StudyPlots:
         *,
         blame: Callable[[str], object] | None = None,
         inspect: Callable[[str, str], object] | None = None,
+        why_slow: Callable[[str], object] | None = None,
     ) -> None:
         self._record = record
         self._analyse, self._blame, self._inspect = analyse, blame, inspect
+        self._why_slow = why_slow
 
     def tradeoff(self, measure: str | None = None) -> Figure:
         """Harm against latency (or size), the Pareto front, and the plans that `tune` tried.
@@ -85,6 +87,12 @@ class StudyPlots:
         name = self._names(variant)[0]
         _require(self._record.blame, name, self._blame, "blame", name)
         return layers.blame(self._record, name)
+
+    def why_slow(self, variant: Any) -> Figure:
+        """The causes of a variant's extra time, as `study.why_slow` last found them."""
+        name = self._names(variant)[0]
+        _require(self._record.slowness, name, self._why_slow, "why_slow", name)
+        return slowness.slowness(self._record, name)
 
     def histogram(self, variant: Any, node: str) -> Figure:
         """One layer's values against the range and the grid of its format."""

@@ -138,6 +138,8 @@ class Record:
     layer_samples: dict[str, dict[str, LayerSample]] = field(default_factory=dict)
     #: By the name of the variant that the search produced.
     searches: dict[str, Search] = field(default_factory=dict)
+    #: The last `why_slow` of each variant. Its `attrs` name the other row and the batch.
+    slowness: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     @property
     def task(self) -> TaskInfo | None:

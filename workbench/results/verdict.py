@@ -1,6 +1,7 @@
 """What a study found, in plain words."""
 
 import math
+from collections.abc import Iterator
 
 from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, JUDGEMENTS, UNSURE
 from workbench.results.analyses import CANCELLED
@@ -33,6 +34,7 @@ def verdict(record: Record, *, with_calls: bool = True) -> list[str]:
     sentences += [standard.warning(row) for row in far[:_MOST_WARNINGS]]
     if others := [f"{quoted(row)} ({words[row.name]})" for row in far[_MOST_WARNINGS:]]:
         sentences.append(f"Also not close: {', '.join(others)}.")
+    sentences += _on_slowness(record)
     if record.measured:
         sentences.append(standard.basis)
     if with_calls and far and far[0].backend != "torch" and words[far[0].name] in (DRIFTS, BREAKS):
@@ -53,6 +55,17 @@ def recommended(record: Record) -> Row | None:
     close = [row for row in record.measured if standard.judgement(row) == CLOSE]
     best = _not_overruled(record, close)
     return _recommendation(record, best)[0] if best else None
+
+
+def _on_slowness(record: Record) -> Iterator[str]:
+    for name, causes in record.slowness.items():
+        about = causes.attrs
+        if about["slower"] and len(causes):
+            yield (
+                f"{quoted(record.rows[name])} is slower than {about['against']} at batch "
+                f"{about['batch']}. The largest cause {'seems to be' if about['rough'] else 'is'} "
+                f"“{causes['cause'][0]}”. {causes['explanation'][0]}"
+            )
 
 
 def _not_overruled(record: Record, close: list[Row]) -> list[Row]:

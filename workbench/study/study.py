@@ -30,7 +30,7 @@ from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.shown import shown
 from workbench.results.text import summary_text
 from workbench.results.verdict import verdict
-from workbench.study import tasks
+from workbench.study import slowness, tasks
 from workbench.study.exporting import handing_over
 from workbench.study.exporting.export import Export
 from workbench.study.job import Job
@@ -130,7 +130,9 @@ class Study:
 
         if not self.live:
             return StudyPlots(self.record)
-        return StudyPlots(self.record, self.layers, blame=self.blame, inspect=self.inspect)
+        return StudyPlots(
+            self.record, self.layers, blame=self.blame, inspect=self.inspect, why_slow=self.why_slow
+        )
 
     def assert_close(self, variant: str | Variant, rtol: float = 1e-3, atol: float = 1e-5) -> None:
         """Raise AssertionError unless every value is within `atol + rtol * |reference|`."""
@@ -196,6 +198,31 @@ class Study:
             found = self._in_worker(analysis.inspect_layer, chosen, node, progress=progress)
             self.record.layer_samples = self.record.layer_samples | {name: known | {node: found}}
         return self.record.layer_samples[name][node]
+
+    def why_slow(
+        self,
+        variant: str | Variant,
+        against: str | Variant | None = None,
+        *,
+        batch: int | None = None,
+        progress: bool | Progress = True,
+    ) -> pd.DataFrame:
+        """The measured causes of a variant's extra time, the largest first.
+
+        By default it is held against the fastest other row of its back end, at the first timed
+        shape. `nodes` are the products to keep in the other row's precision to undo a cause.
+        """
+        record = self.record
+        row = record.measured_row(str(variant))
+        causes = record.slowness.get(row.name)
+        other = None if against is None else record.measured_row(str(against))
+        asked = {"against": other and other.name, "batch": batch}
+        if causes is None or any(v not in (None, causes.attrs[key]) for key, v in asked.items()):
+            timings = slowness.paired_timings(record, row, other, batch)
+            with self._work() as pool, watch(progress) as report:
+                causes = slowness.find_causes(self._live(), timings, self._variant, pool, report)
+            record.slowness = record.slowness | {row.name: causes}
+        return shown(causes, causes.attrs["notes"])
 
     def tune(
         self,

@@ -1,14 +1,18 @@
-"""The pages that only draw what a study already holds."""
+"""The pages that draw a study's rows."""
 
 import ipywidgets as ui
 
 from workbench.errors import StudyError
 from workbench.plots import heatmaps, summary
 from workbench.plots.latency import timed_shapes
+from workbench.plots.slowness import slowness_html
+from workbench.plots.study_plots import has_layers
 from workbench.results.record import Record
 from workbench.results.verdict import verdict
+from workbench.widgets import code
 from workbench.widgets.controls import Words, checkbox, choice, field, hint, offer, reveal, row
 from workbench.widgets.page import Page
+from workbench.widgets.results import Call
 from workbench.widgets.state import WidgetState
 from workbench.widgets.views import Markup, Plot
 from workbench.widgets.wording import notes_html
@@ -84,8 +88,12 @@ class LatencyPage(Page):
         super().__init__(state)
         self._shape = field(ui.Dropdown, "Input shape")
         self._plot, self._table, self._hint = Plot(), Markup(), Words()
-        self.watch(self._shape)
-        self.children = [row(self._shape), self._plot, self._table, self._hint]
+        self._slow = field(ui.Dropdown, "Variant")
+        self._ask = self.button("Why is it slower?", self._submit, layout={"width": "150px"})
+        self._asking, self._causes, self._why = row(self._slow, self._ask), Plot(), Words()
+        self.watch(self._shape, self._slow)
+        timings = [row(self._shape), self._plot, self._table, self._hint]
+        self.children = [*timings, self._asking, self._causes, self._why]
 
     def draw(self) -> None:
         shapes = timed_shapes(self.study.record)
@@ -95,6 +103,34 @@ class LatencyPage(Page):
         self._table.show(summary.latency_table(self.study.record) if shapes else "")
         more = "Simulated variants are not timed. To time more batch sizes, see the Shapes tab."
         self._hint.show(hint(more) if len(shapes) == 1 else "")
+        self._draw_causes()
+
+    def _draw_causes(self) -> None:
+        record = self.study.record
+        timed = [one for one in record.measured if one.timings and has_layers(record, one.name)]
+        timed.sort(key=lambda one: -one.timings[0].median.middle)
+        offer(self._slow, [one.name for one in timed])
+        reveal(self._asking, bool(timed))
+        self._ask.disabled = not self.study.live or self.state.activity.busy
+        if (name := self._slow.value) in record.slowness:
+            self._causes.draw(self.study.plot.why_slow, name)
+            self._why.show(slowness_html(record, name))
+        else:
+            self._causes.clear()
+            self._why.show("")
+
+    def _submit(self) -> None:
+        study, name, state = self.study, self._slow.value, self.state
+        timings = study.record.rows[name].timings
+        batch = next((one.batch for one in timings if one.shape_text == self._shape.value), None)
+
+        def explain() -> None:
+            state.activity.stoppable(study.cancel)
+            study.why_slow(name, batch=batch, progress=state.activity.report)
+            state.note_down(study, Call("why_slow", (repr(name),), {"batch": code.literal(batch)}))
+            state.changed()
+
+        state.activity.submit_once(f"Timing the layers of {name}", explain)
 
 
 class TensorPickers:
