@@ -7,6 +7,8 @@ import re
 import ipywidgets as ui
 import pandas as pd
 
+import workbench as wb
+from tests.widgets.models import write_endless_in_bf16
 from workbench.widgets.views import Markup, Plot
 
 
@@ -93,3 +95,14 @@ class User:
         ours, theirs = (study.table()[columns] for study in (self.bench.study, variables[name]))
         pd.testing.assert_frame_equal(ours, theirs)
         assert self.bench.study.task == variables[name].task
+
+
+def stuck_on_the_second_row(folder):
+    """A user whose run has measured sim:fp16, and will never finish sim:bf16."""
+    model, data = write_endless_in_bf16(folder)
+    user = User(wb.Workbench(model, data=data))
+    user.tick_only("sim:fp16", "sim:bf16")
+    user.click("Run", wait=False)
+    while "simulated fp16" not in user.text:
+        assert not user.bench.wait(0.05), user.text
+    return user

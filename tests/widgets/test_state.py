@@ -10,8 +10,8 @@ from PIL import Image
 
 import workbench as wb
 from tests.graphs import mlp, model_from_text
-from tests.widgets.driver import User
-from tests.widgets.models import ROWS, any_size, two_faults, two_outputs, write_endless_in_bf16
+from tests.widgets.driver import User, stuck_on_the_second_row
+from tests.widgets.models import ROWS, any_size, two_faults, two_outputs
 from workbench.errors import Cancelled
 from workbench.study.rows import RowMaker
 from workbench.widgets.activity import Activity
@@ -195,12 +195,7 @@ def test_show_code_leaves_the_variables_of_the_notebook_alone(shell, notebook):
 
 
 def test_cancel_keeps_the_choices_and_those_made_during_the_run(folder):
-    model, data = write_endless_in_bf16(folder)
-    user = User(wb.Workbench(model, data=data))
-    user.tick_only("sim:fp16", "sim:bf16")
-    user.click("Run", wait=False)
-    while "simulated fp16" not in user.text:
-        assert not user.bench.wait(0.05), user.text
+    user = stuck_on_the_second_row(folder)
     user.click("Data", wait=False)
     user.find(ui.ToggleButtons)[0].value = "Synthetic"
     user.click("Cancel")

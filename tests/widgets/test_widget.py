@@ -9,8 +9,8 @@ from PIL import Image
 
 import workbench as wb
 from tests.graphs import mlp, model_from_text, root_of_square
-from tests.widgets.driver import User
-from tests.widgets.models import ROWS, write_endless_in_bf16
+from tests.widgets.driver import User, stuck_on_the_second_row
+from tests.widgets.models import ROWS
 
 RESULT_TABS = [
     "Task",
@@ -177,12 +177,7 @@ def test_profiles_and_shapes_reach_the_study():
 
 
 def test_cancel_keeps_the_finished_rows(folder):
-    model, data = write_endless_in_bf16(folder)
-    user = User(wb.Workbench(model, data=data))
-    user.tick_only("sim:fp16", "sim:bf16")
-    user.click("Run", wait=False)
-    while "simulated fp16" not in user.text:
-        assert not user.bench.wait(0.05), user.text
+    user = stuck_on_the_second_row(folder)
     user.click("Cancel")
     assert user.bench.study.table()["status"].tolist() == ["ok", "ok", "cancelled"]
     assert "Cancelled" in user.text

@@ -5,7 +5,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -50,14 +49,10 @@ def time_layers(
     evaluation: Evaluation, variants: Sequence[Variant], feeds: Arrays, progress: Progress
 ) -> list[Side]:
     """Whole calls and layers, all in turns, so that a busy moment hits every figure alike."""
-    model, calibration = evaluation.model, evaluation.calibration
-    build = partial(
-        engines.build_engine, model, calibration=calibration, profiles=evaluation.profiles
-    )
     calls: list[list[float]] = [[] for _ in variants]
     tables: list[list[pd.DataFrame]] = [[] for _ in variants]
     with ExitStack() as stack:
-        built = [stack.enter_context(build(one, progress=progress)) for one in variants]
+        built = [stack.enter_context(evaluation.build(one, progress)) for one in variants]
         timers, deadline = [engine.timer(feeds) for engine in built], time.monotonic() + _TIME_S
         for done in range(_MOST_ROUNDS):
             if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:

@@ -55,14 +55,7 @@ class Subject:
         return [_CUSTOM_REFERENCE] * self.evaluation.custom_reference + [chance] * bool(varies)
 
     def build(self, variant: Variant, calibration: Samples | None = None) -> Engine:
-        """The engine as the study builds it."""
-        return engines.build_engine(
-            self.evaluation.model,
-            variant,
-            calibration=calibration or self.evaluation.calibration,
-            profiles=self.evaluation.profiles,
-            progress=self.progress,
-        )
+        return self.evaluation.build(variant, self.progress, calibration)
 
     def fits(self, engine: Engine, batch: Batch) -> bool:
         shapes = shapes_of(self.evaluation.model, batch.feeds)

@@ -11,7 +11,7 @@ import cloudpickle
 import numpy as np
 
 from workbench.data import Batch, BySample, Layout, Profile, Samples, batch_limits
-from workbench.engines import Engine, Variant
+from workbench.engines import Engine, Variant, build_engine
 from workbench.evaluation import portraits
 from workbench.evaluation.comparison import Comparison
 from workbench.evaluation.hearing import outcomes
@@ -85,6 +85,17 @@ class Evaluation:
         return other
 
     # A variant
+
+    def build(
+        self, variant: Variant, progress: Progress, calibration: Samples | None = None
+    ) -> Engine:
+        return build_engine(
+            self.model,
+            variant,
+            calibration=calibration or self.calibration,
+            profiles=self.profiles,
+            progress=progress,
+        )
 
     def pairs(self, run: Run, progress: Progress = ignore) -> Iterator[Pair]:
         for (batch, expected), _ in zip(self.expected(), self._watched(progress), strict=True):

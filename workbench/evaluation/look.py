@@ -26,9 +26,6 @@ class Look:
     #: As the user gave it.
     task: Task
     vocabulary: Vocabulary
-    synthetic: bool
-    #: Whether the labels came as `labels=`, and not with the data.
-    labels_given: bool
     #: The first batch, and the reference's outputs for it.
     batch: Batch
     first: BySample
@@ -59,10 +56,12 @@ class Look:
             )[:wanted]
             for name, array in first.items()
         }
-        given = bool(samples.all_labels and samples.all_labels.given)
-        return cls(
-            model, task, vocabulary, samples.synthetic, given, batch, first, outputs, samples
-        )
+        return cls(model, task, vocabulary, batch, first, outputs, samples)
+
+    @property
+    def labels_given(self) -> bool:
+        """Whether the labels came as `labels=`, and not with the data."""
+        return bool(self.samples.all_labels and self.samples.all_labels.given)
 
     @property
     def layout(self) -> Layout:

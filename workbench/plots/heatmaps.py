@@ -114,7 +114,7 @@ def _real_tokens(record: Record, samples: kept.ByPosition) -> kept.ByPosition:
     }
 
 
-def worst_position(record: Record, tensors: Tensors) -> int:
+def worst_position(tensors: Tensors) -> int:
     """The kept sample that the variants get most wrong in this tensor."""
     return tensors.values.worst()[1]
 
@@ -128,7 +128,7 @@ def heatmaps(
             f"There is no sample {sample}: the study keeps this tensor for positions 0 to "
             f"{tensors.count - 1}{later and f', and for the worst of the rest: {later}'}."
         )
-    position = worst_position(record, tensors) if sample is None else sample
+    position = worst_position(tensors) if sample is None else sample
     exact = tensors.values.reference[position]
     channels = 1 if tensors.are_vectors else len(planes.channel_planes(exact))
     if channel is not None and not 0 <= channel < channels:

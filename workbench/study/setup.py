@@ -84,9 +84,11 @@ class Setup:
             notes.append(note)
         several = len(measured) > 1 and not measured.layout.fixed_batch
         mixing = several and measured.layout.mixing
-        batch_size = self._batch_size(_LARGEST_MIXING_BATCH if mixing else _LARGEST_BATCH)
-        if several and (reason := why_singly(self.model, measured.layout)):
-            notes.append(f"The samples ran one at a time, as {reason}.")
+        singly = why_singly(self.model, measured.layout)
+        most = _LARGEST_MIXING_BATCH if mixing else _LARGEST_BATCH
+        batch_size = 1 if singly else self._batch_size(most)
+        if several and singly:
+            notes.append(f"The samples ran one at a time, as {singly}.")
         elif mixing:
             notes.append(
                 f"A sample's outputs depend on the rest of its batch, as {mixing}. "
@@ -122,8 +124,6 @@ class Setup:
 
     def _batch_size(self, most: int) -> int:
         """As many samples as keep a batch's inputs and outputs small, and fit the profiles."""
-        if why_singly(self.model, self.samples.layout):
-            return 1
         one = next(self.samples.batches(1))
         sizes = {
             axis: size

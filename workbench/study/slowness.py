@@ -15,6 +15,12 @@ from workbench.study.workers import WorkerPool
 from workbench.timing.rounds import Timing, differs, is_known, speedup
 
 
+def were_found_for(causes: pd.DataFrame, other: Row | None, batch: int | None) -> bool:
+    """What the caller leaves open matches anything."""
+    same_rival = other is None or other.name == causes.attrs["against"]
+    return same_rival and batch in (None, causes.attrs["batch"])
+
+
 def paired_timings(
     record: Record, row: Row, other: Row | None, batch: int | None
 ) -> dict[str, Timing]:

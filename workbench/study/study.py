@@ -23,6 +23,7 @@ from workbench.evaluation.probing.settling import settle_layout
 from workbench.evaluation.task import Task
 from workbench.evaluation.whole_data import Metric
 from workbench.files import PathLike, user_path
+from workbench.names import unused_name
 from workbench.progress import Progress
 from workbench.results import closeness, storage, tables
 from workbench.results.analyses import CANCELLED, MET, LayerSample, Search
@@ -216,8 +217,7 @@ class Study:
         row = record.measured_row(str(variant))
         causes = record.slowness.get(row.name)
         other = None if against is None else record.measured_row(str(against))
-        asked = {"against": other and other.name, "batch": batch}
-        if causes is None or any(v not in (None, causes.attrs[key]) for key, v in asked.items()):
+        if causes is None or not slowness.were_found_for(causes, other, batch):
             timings = slowness.paired_timings(record, row, other, batch)
             with self._work() as pool, watch(progress) as report:
                 causes = slowness.find_causes(self._live(), timings, self._variant, pool, report)
@@ -257,7 +257,7 @@ class Study:
                 "The search was cancelled. This is its best plan; study.add(variant) measures it."
             )
             stopped = dataclasses.replace(updates[-1], outcome=CANCELLED, notes=[note])
-            name = name or _unused(f"{start.name} unfinished", self.record.rows)
+            name = name or unused_name(f"{start.name} unfinished", self.record.rows)
             tuned = self._keep_search(stopped, start, name)
             self._publish(unfinished_row(tuned, CANCELLED, note))
             return tuned
@@ -358,7 +358,7 @@ class Study:
 
     def _keep_search(self, search: Search, start: Variant, name: str | None) -> Variant:
         found = Variant.from_dict(search.variant)
-        name = name or _unused(f"{start.name} tuned", self.record.rows)
+        name = name or unused_name(f"{start.name} tuned", self.record.rows)
         tuned = found.replace(name=name, on_network=start.on_network)
         search.variant = tuned.to_dict()
         self._variants[name] = tuned
@@ -422,8 +422,3 @@ class Study:
         record.searches = self.record.searches
         self.record, self._evaluation = record, divided
         return True
-
-
-def _unused(name: str, taken: dict[str, Row]) -> str:
-    numbered = (f"{name} {number}" for number in range(2, len(taken) + 2))
-    return next(one for one in (name, *numbered) if one not in taken)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from workbench import analysis, engines
+from workbench import analysis
 from workbench.engines import Engine, Timer, Variant
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
 from workbench.evaluation.pair import Pair
@@ -112,13 +112,7 @@ def _key(variant: Variant, is_reference: bool) -> str:
 
 def build(evaluation: Evaluation, variant: Variant, progress: Progress) -> Engine:
     progress("building", None)
-    return engines.build_engine(
-        evaluation.model,
-        variant,
-        calibration=evaluation.calibration,
-        profiles=evaluation.profiles,
-        progress=progress,
-    )
+    return evaluation.build(variant, progress)
 
 
 def _score(evaluation: Evaluation, pairs: Iterable[Pair], lossy: bool) -> Row:

@@ -21,12 +21,6 @@ def variables(wanted: Callable[[Any], bool] = lambda value: True) -> dict[str, A
     }
 
 
-def unused_name(wanted: str) -> str:
-    taken = variables()
-    numbered = (f"{wanted}_{number}" for number in range(2, len(taken) + 2))
-    return next(name for name in (wanted, *numbered) if name not in taken)
-
-
 def after_each_cell(method: Callable[[], None]) -> None:
     """Call a bound method for as long as its object lives."""
     shell, alive = get_ipython(), weakref.WeakMethod(method)

@@ -207,7 +207,7 @@ class ErrorsPage(Page):
         if position is None and tensors.are_vectors:
             return hint("Click a row to see that sample beside its input.")
         if position is None:
-            position = heatmaps.worst_position(record, tensors)
+            position = heatmaps.worst_position(tensors)
         if heatmaps.input_picture(record, position, 2) is not None:
             return ""
         values = summary.input_values(record, position, 32)

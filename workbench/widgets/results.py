@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import workbench as wb
+from workbench.names import unused_name
 from workbench.results.analyses import CANCELLED
 from workbench.widgets import code, notebook
 from workbench.widgets.choices import Choices
@@ -53,7 +54,7 @@ class Results:
 
 def script(origin: Call | str | None, steps: tuple[Call, ...] = ()) -> str:
     """It sets one variable, under a name that the notebook does not use."""
-    lines, name = ["import workbench as wb", ""], notebook.unused_name("study")
+    lines, name = ["import workbench as wb", ""], unused_name("study", notebook.variables(), "_{}")
     if origin is not None:
         made = f"{name} = {origin}" if isinstance(origin, str) else origin.written(f"{name} = ")
         lines += [made, *(step.written(f"{name}.") for step in steps), name]

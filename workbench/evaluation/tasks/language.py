@@ -72,7 +72,7 @@ class Language(Judge):
         alike = (name for name in look.token_inputs if look.batch.inputs[name].shape == shape)
         found.tokens = next(alike, None)
         found.first_step_only = shape[1:] == (1,) and look.built_as(_WITH_DECODER)
-        if found.tokens and not look.synthetic:
+        if found.tokens and not look.samples.synthetic:
             found._find_targets(look, found.tokens)
             found.unmarked_padding = padding.unmarked_note(look.start, found.tokens)
         return found

@@ -92,9 +92,8 @@ def _as_a_graph(export: Export, progress: Progress) -> tuple[Export, list[str]]:
     )
     if is_judged_worse(scores, export.scores):
         raise StudyError(f"{both} Tune and export the variant {twin.name!r} in its place.")
-    return replace(export, variant=twin, scores=scores), [both] * (
-        not is_as_good(scores, export.scores)
-    )
+    said = [] if is_as_good(scores, export.scores) else [both]
+    return replace(export, variant=twin, scores=scores), said
 
 
 def _on_true_arithmetic(export: Export, progress: Progress) -> list[str]:

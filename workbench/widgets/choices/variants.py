@@ -6,6 +6,7 @@ from typing import Any
 
 import workbench as wb
 from workbench.engines import BACKENDS, why_unavailable
+from workbench.names import unused_name
 from workbench.precision import FORMATS
 from workbench.widgets import code
 from workbench.widgets.code import Arguments
@@ -84,8 +85,7 @@ class VariantsChoice:
         extras = [e for e in self.extras if e.variant != last or last.name in rows]
         taken = {*rows, *(extra.variant.name for extra in extras)}
         stem = f"{last.backend}:{last.precision}, {len(keep)} kept"
-        names = (stem, *(f"{stem} ({count})" for count in range(2, len(taken) + 2)))
-        kept = last.replace(keep=keep, name=next(name for name in names if name not in taken))
+        kept = last.replace(keep=keep, name=unused_name(stem, taken, " ({})"))
         return replace(self, extras=(*extras, Extra(kept, kept_from=origin))), kept
 
     def _with_options(self, variant: wb.Variant) -> wb.Variant:

@@ -1,0 +1,13 @@
+"""A name that is not taken yet."""
+
+from collections.abc import Collection
+
+
+def unused_name(wanted: str, taken: Collection[str], suffix: str = " {}") -> str:
+    """`wanted`, or else with the first free number.
+
+    >>> unused_name("a", []), unused_name("a", ["a"]), unused_name("a", ["a", "a_2"], "_{}")
+    ('a', 'a 2', 'a_3')
+    """
+    numbered = (wanted + suffix.format(number) for number in range(2, len(taken) + 2))
+    return next(name for name in (wanted, *numbered) if name not in taken)
