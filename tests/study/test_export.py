@@ -6,6 +6,7 @@ import re
 import stat
 import warnings
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ from tests.precision.helpers import error, normal
 from workbench.errors import FileError, StudyError
 from workbench.precision import FORMATS
 from workbench.study.exporting import handing_over
+from workbench.study.exporting.export import summary
 from workbench.study.exporting.trial import Trial
 from workbench.study.exporting.writing import write_graph
 
@@ -182,6 +184,11 @@ def test_a_write_goes_through_a_link_and_keeps_the_permissions(study, name, tmp_
     with pytest.raises(FileError, match="pipe or a device"):
         write(pipe)
     assert pipe.is_fifo()
+
+
+def test_a_row_that_was_saved_with_no_task_is_not_said_to_be_judged():
+    saved = wb.load_study(Path(__file__).parents[1] / "results" / "version_1.study")
+    assert summary(saved.record.rows["ort:int8"].scores) == "an error of 0.013"
 
 
 def test_a_row_that_was_computed_in_fp32_warns_of_what_true_fp16_does(tmp_path):

@@ -70,7 +70,8 @@ def is_judged_worse(scores: Scores, other: Scores) -> bool:
 
 
 def summary(scores: Scores) -> str:
-    return f"an error of {scores.error:.2g}, judged {_judgement(scores)}"
+    judged = f", judged {scores.answers.judgement}" if scores.answers else ""
+    return f"an error of {scores.error:.2g}{judged}"
 
 
 def _judgement(scores: Scores) -> str:
