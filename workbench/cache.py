@@ -6,12 +6,14 @@ miss, and a folder that cannot be written costs only time.
 
 import os
 import shutil
+import tempfile
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import filelock
 import xxhash
 
 from workbench.errors import FileError
@@ -21,6 +23,7 @@ LIMIT_BYTES = 10 * 2**30
 _SUFFIX = ".entry"
 _DIGEST_BYTES = 16
 _CHUNK_BYTES = 2**22
+_POLL_S = 0.1
 
 
 def folder() -> Path:
@@ -82,6 +85,32 @@ def write_file(kind: str, key: str, source: Path) -> None:
             shutil.copyfileobj(original, stored, _CHUNK_BYTES)
 
     _store(_entry(kind, key), source.stat().st_size, fill)
+
+
+@contextmanager
+def one_at_a_time(kind: str, key: str, while_waiting: Callable[[], None]) -> Iterator[None]:
+    """Keep other processes from working out the same entry. A crash frees the lock."""
+    # Entries share a few lock files, as one that is in use cannot safely be deleted.
+    lock = filelock.FileLock(folder() / kind / f"{key[:2]}.lock")
+    with ExitStack() as held:
+        while not lock.is_locked:
+            try:
+                held.enter_context(lock.acquire(timeout=_POLL_S))
+            except filelock.Timeout:
+                while_waiting()
+            except (OSError, NotImplementedError):  # an unwritable folder, or one with no locks
+                break
+        yield
+
+
+def room_bytes() -> int:
+    """How much can be written now, and be there when it is read a little later."""
+    try:
+        folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder()):
+            return min(LIMIT_BYTES, shutil.disk_usage(folder()).free) // 2
+    except OSError:
+        return 0
 
 
 def file_digest(path: Path) -> bytes:

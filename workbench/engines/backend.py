@@ -135,6 +135,10 @@ class Backend(ABC):
         """True for an available variant that is not worth choosing unasked."""
         return False
 
+    def builds_ahead(self) -> bool:
+        """True if a build ends in the disk cache, and other work on the device cannot alter it."""
+        return False
+
     def default_device(self) -> str:
         return "cpu"
 

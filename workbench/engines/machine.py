@@ -63,6 +63,15 @@ def gpu_at(device: str) -> Gpu | None:
     return gpus()[index] if device != "cpu" and index < len(gpus()) else None
 
 
+def gpu_bytes(device: str) -> int:
+    """All of a GPU's memory. Asking how much is free would take some."""
+    handle, size = ctypes.c_int(), ctypes.c_size_t()
+    if gpu_at(device):
+        cuda_driver().cuDeviceGet(ctypes.byref(handle), gpu_index(device))
+        cuda_driver().cuDeviceTotalMem_v2(ctypes.byref(size), handle)
+    return size.value
+
+
 def why_no_gpu(device: str, precision: str = "fp32") -> str | None:
     simulate = f"Use sim:{precision} to see the error that {precision} would give."
     gpu = gpu_at(device)

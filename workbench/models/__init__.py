@@ -1,7 +1,7 @@
 """What users hold, as a `Model`: ONNX in any form, and PyTorch."""
 
 from workbench.models.loading import load_model, needs_example
-from workbench.models.memory import release_memory
+from workbench.models.memory import available_memory, release_memory
 from workbench.models.model import Arrays, Model, TensorSpec
 from workbench.models.module_paths import module_path
 from workbench.models.signature import CallSignature
@@ -14,6 +14,7 @@ __all__ = [
     "Model",
     "TensorSpec",
     "TorchSource",
+    "available_memory",
     "load_model",
     "module_path",
     "needs_example",

@@ -1,14 +1,27 @@
-"""Giving back the memory that work on a large model leaves behind."""
+"""How much memory there is, and giving back what work on a large model leaves behind."""
 
 import ctypes
 import gc
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 #: Collecting takes tenths of a second once PyTorch is loaded, which a small gain is not worth.
 _WORTHWHILE_BYTES = 2**25
 _lowest_bytes = psutil.Process().memory_info().rss
+_CONTROL_GROUP = Path("/sys/fs/cgroup")
+
+
+def available_memory() -> int:
+    """In bytes. A container, as on JupyterHub, may be allowed far less than the machine has."""
+    available = psutil.virtual_memory().available
+    with suppress(OSError, ValueError, KeyError):  # no control group, or no limit
+        limit = int((_CONTROL_GROUP / "memory.max").read_text())
+        used = dict(map(str.split, (_CONTROL_GROUP / "memory.stat").read_text().splitlines()))
+        return min(available, limit - int(used["anon"]) - int(used["shmem"]))
+    return available
 
 
 def release_memory() -> None:

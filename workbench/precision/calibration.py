@@ -76,20 +76,21 @@ def calibrate(
     if not sites:
         return result
     key = cache.key(*identity)
-    if stored := cache.read("calibration", key):
-        _unpack(stored, sites, result)
-    else:
-        size = _measure(result, model, sites, samples, open_graph, progress)
-        limits = {
-            site: (
-                result.limit(site, "int8", "mse", None),
-                result.limit(site, "int8", "percentile", None),
-            )
-            for site in result.weights
-        }
-        batch = next(iter(samples.batches(min(size, _TRIAL_BATCH))))
-        result.clipped.update(try_clipping(model, limits, batch, open_graph, progress))
-        cache.write("calibration", key, _pack(result, sites))
+    with cache.one_at_a_time("calibration", key, lambda: progress("waiting for calibration", None)):
+        if stored := cache.read("calibration", key):
+            _unpack(stored, sites, result)
+        else:
+            size = _measure(result, model, sites, samples, open_graph, progress)
+            limits = {
+                site: (
+                    result.limit(site, "int8", "mse", None),
+                    result.limit(site, "int8", "percentile", None),
+                )
+                for site in result.weights
+            }
+            batch = next(iter(samples.batches(min(size, _TRIAL_BATCH))))
+            result.clipped.update(try_clipping(model, limits, batch, open_graph, progress))
+            cache.write("calibration", key, _pack(result, sites))
     return result
 
 

@@ -1,15 +1,18 @@
 """The course of a study: the reference, each variant's errors, then everyone's latency."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from workbench import engines
 from workbench.engines import Variant
-from workbench.errors import Cancelled
+from workbench.errors import Cancelled, EngineError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.progress import Progress
 from workbench.results.analyses import CANCELLED
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.tensors import move_to_disk
+from workbench.study import tasks
+from workbench.study.prebuilding import Builders
 from workbench.study.rows import RowMaker, unfinished_row
 from workbench.study.setup import Setup
 from workbench.study.timing import Timekeeper
@@ -36,9 +39,17 @@ class Measurement:
         reference = self._setup.reference
         everyone = {REFERENCE: reference} if isinstance(reference, Variant) else {}
         everyone |= all_rows
+        order = list(dict.fromkeys([REFERENCE, *record.rows, *(one.name for one in missing)]))
+
+        def publish(row: Row) -> None:
+            """Rows finish in any order, and stand in the order that they were asked for."""
+            self._publish(row)
+            rows = record.rows
+            record.rows = {name: rows[name] for name in order if name in rows} | rows
+
         try:
             self._start_workers(everyone)
-            self._measure_errors(record, missing)
+            self._measure_errors(record, missing, publish)
             if self._setup.timed_feeds:
                 timer = Timekeeper(
                     self._setup, self._evaluation, self._pool, everyone, self._reporter
@@ -46,9 +57,9 @@ class Measurement:
                 timer.time(record.rows, self._publish)
         except (Cancelled, KeyboardInterrupt) as stop:
             if REFERENCE not in record.rows:
-                self._publish(Row(REFERENCE, None, CANCELLED))
+                publish(Row(REFERENCE, None, CANCELLED))
             for variant in missing:
-                self._publish(unfinished_row(variant, CANCELLED))
+                publish(unfinished_row(variant, CANCELLED))
             if isinstance(stop, KeyboardInterrupt):
                 stop.add_note("The workers have stopped. A second run reuses the finished rows.")
                 raise
@@ -59,22 +70,35 @@ class Measurement:
             if not engines.why_unavailable(variant, self._evaluation.model):
                 self._pool.worker(engines.worker_environment(variant))
 
-    def _measure_errors(self, record: Record, missing: list[Variant]) -> None:
-        """Variants leave `missing` as they get their rows."""
-        maker = RowMaker(self._setup, self._evaluation, self._pool)
-        if not _is_ok(record, REFERENCE):
-            self._finish(maker.reference_row(self._reporter(REFERENCE)))
-            record.notes = [*record.notes, *(record.task.notes if record.task else ())]
-        while missing:
-            row = maker.row(missing[0], self._reporter(missing[0].name))
-            del missing[0]
-            self._finish(row)
+    def _measure_errors(
+        self, record: Record, missing: list[Variant], publish: Callable[[Row], None]
+    ) -> None:
+        """Variants leave `missing` as they get their rows. No extra worker outlives this."""
+        maker, feeds = RowMaker(self._setup, self._evaluation, self._pool), self._setup.timed_feeds
+        with Builders(self._evaluation, missing, self._pool, self._reporter, feeds) as builders:
+            if not _is_ok(record, REFERENCE):
+                self._finish(maker.reference_row(self._reporter(REFERENCE)), publish)
+                record.notes = [*record.notes, *(record.task.notes if record.task else ())]
+            while missing:
+                variant = builders.next_of(missing)
+                failure = builders.failures.get(variant.name)
+                row = maker.row(variant, self._reporter(variant.name), failure)
+                missing.remove(variant)
+                self._finish(row, publish)
+                if builders.busy and row.ok and row.device != "cpu" and feeds:
+                    self._compile_kernels(variant)
 
-    def _finish(self, row: Row) -> None:
+    def _finish(self, row: Row, publish: Callable[[Row], None]) -> None:
         move_to_disk(row.outputs.values())
-        self._publish(row)
+        publish(row)
         awaits_timing = row.timed and self._setup.timed_feeds
         self._reporter(row.name)("measured" if awaits_timing else "done", 1.0)
+
+    def _compile_kernels(self, variant: Variant) -> None:
+        """Timing would begin with this, and there is time for it while others build."""
+        environment, feeds = engines.worker_environment(variant), self._setup.timed_feeds
+        with suppress(EngineError):  # timing will meet the same fault, and report it
+            self._pool.call(environment, tasks.compile_kernels, variant.name, feeds)
 
 
 def _is_ok(record: Record, name: str) -> bool:

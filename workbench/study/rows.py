@@ -32,20 +32,23 @@ class RowMaker:
         if not self._evaluation.has_expected:
             self._run_reference(progress)
 
-    def row(self, variant: Variant, progress: Progress) -> Row:
+    def row(
+        self, variant: Variant, progress: Progress, failure: WorkbenchError | None = None
+    ) -> Row:
+        """`failure` is how a build that was made ahead has ended."""
         if reason := engines.why_unavailable(variant, self._evaluation.model):
             return unfinished_row(variant, "unavailable", reason)
         if row := self._cached(variant, variant.name):
             return row
+        if failure:
+            return _failed_row(variant, failure)
         self.ensure_expected(lambda stage, fraction: progress("running the reference", fraction))
         try:
             return self._measure(variant, variant.name, progress)
         except Cancelled:
             raise
-        except UnavailableError as error:
-            return unfinished_row(variant, "unavailable", str(error))
         except WorkbenchError as error:
-            return unfinished_row(variant, "failed", str(error))
+            return _failed_row(variant, error)
 
     def _run_reference(self, progress: Progress) -> Row:
         reference = self._reference
@@ -125,6 +128,11 @@ def _read_row(file: Path, variant: Variant, name: str) -> Row:
     row: Row = storage.read_part(file)
     row.name, row.variant = name, variant.to_dict()
     return row
+
+
+def _failed_row(variant: Variant, error: WorkbenchError) -> Row:
+    status = "unavailable" if isinstance(error, UnavailableError) else "failed"
+    return unfinished_row(variant, status, str(error))
 
 
 def unfinished_row(variant: Variant, status: str, *notes: str) -> Row:

@@ -1,23 +1,24 @@
-"""What a study asks of a worker: measure a variant, and time it."""
+"""What a study asks of a worker: build a variant, measure it, and time it."""
 
 import gc
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from workbench import analysis
-from workbench.engines import Engine, Timer, Variant
+from workbench.engines import BACKENDS, Engine, Timer, Variant
+from workbench.errors import DataError, EngineError
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
 from workbench.evaluation.pair import Pair
-from workbench.models import Arrays
+from workbench.models import Arrays, available_memory
 from workbench.precision import FORMATS
 from workbench.progress import Progress
 from workbench.results import closeness, storage
 from workbench.results.record import Row
 from workbench.results.tensors import KEPT_INPUT_BYTES, Keeper, move_to_disk
 from workbench.results.worst import WorstKeeper
+from workbench.study import build_times
 
 KEPT_OUTPUT_BYTES = 64 * 2**20
 
@@ -51,7 +52,9 @@ def measure(
     row.variant, row.notes = variant.to_dict(), list(info.notes)
     row.notes += analysis.notes_on_rest(evaluation, variant, row.scores.error)
     row.backend, row.device, row.effective = info.backend, info.device, info.effective
-    row.build_s, row.size_mb, row.timed = info.build_s, info.size_bytes / 1e6, info.timed
+    key = info.cached and build_times.key(evaluation, variant)
+    row.build_s = (key and build_times.recall(key)) or info.build_s
+    row.size_mb, row.timed = info.size_bytes / 1e6, info.timed
     row.rest = variant.recipe.rest if FORMATS[variant.precision].quantized else ""
     storage.write_part(row, destination)
     if will_time and info.timed and _has_room(evaluation):
@@ -112,7 +115,44 @@ def _key(variant: Variant, is_reference: bool) -> str:
 
 def build(evaluation: Evaluation, variant: Variant, progress: Progress) -> Engine:
     progress("building", None)
-    return evaluation.build(variant, progress)
+    engine = evaluation.build(variant, progress)
+    if not engine.info.cached and (key := build_times.key(evaluation, variant)):
+        build_times.keep(key, engine.info.build_s)
+    return engine
+
+
+def start_up(variant: Variant) -> int:
+    """Load what building this variant needs, and return the free bytes of its GPU."""
+    import torch
+
+    backend = BACKENDS[variant.backend]
+    backend.library()
+    return torch.cuda.mem_get_info(backend.device(variant))[0]
+
+
+def prebuild(
+    evaluation: Evaluation, variant: Variant, feeds: Sequence[Arrays], progress: Progress
+) -> None:
+    """Leave the engine in the disk cache, with the kernels for each shape that it will see."""
+    with build(evaluation, variant, progress) as engine:
+        progress("compiling kernels", None)
+        seen = set()
+        for batch in evaluation.batches():
+            if (shapes := tuple(array.shape for array in batch.feeds.values())) not in seen:
+                seen.add(shapes)
+                runner(engine)(batch)
+        _compile_kernels(engine, feeds)
+
+
+def compile_kernels(key: str, feeds: Sequence[Arrays]) -> None:
+    if key in _open:
+        _compile_kernels(_open[key], feeds)
+
+
+def _compile_kernels(engine: Engine, feeds: Sequence[Arrays]) -> None:
+    for one in feeds:
+        with suppress(DataError, EngineError):  # timing will say so, and the errors still stand
+            engine.timer(one)
 
 
 def _score(evaluation: Evaluation, pairs: Iterable[Pair], lossy: bool) -> Row:
@@ -131,7 +171,7 @@ def _score(evaluation: Evaluation, pairs: Iterable[Pair], lossy: bool) -> Row:
 
 def _has_room(evaluation: Evaluation) -> bool:
     needed = 4 * evaluation.model.size_bytes + 2**30
-    free = [psutil.virtual_memory().available]
+    free = [available_memory()]
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         free.append(torch.cuda.mem_get_info()[0])

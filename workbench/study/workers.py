@@ -74,11 +74,12 @@ class Worker:
         args: tuple[Any, ...],
         callbacks: Mapping[str, Callable[..., None]],
         cancelled: threading.Event,
+        while_waiting: Callable[[], None] | None = None,
     ) -> Result:
         call = usercode.dumps((function, args, list(callbacks)))
         try:
             self._send(call)
-            kind, content = self._wait(callbacks, cancelled)
+            kind, content = self._wait(callbacks, cancelled, while_waiting)
         except BaseException:  # Cancel or an interrupt: native code stops for nothing less
             self.stop()
             raise
@@ -118,9 +119,14 @@ class Worker:
         self._answers.put(None)
 
     def _wait(
-        self, callbacks: Mapping[str, Callable[..., None]], cancelled: threading.Event
+        self,
+        callbacks: Mapping[str, Callable[..., None]],
+        cancelled: threading.Event,
+        while_waiting: Callable[[], None] | None,
     ) -> tuple[str, Any]:
         while not cancelled.is_set():
+            if while_waiting:
+                while_waiting()
             try:
                 answer = self._answers.get(timeout=_POLL_S)
             except queue.Empty:
@@ -153,6 +159,8 @@ class WorkerPool:
 
     def __init__(self) -> None:
         self.cancelled = threading.Event()
+        #: Called often in the course of each `call`.
+        self.while_waiting: Callable[[], None] | None = None
         self._workers: dict[frozenset[tuple[str, str]], Worker] = {}
 
     def __enter__(self) -> Self:
@@ -191,7 +199,8 @@ class WorkerPool:
         """Run `function(*args, **callbacks)` in a worker. The callbacks run here."""
         if self.cancelled.is_set():
             raise Cancelled("Cancelled.")
-        return self.worker(environment).call(function, args, callbacks, self.cancelled)
+        worker = self.worker(environment)
+        return worker.call(function, args, callbacks, self.cancelled, self.while_waiting)
 
     def call_each(self, function: Callable[[], object]) -> None:
         """Tidy up in every worker that is still there, even after Cancel."""

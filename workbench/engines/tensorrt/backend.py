@@ -59,6 +59,10 @@ class TensorRT(Backend):
         int8_convolutions = variant.precision == "int8" and "Conv" in model.operators
         return int8_convolutions and library.load().compiles_at_run_time
 
+    def builds_ahead(self) -> bool:
+        # Standard TensorRT picks its kernels by timing them, which needs a quiet GPU.
+        return library.load().compiles_at_run_time
+
     def build(self, request: Request) -> Runner:
         variant = request.variant
         with _current_gpu(self.device(variant)):

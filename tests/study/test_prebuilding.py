@@ -1,0 +1,163 @@
+"""Several real TensorRT builds at once, with no GPU."""
+
+import threading
+
+import psutil
+import pytest
+
+import workbench as wb
+from tests.graphs import mlp
+from tests.study import no_card
+from tests.study.no_card import noted, wait_for
+from workbench import cache
+from workbench.engines import BACKENDS, machine
+from workbench.errors import Cancelled
+from workbench.study import comparing, prebuilding, workers
+
+pytest.importorskip("tensorrt_rtx")
+
+
+@pytest.fixture(autouse=True)
+def ask(monkeypatch, tmp_path):
+    """A large machine. The result tells builds what to do, as `no_card` describes."""
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv(no_card.FOLDER, str(tmp_path))
+    patched = "from tests.study.no_card import in_worker; in_worker(); from workbench."
+    monkeypatch.setattr(workers, "_PROGRAM", workers._PROGRAM.replace("from workbench.", patched))
+    monkeypatch.setitem(BACKENDS, "trt", no_card.WithoutCard())
+    monkeypatch.setattr(machine, "usable_cores", lambda: 16)
+    monkeypatch.setattr(machine, "gpu_bytes", lambda device: 2**40)
+    monkeypatch.setattr(prebuilding, "available_memory", lambda: 2**40)
+    yield lambda *actions: [(tmp_path / action).touch() for action in actions]
+    workers.stop_workers()
+
+
+def after(builds):
+    """A reference that keeps the job's own worker from the builds until so many have begun."""
+    engine = wb.build(mlp(), "ort:fp32")
+
+    def reference(x):
+        wait_for(lambda: len(noted("build")) >= builds)
+        return engine(x)
+
+    return reference
+
+
+def built():
+    return sorted(precision for precision, _ in noted("build"))
+
+
+def extra_workers():
+    return [pid for _, pid in noted("started") if psutil.pid_exists(pid)]
+
+
+def test_builds_overlap_happen_once_and_are_over_before_timing(model, x, ask):
+    ask("int8.meet", "fp8.meet")
+    stages, left, threads = set(), [], set()
+
+    def watch(stage, fraction):
+        stages.add(stage)
+        threads.add(threading.current_thread())
+        left.extend(extra_workers() if stage.endswith(("warming up", "timing")) else [])
+
+    copy = wb.Variant("trt", "fp8", name="copy")
+    variants = ["trt:int8", "trt:fp8", copy, "sim:int8"]
+    table = wb.compare(model, variants, data=x, runs=2, progress=watch).table()
+    assert list(table.index) == ["reference", *map(str, variants)]
+    assert set(table["status"]) == {"ok"}, table["note"].tolist()
+    assert built() == ["fp8", "int8"]
+    assert len({pid for _, pid in noted("build")}) == 2
+    assert len(noted("calibration")) == 1
+    assert (table.loc[["trt:int8", "trt:fp8", "copy"], "build_s"] > no_card.BUILD_S).all()
+    assert {"trt:int8: building", "trt:int8: timing"} <= stages
+    assert (left, threads) == ([], {threading.main_thread()})
+
+    started = noted("started")
+    wb.compare(model, variants, data=x, runs=2)
+    assert (noted("started"), built()) == (started, ["fp8", "int8"])
+
+
+def test_a_crash_costs_one_row_and_a_build_that_was_crowded_out_gets_a_turn_alone(model, x, ask):
+    ask("fp16.crash", "bf16.crowded", "fp16.meet", "bf16.meet")
+    variants = ["trt:fp16", "trt:bf16", "sim:fp16"]
+    table = wb.compare(model, variants, data=x, latency=False, reference=after(2)).table()
+    assert "crashed" in table.loc["trt:fp16", "note"]
+    assert built() == ["bf16", "bf16", "fp16"]
+    assert "out of memory" not in table.loc["trt:bf16", "note"]
+    assert table.loc["sim:fp16", "status"] == "ok"
+
+
+def test_rows_appear_while_others_build_and_cancel_ends_every_worker(model, x, ask):
+    ask("fp16.hang", "int4.hang")
+    job = wb.start(model, ["trt:fp16", "trt:int4", "sim:fp16"], data=x, reference=after(2))
+    wait_for(lambda: job.progress["sim:fp16"].stage == "done")
+    wait_for(
+        lambda: {job.progress[name].stage for name in ("trt:fp16", "trt:int4")} == {"building"}
+    )
+    assert len(extra_workers()) == 2
+    job.cancel()
+    table = job.result().table()
+    assert list(table["status"]) == ["ok", "cancelled", "cancelled", "ok"]
+    assert extra_workers() == []
+
+
+def prepared(model, x):
+    return comparing._prepare(model, ["sim:fp16"], data=x)[0]._evaluation
+
+
+@pytest.mark.parametrize("blow", [KeyboardInterrupt, Cancelled])
+def test_a_callback_that_raises_ends_every_worker(model, x, ask, blow):
+    ask("fp16.hang", "int4.hang")
+    variants = [wb.Variant("trt", "fp16"), wb.Variant("trt", "int4")]
+
+    def stop(stage, fraction):
+        wait_for(lambda: len(noted("build")) == 2 or not stage.endswith("building"))
+        if len(noted("build")) == 2:
+            raise blow
+
+    with workers.WorkerPool() as pool, pytest.raises(blow):
+        prebuilding.build_ahead(prepared(model, x), variants, pool, stop)
+    assert not any(psutil.pid_exists(pid) for _, pid in noted("build"))
+
+
+def test_build_ahead_returns_failures_and_leaves_the_rest_in_the_cache(model, x, ask):
+    ask("fp16.meet", "int8.meet", "int8.crash")
+    study = wb.compare(model, ["sim:fp8"], data=x, latency=False)
+    variants = [wb.Variant("trt", "fp16"), wb.Variant("trt", "int8")]
+    with workers.WorkerPool() as pool:
+        failures = prebuilding.build_ahead(study._evaluation, variants, pool, lambda *step: None)
+    assert (list(failures), extra_workers()) == ([variants[1].name], [])
+    assert study.add(variants[0]).table().loc["trt:fp16", "build_s"] > no_card.BUILD_S
+    assert built() == ["fp16", "int8"]
+
+
+def test_a_worker_that_finds_the_gpu_full_builds_nothing(model, x, ask):
+    ask("fp16.full")
+
+    def reference(x):
+        wait_for(lambda: noted("started") and not extra_workers())
+        return after(0)(x)
+
+    wb.compare(model, ["trt:fp16", "sim:fp16"], data=x, latency=False, reference=reference)
+    assert noted("build")[0][1] != noted("started")[0][1]
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        (lambda patch: None, 3),
+        (lambda patch: patch.setattr(machine, "usable_cores", lambda: 2), 0),
+        (lambda patch: patch.setattr(machine, "usable_cores", lambda: 4), 1),
+        (lambda patch: patch.setattr(prebuilding, "available_memory", lambda: 5 * 2**30), 1),
+        (lambda patch: patch.setattr(machine, "gpu_bytes", lambda device: 4 * 2**30), 2),
+        (lambda patch: patch.setattr(cache, "LIMIT_BYTES", 100), 0),
+        (lambda patch: patch.setenv("WORKBENCH_CACHE", f"{__file__}/cache"), 0),
+    ],
+)
+def test_cores_memory_and_the_cache_bound_the_workers(model, x, monkeypatch, limit, expected):
+    evaluation = prepared(model, x)
+    variants = [wb.Variant("trt", precision) for precision in ("fp16", "bf16", "int4")]
+    variants += [wb.Variant("trt", "fp8", on_network=print), wb.Variant("ort", "int8")]
+    limit(monkeypatch)
+    builders = prebuilding.Builders(evaluation, variants, workers.WorkerPool(), None)
+    assert len(builders._threads) == expected

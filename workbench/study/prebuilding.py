@@ -1,0 +1,217 @@
+"""Building several variants at once, in extra workers that leave their work in the disk cache.
+
+An extra worker takes a variant only once it has started up, and until then the job's own worker
+may take it. So a small model, whose builds are over by that time, never waits for one.
+"""
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Self
+
+from workbench import cache, engines
+from workbench.engines import Variant, machine
+from workbench.errors import Cancelled, WorkbenchError
+from workbench.evaluation.evaluation import Evaluation
+from workbench.models import Arrays, available_memory
+from workbench.progress import Progress
+from workbench.study import build_times, tasks
+from workbench.study.workers import Environment, Worker, WorkerPool
+
+#: A build keeps about one core busy, and leaves another to calibration and the job's own worker.
+_CORES_A_BUILD = 2
+#: What a worker holds at most: its libraries, and so many copies of the weights.
+_HOST_BYTES, _HOST_COPIES = 2 * 2**30, 8
+_GPU_BYTES, _GPU_COPIES = 2**30, 4
+_POLL_S = 0.05
+
+
+def build_ahead(
+    evaluation: Evaluation,
+    variants: Sequence[Variant],
+    pool: WorkerPool,
+    progress: Progress,
+    feeds: Sequence[Arrays] = (),
+) -> dict[str, WorkbenchError]:
+    """Make later builds of these variants quick, where doing several at once can gain.
+
+    Kernels are compiled for the evaluation's batches and for `feeds`. The result holds the errors
+    of those that failed, by name. No extra worker is left when this returns.
+    """
+    waiting = list(variants)
+
+    def reporter(name: str) -> Progress:
+        return lambda stage, _: progress(f"{name}: {stage}", 1 - len(waiting) / len(variants))
+
+    with Builders(evaluation, variants, pool, reporter, feeds) as builders:
+        while waiting and builders.started:
+            variant = builders.next_of(waiting)
+            if builders.was_left(variant):
+                call = partial(pool.call, engines.worker_environment(variant))
+                builders.build(variant, call, reporter(variant.name))
+            waiting.remove(variant)
+        return builders.failures
+
+
+class Builders:
+    """The extra workers of one `with` block. Their progress is reported in the caller's thread."""
+
+    def __init__(
+        self,
+        evaluation: Evaluation,
+        variants: Sequence[Variant],
+        pool: WorkerPool,
+        reporter: Callable[[str], Progress],
+        feeds: Sequence[Arrays] = (),
+    ) -> None:
+        self.failures: dict[str, WorkbenchError] = {}
+        self._evaluation, self._pool = evaluation, pool
+        self._reporter, self._feeds = reporter, feeds
+        self._keys = _worth_building(evaluation, variants)
+        # The longest builds go first. Of copies, one is built and the others wait for it.
+        wanted = [variant for variant in variants if variant.name in self._keys]
+        wanted.sort(key=lambda variant: not variant.recipe.calibrates)
+        # By key: the builds that nobody has taken yet, and what became of the others.
+        self._open = {self._keys[variant.name]: variant for variant in wanted}
+        self._running: set[str] = set()
+        self._crowded_out: set[str] = set()
+        self._taken_back: set[str] = set()
+        self._reports: queue.SimpleQueue[tuple[str, str, float | None]] = queue.SimpleQueue()
+        self._changed, self._stop = threading.Condition(), threading.Event()
+        count = min(len(variants) - 1, _room_for(evaluation, wanted))
+        self._threads = [
+            threading.Thread(target=self._serve, args=(variant, place), daemon=True)
+            for place, variant in enumerate(list(self._open.values())[: max(count, 0)])
+        ]
+
+    def __enter__(self) -> Self:
+        self._pool.while_waiting = self._report
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._pool.while_waiting = None
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+
+    @property
+    def started(self) -> bool:
+        return bool(self._threads)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def next_of(self, waiting: Sequence[Variant]) -> Variant:
+        """Wait for one that no extra worker is on. It is the caller's from then on."""
+        while True:
+            self._report()
+            with self._changed:
+                if free := [one for one in waiting if self._is_free(one)]:
+                    left = self._open if self.started else {}
+                    variant = min(free, key=lambda one: self._keys.get(one.name) in left)
+                    if self._open.pop(self._keys.get(variant.name, ""), None):
+                        self._taken_back.add(variant.name)
+                    break
+                self._changed.wait(_POLL_S)
+        self._report()
+        return variant
+
+    def was_left(self, variant: Variant) -> bool:
+        """Whether it was to be built ahead, and no extra worker got to it."""
+        return variant.name in self._taken_back
+
+    def build(self, variant: Variant, call: Callable[..., object], progress: Progress) -> None:
+        key = self._keys[variant.name]
+        try:
+            call(tasks.prebuild, self._evaluation, variant, self._feeds, progress=progress)
+        except Cancelled:
+            raise
+        except WorkbenchError as error:
+            # The system, CUDA and TensorRT have only words for this. Alone, the build may fit.
+            if "memory" in str(error).lower():
+                self._crowded_out.add(key)
+            else:
+                self.failures |= {name: error for name, own in self._keys.items() if own == key}
+
+    def _is_free(self, variant: Variant) -> bool:
+        key = self._keys.get(variant.name)
+        if key in self._crowded_out:
+            return not any(thread.is_alive() for thread in self._threads)
+        return key not in self._running
+
+    def _report(self) -> None:
+        if self._pool.cancelled.is_set():
+            raise Cancelled("Cancelled.")
+        while not self._reports.empty():
+            name, stage, fraction = self._reports.get()
+            self._reporter(name)(stage, fraction)
+
+    def _serve(self, first: Variant, place: int) -> None:
+        """One extra worker's life. If it cannot start, the job's own worker does the building."""
+        environment = engines.worker_environment(first)
+        needed = (place + 2) * (_GPU_BYTES + _GPU_COPIES * self._evaluation.model.size_bytes)
+        with suppress(WorkbenchError, OSError):
+            worker = Worker(environment, ())
+
+            def call(function: Callable[..., int], *args: object, **callbacks: Progress) -> int:
+                return worker.call(function, args, callbacks, self._stop)
+
+            try:
+                if call(tasks.start_up, first) < needed:
+                    return
+                while worker.alive and (variant := self._take(environment)):
+                    self._build_taken(variant, call)
+            finally:
+                worker.stop()
+
+    def _take(self, environment: Environment) -> Variant | None:
+        with self._changed:
+            for key, variant in self._open.items():
+                if engines.worker_environment(variant) == environment and not self._crowded_out:
+                    self._running.add(key)
+                    return self._open.pop(key)
+        return None
+
+    def _build_taken(self, variant: Variant, call: Callable[..., object]) -> None:
+        def report(stage: str, fraction: float | None) -> None:
+            self._reports.put((variant.name, stage, fraction))
+
+        try:
+            self.build(variant, call, report)
+            report("waiting", 0.0)
+        finally:
+            with self._changed:
+                self._running.remove(self._keys[variant.name])
+                self._changed.notify()
+
+
+def _worth_building(evaluation: Evaluation, variants: Sequence[Variant]) -> dict[str, str]:
+    """By name, the keys of those that the cache lacks, and that it can hold all at once."""
+    keys = {
+        variant.name: key
+        for variant in variants
+        if not engines.why_unavailable(variant, evaluation.model)
+        and (key := build_times.key(evaluation, variant))
+        and build_times.recall(key) is None
+    }
+    room = cache.room_bytes() // max(evaluation.model.size_bytes, 1) if keys else 0
+    return dict(list(keys.items())[:room])
+
+
+def _room_for(evaluation: Evaluation, variants: Sequence[Variant]) -> int:
+    """How many extra workers fit beside the job's own."""
+    if not variants:
+        return 0
+    size = evaluation.model.size_bytes
+    devices = {engines.BACKENDS[variant.backend].device(variant) for variant in variants}
+    fitting = (
+        machine.usable_cores() // _CORES_A_BUILD,
+        available_memory() // (_HOST_BYTES + _HOST_COPIES * size),
+        min(map(machine.gpu_bytes, devices)) // (_GPU_BYTES + _GPU_COPIES * size),
+    )
+    return min(fitting) - 1
