@@ -1,27 +1,32 @@
 """How TensorRT adds up the terms of a product, and what that does to a whole model's fp16 error.
 
-    python -m benchmarks.accumulation [layers] [resnet18] [minilm] [--backend trt] [--save FILE.npz]
+    python -m benchmarks.accumulation [layers] [resnet18] [minilm] [dinov2] [--backend trt]
 
 `layers` runs single products on inputs that the format holds exactly, so all the error is in the
 sum, and sets the result beside two candidates: an fp32 sum rounded once, and a running sum that is
-rounded to the format after every 16 terms. The models are run twice: as they are exported, and
-with casts around each product that force an fp32 sum of the same fp16 values.
+rounded to the format after every 16 terms. The models are run on TensorRT and in the simulation,
+with and without `accumulate="fp32"`.
 """
 
 import argparse
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 
 import numpy as np
 import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
 
+from benchmarks import assets, timm_resnet
+from benchmarks.claims import Claims, all_hold
 from workbench.data import derive_profile
-from workbench.engines import build_engine, build_from_graph, open_graph, parse_variant
+from workbench.engines import Variant, build_engine, open_graph, parse_variant
+from workbench.engines.backend import wall_times
 from workbench.models import Model, load_model
-from workbench.precision import FORMATS, Recipe, lower_simulated, lower_typed, make_plan
-from workbench.precision.editor import Editor
-from workbench.precision.operators import PRODUCTS
+from workbench.precision import FORMATS
 
+_SAMPLES, _AGREEMENT, _MOST_COST = 16, 1.3, 3.0
 #: The terms that one tensor-core instruction adds to the running sum.
 _TERMS = 16
 _FLOAT = ir.DataType.FLOAT
@@ -75,8 +80,7 @@ def candidates(name: str, x: np.ndarray, w: np.ndarray) -> dict[str, np.ndarray]
     return {"fp32 sum": to_format(x @ w), f"{name} sum": running}
 
 
-def layers(backend: str) -> dict[str, np.ndarray]:
-    raw = {}
+def layers(backend: str) -> Claims:
     for name, op_type, x, w in products():
         variant = parse_variant(f"{backend}:{name}")
         model = single_layer(name, op_type, x, w)
@@ -85,72 +89,56 @@ def layers(backend: str) -> dict[str, np.ndarray]:
         left, right = as_matrices(x, w)
         y, exact = np.moveaxis(y, 1, -1).reshape(len(left), -1), left @ right
         label = f"{name} {op_type} of {len(right)} terms"
-        raw[label] = y
+        guesses = candidates(name, left, right)
         fits = (
             f"{kind}: {error(guess, exact):.2e}, "
             f"{np.isclose(guess, y, rtol=1e-5, atol=0).mean():.0%} equal"
-            for kind, guess in candidates(name, left, right).items()
+            for kind, guess in guesses.items()
         )
-        print(f"{label:26} error {error(y, exact):.2e} | {' | '.join(fits)}", flush=True)
-    return raw
+        nearest = min(abs(error(guess, exact) / error(y, exact) - 1) for guess in guesses.values())
+        yield f"{label:26} error {error(y, exact):.2e} | {' | '.join(fits)}", nearest < 0.1
 
 
-def force_fp32_sums(graph: ir.Model) -> ir.Model:
-    editor = Editor(graph)
-    for node in [node for node in graph.graph if node.op_type in PRODUCTS]:
-        editor.write_before(node)
-        for index, value in enumerate(node.inputs):
-            if value is not None and value.const_value is not None:
-                widened = editor.constant(value.const_value.numpy().astype("f"), "widened")
-            else:
-                widened = value and editor.cast(value, _FLOAT, "widened")
-            node.replace_input_with(index, widened)
-        result = node.outputs[0]
-        readers, result.dtype = list(result.uses()), _FLOAT
-        editor.write_after(node)
-        narrowed = editor.cast(result, ir.DataType.FLOAT16, "narrowed")
-        for reader, index in readers:
-            reader.replace_input_with(index, narrowed)
-    return graph
-
-
-def whole_model(name: str, backend: str) -> None:
-    from benchmarks import assets
-
-    if name == "resnet18":
-        feeds = {"pixel_values": assets.photographs(32)}
-        model, real = load_model(assets.resnet18(), feeds["pixel_values"][:2]), slice(None)
-    else:
-        feeds = assets.tokens(assets.MINILM, 32)
-        model = load_model(assets.minilm(), {key: array[:2] for key, array in feeds.items()})
-        real = feeds["attention_mask"] == 1
-    plan, output = make_plan(model, Recipe("fp16")), model.outputs[0].name
+def whole_model(name: str, backend: str) -> Claims:
+    module, feeds = MODELS[name]()
+    model = load_model(module, {key: array[:2] for key, array in feeds.items()})
+    output, real = model.outputs[0].name, feeds.get("attention_mask", np.ones(_SAMPLES)) == 1
     reference = open_graph(model.graph())(feeds)[output][real].astype(float)
-    results = {"simulated": open_graph(lower_simulated(model, plan))(feeds)}
-    graphs = {
-        "as exported": lower_typed(model, plan),
-        "with fp32 sums": force_fp32_sums(lower_typed(model, plan)),
-    }
-    profiles = [derive_profile(model, [feeds])]
-    for label, graph in graphs.items():
-        with build_from_graph(graph, parse_variant(f"{backend}:fp16"), profiles) as engine:
-            results[f"{backend} {label}"] = engine.run(feeds)
-    errors = (f"{label} {error(y[output][real], reference):.2e}" for label, y in results.items())
-    print(f"{name} in fp16: {', '.join(errors)}", flush=True)
+    profiles, errors, seconds = [derive_profile(model, [feeds])], {}, {}
+    for key in product((backend, "sim"), (None, "fp32")):
+        variant = Variant(key[0], "fp16", accumulate=key[1])
+        with build_engine(model, variant, profiles=profiles) as engine:
+            errors[key] = error(engine.run(feeds)[output][real], reference)
+            seconds[key] = min(wall_times(partial(engine.run, feeds), 2))
+    for sums in (None, "fp32"):
+        ours, theirs = errors["sim", sums], errors[backend, sums]
+        yield (
+            f"accumulate={sums}: {backend} has {theirs:.2e}, and the simulation {ours:.2e}",
+            1 / _AGREEMENT <= ours / theirs <= _AGREEMENT,
+        )
+    cost = seconds["sim", None] / seconds["sim", "fp32"]
+    yield f"simulating the running sums takes {cost:.2f}× the time", cost <= _MOST_COST
 
 
-def main() -> None:
+def _pictures(load: Callable[[], object]) -> tuple[object, dict[str, np.ndarray]]:
+    return load(), {"pixel_values": assets.photographs(_SAMPLES)}
+
+
+MODELS = {
+    "resnet18": partial(_pictures, timm_resnet.resnet18),
+    "minilm": lambda: (assets.minilm(), assets.tokens(assets.MINILM, _SAMPLES)),
+    "dinov2": partial(_pictures, assets.dinov2),
+}
+
+
+def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["layers", "resnet18", "minilm"])
+    parser.add_argument("parts", nargs="*", default=["layers", *MODELS])
     parser.add_argument("--backend", default="trt")
-    parser.add_argument("--save", help="where to keep the raw outputs of the single layers")
     options = parser.parse_args()
-    for part in options.parts:
-        if part != "layers":
-            whole_model(part, options.backend)
-        elif (raw := layers(options.backend)) and options.save:
-            np.savez_compressed(options.save, **raw)
+    cases = {name: partial(whole_model, name, options.backend) for name in MODELS}
+    return all_hold({"layers": partial(layers, options.backend), **cases}, options.parts)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(not main())

@@ -23,6 +23,7 @@ from PIL import Image
 
 RESNET18 = "microsoft/resnet-18"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DINOV2 = "facebook/dinov2-small"
 FLAN_T5 = "google/flan-t5-small"
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -66,6 +67,11 @@ def resnet18() -> torch.nn.Module:
 def minilm() -> torch.nn.Module:
     """input_ids, attention_mask -> the last hidden state"""
     return _Text(transformer(transformers.BertModel, MINILM, add_pooling_layer=False)).eval()
+
+
+def dinov2() -> torch.nn.Module:
+    """pixel_values -> the last hidden state"""
+    return _Classifier(_pretrained(transformers.Dinov2Model, DINOV2)).eval()
 
 
 def flan_t5_encoder() -> torch.nn.Module:
@@ -146,7 +152,7 @@ class _Classifier(torch.nn.Module):
         self.model = model
 
     def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        return self.model(pixel_values).logits
+        return self.model(pixel_values)[0]
 
 
 class _Text(torch.nn.Module):

@@ -9,18 +9,20 @@ import onnx_ir as ir
 
 from tests.graphs import model_from_text
 from workbench.data import to_samples
-from workbench.engines import open_graph
+from workbench.engines import BACKENDS, Variant, open_graph
 from workbench.models import Model, load_model
 from workbench.precision import Recipe, calibrate, lower_simulated, lower_typed, make_plan
 
 
-def plan_of(source, precision, feeds=None, **options):
+def plan_of(source, precision, feeds=None, target=None, **options):
+    """For the simulation's target, unless another is given."""
     model = source if isinstance(source, Model) else load_model(source)
     recipe = Recipe(precision, **options)
+    target = target or BACKENDS["sim"].target(Variant("sim", precision, **options))
     calibration = None
     if recipe.calibrates:
         calibration = calibrate(model, recipe, to_samples(model, feeds), open_graph)
-    return make_plan(model, recipe, calibration)
+    return make_plan(model, recipe, calibration, target)
 
 
 def checked(graph):

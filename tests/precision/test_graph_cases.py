@@ -139,7 +139,7 @@ def test_casts_and_constant_nodes_take_the_format_of_their_readers(precision):
     plan = plan_of(model_from_text(text), precision)
     assert_lowers_faithfully(plan, {"x": np.arange(8, dtype="i").reshape(2, 4)})
     proto = typed(plan)
-    assert operators(proto)["Cast"] == 3  # the model's two, and one back to fp32
+    assert operators(proto)["Cast"] == 2  # one of the model's two, and one back to fp32
     assert all(array.itemsize == 2 for array in weights(proto).values())
 
 

@@ -22,9 +22,9 @@ from tests.precision.helpers import (
     typed,
     weights,
 )
-from workbench.engines import build_engine, open_graph, parse_variant
+from workbench.engines import open_graph
 from workbench.models import load_model
-from workbench.precision import FORMATS, lower_simulated, lower_typed
+from workbench.precision import FORMATS, Target, lower_simulated, lower_typed
 
 
 def test_simulated_fp16_overflows_a_square_at_300_as_the_exported_graph_does():
@@ -155,22 +155,6 @@ def test_quantized_weights_are_symmetric_per_channel_and_biases_stay_float():
     assert stored[convolution.input[2]].dtype == scales.dtype == np.float32
 
 
-def test_no_matrix_product_has_fp16_scales_for_each_channel():
-    # TensorRT-RTX builds that form, and then overflows.
-    model, feeds = matmul_net()
-    for precision, expected in {"int8": (np.float32, 1), "fp8": (np.float16, 0)}.items():
-        proto = typed(plan_of(model, precision, feeds))
-        scales = weights(proto)[maker(proto, node(proto, "up").input[1]).input[1]]
-        assert (scales.dtype, scales.ndim) == expected
-
-
-def test_fp8_leaves_a_grouped_convolution_alone_and_says_so():
-    text = "g (float[N,8,6,6] x) => (float[N,8,4,4] y) { y = Conv<group=8>(x, w) }"
-    plan = plan_of(model_from_text(text, w=normal(8, 1, 3, 3)), "fp8", {"x": normal(2, 8, 6, 6)})
-    assert plan.formats == {"y": "fp16"}
-    assert "depthwise" in plan.notes[0]
-
-
 def test_a_convolution_does_not_round_what_a_kept_layer_reads():
     model, feeds = conv_net()
     plan = plan_of(model, "int8", feeds, rest="fp32", keep=["node:branch"])
@@ -194,7 +178,7 @@ def test_a_residual_sum_reads_its_skip_quantized_and_its_convolution_directly():
 
 def test_lowering_converts_no_weight_until_it_is_read():
     text = "g (float[N,2048] x) => (float[N,2048] y) { y = MatMul(x, w) }"
-    plan = plan_of(load_model(model_from_text(text, w=normal(2048, 2048))), "fp16")
+    plan = plan_of(load_model(model_from_text(text, w=normal(2048, 2048))), "fp16", target=Target())
     tracemalloc.start()
     graph = lower_simulated(plan.model, plan)
     peak = tracemalloc.get_traced_memory()[1]
@@ -202,12 +186,3 @@ def test_lowering_converts_no_weight_until_it_is_read():
     assert peak < plan.model.size_bytes / 4
     stored = onnx.numpy_helper.to_array(ir.to_proto(graph).graph.initializer[0])
     np.testing.assert_array_equal(stored, normal(2048, 2048).astype("e"))
-
-
-def test_a_simulated_fp16_engine_states_how_far_tensorrt_is_from_it():
-    def notes(precision):
-        variant = parse_variant(f"sim:{precision}")
-        return build_engine(load_model(mlp()), variant, calibration=None, profiles=()).info.notes
-
-    assert "twice this fp16 error on TensorRT" in notes("fp16")[0]
-    assert not notes("bf16")

@@ -70,8 +70,7 @@ class Mixer:
             member
             for at, members in self.quantizing.items()
             for member in members
-            if plan.survey.layers[program.layers[at].name].within(self.formats[at], plan.rest)
-            == "fp32"
+            if plan.within(program.layers[at].name) == "fp32"
         }
         self._altered: dict[Hashable, Step] = {}
 

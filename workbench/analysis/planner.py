@@ -19,7 +19,7 @@ from workbench.analysis.workload import in_parallel
 from workbench.errors import EngineError
 from workbench.evaluation.holdout import Holdout
 from workbench.evaluation.pair import Pair
-from workbench.precision import CALIBRATORS, make_plan
+from workbench.precision import CALIBRATORS
 from workbench.precision.recipe import DEFAULT_CALIBRATOR
 
 _SMOOTHING = (0.5, 0.8, 0.65, 0.35, None)
@@ -247,9 +247,7 @@ class Planner:
                     continue
                 self._subject.progress(f"trying {option}={value}", None)
                 changed = dataclasses.replace(recipe, **{option: value})  # type: ignore[arg-type]
-                mixer = start.requantized(
-                    make_plan(start.plan.model, changed, start.plan.calibration)
-                )
+                mixer = start.requantized(start.plan.with_recipe(changed))
                 if (error := error_with(mixer)) < _WORTHWHILE * least:
                     chosen, least = mixer, error
                 mixer.forget()

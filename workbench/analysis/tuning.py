@@ -21,7 +21,6 @@ from workbench.evaluation.evaluation import Evaluation
 from workbench.evaluation.holdout import Holdout
 from workbench.evaluation.jury import Jury
 from workbench.evaluation.tasks.relative_error import RelativeError
-from workbench.precision import make_plan
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import CANNOT_BE_MET, MET, OUT_OF_TIME, Search, SearchStep
 
@@ -221,7 +220,7 @@ class _Tuning:
         )
         goal = f"{budget.measure.replace('accuracy_', 'accuracy ')} ≤ {budget.limit:g}"
         precision = subject.variant.precision
-        summary = make_plan(plan.model, variant.recipe, plan.calibration).summary
+        summary = plan.with_recipe(variant.recipe).summary
         share = f"{search.low_share:.0%} of the {self._work_is} stays in {precision}"
         nearest = f"The nearest plan reaches {figure(check.score)}: {summary}."
         search.outcome = CANNOT_BE_MET

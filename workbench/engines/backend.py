@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from workbench.errors import EngineError, UnavailableError, VariantError, did_you_mean
 from workbench.files import Scratch
+from workbench.precision import Target
 from workbench.progress import Progress
 
 if TYPE_CHECKING:
@@ -134,6 +135,9 @@ class Backend(ABC):
     def likely_refuses(self, variant: Variant, model: Model) -> bool:
         """True for an available variant that is not worth choosing unasked."""
         return False
+
+    def target(self, variant: Variant) -> Target:
+        return Target()
 
     def builds_ahead(self) -> bool:
         """True if a build ends in the disk cache, and other work on the device cannot alter it."""

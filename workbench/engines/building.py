@@ -17,10 +17,10 @@ from workbench.engines.rows import why_rows_mix
 from workbench.engines.session import graph_specs, open_graph
 from workbench.engines.tensorrt.backend import TensorRT
 from workbench.engines.variant import Variant, parse_device
-from workbench.errors import EngineError, UnavailableError, VariantError
+from workbench.errors import BuildError, EngineError, UnavailableError, VariantError
 from workbench.files import PathLike, user_path
 from workbench.models import Model
-from workbench.precision import Plan, calibrate, make_plan, needs_calibration
+from workbench.precision import Plan, calibrate, make_plan, needs_calibration, why_nothing_is_left
 from workbench.progress import Progress, ignore
 
 _PLAN_MAGIC = b"trt"  # after one letter, which tells the kinds of plan apart
@@ -29,14 +29,17 @@ _PLAN_MAGIC = b"trt"  # after one letter, which tells the kinds of plan apart
 def plan_for(
     model: Model, variant: Variant, calibration: Samples | None, progress: Progress = ignore
 ) -> Plan:
-    recipe = variant.recipe
+    recipe, target = variant.recipe, BACKENDS[variant.backend].target(variant)
+    if reason := why_nothing_is_left(model, recipe, target):
+        raise BuildError(f"'{variant.name}' has no layer to quantize. {reason}")
     if not needs_calibration(model, recipe):
-        return make_plan(model, recipe)
+        return make_plan(model, recipe, None, target)
     if calibration is None:
         raise VariantError(
             f"'{variant.name}' needs sample inputs to choose its scales. Pass calibration=."
         )
-    return make_plan(model, recipe, calibrate(model, recipe, calibration, open_graph, progress))
+    statistics = calibrate(model, recipe, calibration, open_graph, progress)
+    return make_plan(model, recipe, statistics, target)
 
 
 def build_engine(

@@ -15,13 +15,14 @@ import onnxruntime
 from workbench.data import Profile
 from workbench.engines import effective, machine
 from workbench.engines.backend import Backend, Destination, Layer, Request, Route, Runner, Values
+from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
 from workbench.engines.session import Session, session_options, stored_graph
 from workbench.engines.values import as_array, deliver
 from workbench.engines.variant import Variant
 from workbench.errors import BuildError, UnavailableError
 from workbench.files import Scratch
 from workbench.models import Model
-from workbench.precision import lower_typed
+from workbench.precision import Target, lower_typed
 
 _CUDA = "CUDAExecutionProvider"
 _PROFILED_CALLS = 5
@@ -49,6 +50,9 @@ class OnnxRuntime(Backend):
                 f"Use sim:{variant.precision} to see the error that it would give."
             )
         return None
+
+    def target(self, variant: Variant) -> Target:
+        return IntegerKernels() if has_integer_kernels(variant.recipe) else Target()
 
     def build(self, request: Request) -> Runner:
         plan = request.plan()

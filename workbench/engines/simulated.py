@@ -9,17 +9,19 @@ import onnxruntime
 from workbench.engines import effective
 from workbench.engines.backend import Backend, Layer, Request, Route, Runner, Values
 from workbench.engines.onnx_runtime import SessionRunner
+from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
 from workbench.engines.session import Session, session_options, stored_graph, weight_bytes
+from workbench.engines.tensorrt.target import TensorRTTarget
 from workbench.engines.variant import Variant
 from workbench.files import Scratch
 from workbench.models import Model
-from workbench.precision import lower_simulated, lower_typed
+from workbench.precision import Target, lower_simulated, lower_typed
 
 
 class Simulation(Backend):
     name = "sim"
     aliases = ("simulated", "simulation")
-    options = ("rest", "calibrator", "smooth")
+    options = ("rest", "calibrator", "smooth", "accumulate")
 
     def library(self) -> str:
         return f"onnxruntime {onnxruntime.__version__}"
@@ -29,6 +31,11 @@ class Simulation(Backend):
             return f"The simulation runs on the CPU. Leave out '@{variant.device}'."
         return None
 
+    def target(self, variant: Variant) -> Target:
+        """TensorRT's, but ONNX Runtime's for what that runs: int8 with the rest in fp32."""
+        as_in_onnx_runtime = variant.precision == "int8" and has_integer_kernels(variant.recipe)
+        return IntegerKernels() if as_in_onnx_runtime else TensorRTTarget()
+
     def build(self, request: Request) -> Runner:
         model, plan = request.model, request.plan()
         request.progress("converting", None)
@@ -36,7 +43,7 @@ class Simulation(Backend):
         source = model.graph()
         settings = {
             "effective": f"simulated {arithmetic.summary}",
-            "notes": (*plan.simulation_notes, *arithmetic.notes),
+            "notes": arithmetic.notes,
             "size_bytes": _exported_bytes(model, source, lower_typed(model, plan)),
             "nodes": [[node.name, node.op_type] for node in source.graph],
         }

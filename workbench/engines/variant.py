@@ -37,6 +37,7 @@ class Variant:
     rest: str | None = None
     calibrator: str | None = None
     smooth: float | None = None
+    accumulate: str | None = None
     profiles: Sequence[Profile] | None = dataclasses.field(default=None, hash=False)
     mode: str | None = None
     fallback: bool = False
@@ -48,7 +49,12 @@ class Variant:
 
     def __post_init__(self) -> None:
         recipe = Recipe(
-            self.precision, self.keep, self.rest or "fp16", self.calibrator, self.smooth
+            self.precision,
+            self.keep,
+            self.rest or "fp16",
+            self.calibrator,
+            self.smooth,
+            self.accumulate,
         )
         tidy = {
             "backend": find_backend(self.backend).name,
@@ -58,6 +64,7 @@ class Variant:
             "rest": None if self.rest is None else recipe.rest,
             "calibrator": recipe.calibrator,
             "smooth": recipe.smooth,
+            "accumulate": recipe.accumulate,
             "profiles": _tidy_profiles(self.profiles),
             "mode": None if self.mode is None else _parse_mode(self.mode),
             "cache_file": self.cache_file and os.fspath(user_path(self.cache_file).absolute()),
@@ -75,6 +82,7 @@ class Variant:
             rest=self.rest or BACKENDS[self.backend].rest,
             calibrator=self.calibrator,
             smooth=self.smooth,
+            accumulate=self.accumulate,
         )
 
     def replace(self, **changes: Any) -> "Variant":

@@ -3,8 +3,9 @@
 from workbench.precision.calibration import Calibration, calibrate
 from workbench.precision.formats import FORMATS, Format, parse_precision
 from workbench.precision.lowering import lower_simulated, lower_typed
-from workbench.precision.plan import Plan, make_plan, needs_calibration
+from workbench.precision.plan import Plan, make_plan, needs_calibration, why_nothing_is_left
 from workbench.precision.recipe import CALIBRATORS, Recipe, select_nodes
+from workbench.precision.target import Target
 from workbench.precision.trials import OpenGraph
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "OpenGraph",
     "Plan",
     "Recipe",
+    "Target",
     "calibrate",
     "lower_simulated",
     "lower_typed",
@@ -22,4 +24,5 @@ __all__ = [
     "needs_calibration",
     "parse_precision",
     "select_nodes",
+    "why_nothing_is_left",
 ]

@@ -14,6 +14,8 @@ class Editor:
         self._root = self._graph = model.graph
         self._after: ir.Node | None = None
         self._before: ir.Node | None = None
+        #: The nodes written since the place to write was last set.
+        self._run: list[ir.Node] = []
         self._taken: set[str | None] = set()
         for scope in (model.graph, *model.graph.subgraphs()):
             self._taken.update(scope.initializers, (value.name for value in scope.inputs))
@@ -21,15 +23,17 @@ class Editor:
                 self._taken.update((node.name, *(value.name for value in node.outputs)))
 
     def write_before(self, node: ir.Node) -> None:
-        assert node.graph is not None
-        self._graph, self._before, self._after = node.graph, node, None
+        self._move(node.graph, node, None)
 
     def write_after(self, node: ir.Node) -> None:
-        assert node.graph is not None
-        self._graph, self._before, self._after = node.graph, None, node
+        self._move(node.graph, None, node)
 
     def write_at_end(self, graph: ir.Graph) -> None:
-        self._graph, self._before, self._after = graph, None, None
+        self._move(graph, None, None)
+
+    def _move(self, graph: ir.Graph | None, before: ir.Node | None, after: ir.Node | None) -> None:
+        assert graph is not None
+        self._graph, self._before, self._after, self._run = graph, before, after, []
 
     def unique(self, wanted: str) -> str:
         name, count = wanted, 1
@@ -51,6 +55,7 @@ class Editor:
         name = self.unique(name)
         output = ir.Value(name=name, type=ir.TensorType(dtype) if dtype else inputs[0].type)
         node = ir.node(op_type, inputs, attributes, outputs=[output], name=name)
+        self._run.append(node)
         if self._before is not None:
             self._graph.insert_before(self._before, node)
         elif self._after is not None:
@@ -77,6 +82,31 @@ class Editor:
         )
         self._root.register_initializer(value)
         return value
+
+    def integers(self, values: Sequence[int], name: str) -> ir.Value:
+        return self.constant(np.array(values, np.int64), name)
+
+    def replace_constant(
+        self, node: ir.Node, index: int, tensor: ir.TensorProtocol | np.ndarray
+    ) -> None:
+        """Give a node another weight, which takes the old one's name if nothing else reads that."""
+        old = node.inputs[index]
+        assert old is not None and old.name
+        node.replace_input_with(index, None)
+        if old.graph and old.is_initializer() and not old.uses() and not old.is_graph_output():
+            del old.graph.initializers[old.name]
+            self._taken.discard(old.name)
+        node.replace_input_with(index, self.constant(tensor, old.name))
+
+    def succeed(self, source: ir.Value, heir: ir.Value, suffix: str) -> None:
+        """Let `heir`, which was just written from `source`, take its name and its other readers."""
+        for reader, index in list(source.uses()):
+            if reader not in self._run:
+                reader.replace_input_with(index, heir)
+        for index, output in enumerate(self._graph.outputs):
+            if output is source:
+                self._graph.outputs[index] = heir
+        self.hand_over_name(source, heir, suffix)
 
     def hand_over_name(self, source: ir.Value, heir: ir.Value, suffix: str) -> None:
         """Let `heir` go by the name of `source`, as the final form of that value."""

@@ -36,23 +36,9 @@ class Layer:
     def is_convolution(self) -> bool:
         return self.op_type.startswith("Conv")
 
-    def takes(self, name: str) -> bool:
-        """Whether TensorRT has a form of this layer in the quantized format `name`."""
-        if name == "int4":
-            return len(self.shape) == 2 and self.shape[self.input_axis] % INT4_BLOCK == 0
-        return name != "fp8" or self.groups == 1  # a grouped one crashes TensorRT-RTX
-
     def scales_by_channel(self, name: str) -> bool:
         """FP8 gains little from it, but TensorRT-RTX's FP8 convolution is wrong without."""
         return name == "int8" or (name == "fp8" and self.is_convolution)
-
-    def within(self, name: str, rest: str) -> str:
-        """The float type of this layer's scales and operands when it is quantized to `name`.
-
-        Given an fp16 scale for each channel, TensorRT-RTX stores the sums as fp16 before it scales
-        them, and overflows. With fp32 scales it does not, and it fuses the casts on either side.
-        """
-        return "fp32" if self.scales_by_channel(name) else rest
 
     def by_input(self, weight: np.ndarray) -> np.ndarray:
         """View a weight as (groups, outputs in a group, inputs in a group, kernel)."""

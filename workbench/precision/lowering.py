@@ -24,6 +24,8 @@ from workbench.precision.operators import EXACT, Slots, fill_in_types, float_slo
 from workbench.precision.opsets import raise_opset
 from workbench.precision.placement import Pair
 from workbench.precision.plan import Plan
+from workbench.precision.rewrites.wide_sums import WideSums
+from workbench.precision.running_sums import running_sums
 from workbench.precision.scales import mean_error, quantize_weight, weight_scales
 from workbench.precision.survey import constant_peaks
 from workbench.precision.writers import FLOAT, SimulatedWriter, TypedWriter, Writer
@@ -34,7 +36,12 @@ _SMALL = 1024
 
 def lower_typed(model: Model, plan: Plan) -> ir.Model:
     """The graph for TensorRT and for export: real 16-bit types, casts, and Q/DQ pairs."""
-    return _lower(model, plan, TypedWriter, unchanged=("tf32",))
+    graph = _lower(model, plan, TypedWriter, unchanged=("tf32",))
+    # Another tool's quantization is run as that tool wrote it.
+    rewrites = [] if plan.survey.file_quantized else plan.target.rewrites()
+    for rewrite in [*rewrites, *[WideSums()] * bool(plan.recipe.accumulate)]:
+        rewrite(graph)
+    return graph
 
 
 def lower_simulated(model: Model, plan: Plan) -> ir.Model:
@@ -69,6 +76,7 @@ class _Lowering:
         values = {v for node in nodes for v in (*node.inputs, *node.outputs) if v is not None}
         self.names = {value: value.name or "" for value in values}
         self.native = {value: name for value in values if (name := native_format(value))}
+        self.running_sums = running_sums(plan, nodes)
         self.tables = {node.inputs[0] for node in nodes if node.op_type == "Gather"}
         self.slots = {node: self._slots_of(node) for node in nodes}
         #: For each source value that has changed: what now stands for it, and in which format.
@@ -109,7 +117,7 @@ class _Lowering:
         quantized, held = FORMATS[planned].quantized, self.plan.carrier(planned)
         if name in self.plan.placement.fused:
             held = "fp32"
-        within = self.plan.survey.layers[name].within(planned, held) if quantized else held
+        within = self.plan.within(name) if quantized else held
         operand = self.writer.operand_format("tf32" if planned == "tf32" else within)
         pairs = self.plan.placement.inputs.get(name, {})
         self.editor.write_before(node)
@@ -151,8 +159,8 @@ class _Lowering:
             output.type = ir.TensorType(storage)
             if not output.name:
                 continue
-            if self.plan.formats.get(node.name or "") == "int8" and self.plan.rest == "fp32":
-                result = self._for_integer_kernel(node)
+            if terms := self.running_sums.get(node.name or ""):
+                result = self.writer.summed_in_fp16(result, terms)
             if storage != self.writer.storage(held):
                 result = self.editor.cast(result, FORMATS[held].dtype, f"{output.name}/{held}")
             elif node.op_type not in EXACT:
@@ -163,23 +171,6 @@ class _Lowering:
                 self.editor.hand_over_name(output, result, "unrounded")
             self.current[output] = result, held
 
-    def _for_integer_kernel(self, node: ir.Node) -> ir.Value:
-        """End a matrix product in the way that ONNX Runtime's integer kernels require."""
-        result = node.outputs[0]
-        if node.op_type not in ("Gemm", "MatMul"):
-            return result
-        bias = node.inputs[2] if len(node.inputs) > 2 else None
-        if bias is not None and node.attributes.get_float("beta", 1.0) == 1:
-            node.resize_inputs(2)  # they take no float bias
-            return self.editor.node("Add", [result, bias], f"{node.name}/bias")
-        # It would merge these readers into the product first, and then find no kernel for both.
-        merged = {"Clip", "Gemm", "MatMul", "Relu"}
-        if result.shape is None or len(result.shape) == 2:
-            merged.add("Add")
-        if any(reader.op_type in merged for reader in result.consumers()):
-            return self.editor.node("Sum", [result], f"{node.name}/end")
-        return result
-
     def _once(self, key: Hashable, make: Callable[[], ir.Value], local: bool = True) -> ir.Value:
         if key not in self.made:
             self.made.maps[0 if local else -1][key] = make()
@@ -188,7 +179,8 @@ class _Lowering:
     def _shared(self, key: Hashable, make: Callable[[], ir.Value], name: str) -> ir.Value:
         # ONNX Runtime fuses a DequantizeLinear into an integer kernel only if it has one reader,
         # and its guard against saturation cannot convert a constant twice.
-        return make() if (name, self.plan.rest) == ("int8", "fp32") else self._once(key, make)
+        alone = name == "int8" and self.plan.target.integer_kernels
+        return make() if alone else self._once(key, make)
 
     def _as_it_stands(self, value: ir.Value) -> ir.Value:
         return self.current[value][0] if value in self.current else value

@@ -5,17 +5,12 @@ from collections.abc import Iterable, Mapping
 
 from workbench.precision.constants import clamp_limit
 from workbench.precision.formats import FORMATS, HALVES
-from workbench.precision.layers import INT4_BLOCK
-from workbench.precision.operators import PRODUCTS, QUANTIZED
+from workbench.precision.operators import QUANTIZED
 from workbench.precision.placement import Placement
 from workbench.precision.recipe import Recipe
 from workbench.precision.survey import Peak, Role, Survey
 
 _NAMES_SHOWN = 3
-_LIMITS = {
-    "fp8": "fp8 does not apply to grouped or depthwise convolutions, which crash TensorRT-RTX 1.6.",
-    "int4": f"int4 applies to matrix products whose inner size is a multiple of {INT4_BLOCK}.",
-}
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
@@ -92,8 +87,6 @@ def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
             f"Nothing is quantized: {precision} applies to convolutions and matrix products with "
             "a constant weight, and this model has none."
         )
-    if refused := [name for name, layer in survey.layers.items() if not layer.takes(precision)]:
-        found.append(f"{_LIMITS[precision]} Left in {base}: {_some(map(repr, refused))}.")
     products = ("Conv", "ConvTranspose", "Gemm", "MatMul")
     if nested := [n for n, f in survey.nodes.items() if f.nested and f.op_type in products]:
         found.append(
@@ -101,6 +94,13 @@ def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
             f"{_some(map(repr, nested))}."
         )
     return found
+
+
+def on_refusals(refused: Mapping[str, str], rest: str) -> list[str]:
+    return [
+        f"{rule} Left in {rest}: {_some(repr(node) for node in refused if refused[node] == rule)}."
+        for rule in dict.fromkeys(refused.values())
+    ]
 
 
 def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Placement) -> list[str]:
@@ -123,17 +123,6 @@ def on_shared_weights(survey: Survey, formats: dict[str, str]) -> list[str]:
         f"copied: {_some(shared)}."
     )
     return [note] * bool(shared)
-
-
-def on_simulation(survey: Survey, formats: dict[str, str]) -> list[str]:
-    """Where the simulation is known to differ from a GPU. See benchmarks/accumulation.py."""
-    products = {name for node, name in formats.items() if survey.nodes[node].op_type in PRODUCTS}
-    if "fp16" not in products or any(FORMATS[name].quantized for name in products):
-        return []
-    return [
-        "Expect about twice this fp16 error on TensorRT (measured: 1.7× to 2.8×), which adds up "
-        "convolutions and matrix products in fp16. The simulation adds them up in fp32."
-    ]
 
 
 def on_constants(survey: Survey, peaks: dict[str, list[Peak]], held: dict[str, str]) -> list[str]:

@@ -123,9 +123,7 @@ def _softmax(node: ir.Node, editor: Editor) -> list[ir.Value]:
     node.replace_input_with(0, rows)
     editor.write_after(node)
     restored = editor.node("Reshape", [result, shape], f"{node.name}/restored")
-    result.replace_all_uses_with(restored, replace_graph_outputs=True)
-    restored.producer().replace_input_with(0, result)  # type: ignore[union-attr]
-    editor.hand_over_name(result, restored, "rows")
+    editor.succeed(result, restored, "rows")
     result.shape = None
     return [shape, rows, restored]
 

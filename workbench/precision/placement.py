@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from workbench.precision.formats import CALIBRATED
 from workbench.precision.survey import Role, Survey
+from workbench.precision.target import Target
 
 #: An activation's name and the axis of its channels; None where they need not be told apart.
 Site = tuple[str, int | None]
@@ -33,12 +34,14 @@ class Placement:
     fused: set[str] = field(default_factory=set)
 
 
-def place(survey: Survey, formats: dict[str, str], rest: str, smooth: bool) -> Placement:
+def place(
+    survey: Survey, formats: dict[str, str], rest: str, smooth: bool, target: Target
+) -> Placement:
     """Quantize what each layer reads, the skip of each residual sum, and what INT8 must write."""
     placement = Placement()
     layers = {n: layer for n, layer in survey.layers.items() if formats.get(n) in CALIBRATED}
     for name, layer in layers.items():
-        within = layer.within(formats[name], rest)
+        within = target.within(layer, formats[name], rest)
         placement.inputs[name] = {layer.data: Pair(layer.site, formats[name], within, smooth)}
     for name, (convolution, skip) in _residual_sums(survey).items():
         if convolution in layers and formats.get(name) == rest and _is_low(survey, formats, skip):
@@ -48,8 +51,7 @@ def place(survey: Survey, formats: dict[str, str], rest: str, smooth: bool) -> P
     for name, layer in layers.items():
         if layer.is_convolution and rest != "fp32":
             placement.fused.update(_epilogue(survey, formats, rest, placement, name))
-    if rest == "fp32":
-        # ONNX Runtime's integer convolution can only write integers.
+    if target.integer_kernels:
         for name, layer in layers.items():
             if layer.op_type != "Conv" or formats[name] != "int8":
                 continue

@@ -17,6 +17,7 @@ from workbench.precision.placement import Pair, Placement, place, possible_sites
 from workbench.precision.recipe import DEFAULT_CALIBRATOR, Recipe, select_each
 from workbench.precision.scales import activation_scale, smoothing_factors
 from workbench.precision.survey import NodeFacts, Role, Survey, constant_peaks, survey
+from workbench.precision.target import Target
 
 #: The first opset with casts to each format, or with its Q/DQ and 16-bit scales.
 _OPSET_FOR = {"bf16": 13, "int8": 19, "fp8": 19, "int4": 21}
@@ -31,6 +32,7 @@ class Plan:
     calibration: Calibration | None = field(repr=False)
     #: The nodes that `keep` or `with_formats` named, and the format asked for each.
     chosen: Mapping[str, str] = field(repr=False)
+    target: Target = field(repr=False)
 
     @cached_property
     def survey(self) -> Survey:
@@ -76,9 +78,39 @@ class Plan:
         """The type of the tensors around a node whose format is `name`."""
         return self.rest if FORMATS[name].quantized else "fp32" if name == "tf32" else name
 
+    def within(self, node: str) -> str:
+        """The float type of a quantized layer's scales and operands."""
+        return self.target.within(self.survey.layers[node], self.formats[node], self.rest)
+
+    @cached_property
+    def refused(self) -> dict[str, str]:
+        """The layers that the target cannot quantize as was asked, and the rule for each."""
+        asked = {node: self.chosen.get(node, self.recipe.precision) for node in self.survey.layers}
+        return {
+            node: rule
+            for node, name in asked.items()
+            if FORMATS[name].quantized and not self.survey.file_quantized
+            if (rule := self.target.why_not(self.survey.layers[node], name))
+        }
+
+    @cached_property
+    def fp16_products(self) -> list[str]:
+        """The products whose terms are fp16 values; int4 weights are widened to them."""
+        return [
+            node
+            for node, name in self.formats.items()
+            if self.survey.nodes[node].op_type in PRODUCTS
+            if name not in CALIBRATED and self.carrier(name) == "fp16"
+        ]
+
+    @property
+    def sums_in_fp16(self) -> bool:
+        """Whether any product rounds its running sum."""
+        return self.target.sums_in_fp16 and not self.recipe.accumulate and bool(self.fp16_products)
+
     @cached_property
     def placement(self) -> Placement:
-        return place(self.survey, self.formats, self.rest, bool(self.recipe.smooth))
+        return place(self.survey, self.formats, self.rest, bool(self.recipe.smooth), self.target)
 
     @cached_property
     def opset(self) -> int:
@@ -94,9 +126,9 @@ class Plan:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two plans that lower to the same graphs."""
-        options: tuple[object, ...] = ()
+        options: tuple[object, ...] = type(self.target).__name__, self.sums_in_fp16
         if any(FORMATS[name].quantized for name in self.formats.values()):
-            options = (self.rest,)
+            options += (self.rest,)
         if self.calibration is not None and self.placement.inputs:
             options += (self.calibration.fingerprint, self.recipe.calibrator, self.recipe.smooth)
         return cache.fingerprint(self.model.fingerprint, self.formats, options)
@@ -104,24 +136,21 @@ class Plan:
     @cached_property
     def summary(self) -> str:
         """What the plan really does, such as "int8 (20 of 21 layers), rest fp16"."""
-        return notes.summarise(self.survey, self.recipe, self.formats, self.rest)
+        text = notes.summarise(self.survey, self.recipe, self.formats, self.rest)
+        return text + ", sums in fp32" * bool(self.recipe.accumulate and self.fp16_products)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Sentences on where the plan departs from what the recipe's name suggests."""
         held = {node: self.carrier(name) for node, name in self.all_formats.items()}
         found = notes.on_structure(self.survey, self.recipe, self.formats, self.chosen)
-        if self.rest == "fp32":
+        found += notes.on_refusals(self.refused, self.rest)
+        if self.target.integer_kernels:
             found += notes.on_integer_kernels(self.survey, self.formats, self.placement)
             found += notes.on_shared_weights(self.survey, self.formats)
         if any(name in HALVES for name in held.values()):
             found += notes.on_constants(self.survey, constant_peaks(self.model), held)
         return tuple(found)
-
-    @property
-    def simulation_notes(self) -> tuple[str, ...]:
-        """What to state beside a simulated result of this plan."""
-        return tuple(notes.on_simulation(self.survey, self.formats))
 
     def scale(self, value: str) -> float | None:
         """The step at which an activation is quantized (after any smoothing), or None."""
@@ -157,12 +186,16 @@ class Plan:
         parsed = {node: parse_precision(name) for node, name in formats.items()}
         return _checked(replace(self, chosen={**self.chosen, **parsed}))
 
+    def with_recipe(self, recipe: Recipe) -> "Plan":
+        """Another plan for the same model, statistics and target."""
+        return make_plan(self.model, recipe, self.calibration, self.target)
+
     def _default(self, node: str, facts: NodeFacts) -> str:
         precision, base = self.recipe.precision, self.recipe.base
         if FORMATS[precision].quantized:
             if self.survey.file_quantized:
                 return facts.native
-            if node in self.survey.layers and self.survey.layers[node].takes(precision):
+            if node in self.survey.layers:
                 return precision
         # A file that is already in 16 bits has made its own choice of what to keep in fp32.
         if base in self.survey.file_halves or (base not in HALVES and facts.native in HALVES):
@@ -173,7 +206,7 @@ class Plan:
         """`name`, or the nearest format that this node can take."""
         if FORMATS[name].quantized:
             layer = None if self.survey.file_quantized else self.survey.layers.get(node)
-            if layer is not None and layer.takes(name):
+            if layer is not None and not self.target.why_not(layer, name):
                 return name
             name = self.rest
         if name == "tf32":
@@ -187,15 +220,33 @@ def needs_calibration(model: Model, recipe: Recipe) -> bool:
     return recipe.calibrates and bool(possible_sites(survey(model)))
 
 
-def make_plan(model: Model, recipe: Recipe, calibration: Calibration | None = None) -> Plan:
+def why_nothing_is_left(model: Model, recipe: Recipe, target: Target) -> str | None:
+    """The target's rules, if they keep every layer from a quantized precision."""
+    plan = Plan(recipe, model, None, _chosen(model, recipe), target)
+    if not FORMATS[recipe.precision].quantized or not plan.refused:
+        return None
+    left = len(plan.refused) < len(plan.layers)
+    return None if left else " ".join(dict.fromkeys(plan.refused.values()))
+
+
+def make_plan(
+    model: Model,
+    recipe: Recipe,
+    calibration: Calibration | None = None,
+    target: Target | None = None,
+) -> Plan:
     """Give each node of `model` its format. int8 and fp8 need the result of `calibrate`."""
+    return _checked(Plan(recipe, model, calibration, _chosen(model, recipe), target or Target()))
+
+
+def _chosen(model: Model, recipe: Recipe) -> dict[str, str]:
     chosen: dict[str, str] = {}
     if recipe.keep:
         for nodes, name in zip(
             select_each(model.graph(), recipe.kept), recipe.kept.values(), strict=True
         ):
             chosen.update(dict.fromkeys(nodes, name))
-    return _checked(Plan(recipe, model, calibration, chosen))
+    return chosen
 
 
 def _checked(plan: Plan) -> Plan:

@@ -29,6 +29,7 @@ class Recipe:
         rest: The format of the nodes that int8, fp8 and int4 do not quantize.
         calibrator: One of `CALIBRATORS`, or a share such as "percentile:99.9".
         smooth: How much of the activations' outliers to move into the weights, from 0 to 1.
+        accumulate: "fp32" has fp16 products add up their terms in fp32; None leaves it open.
     """
 
     precision: str
@@ -36,6 +37,7 @@ class Recipe:
     rest: str = "fp16"
     calibrator: str | None = None
     smooth: float | None = None
+    accumulate: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "precision", parse_precision(self.precision))
@@ -43,9 +45,11 @@ class Recipe:
         object.__setattr__(self, "rest", _parse_rest(self.rest))
         object.__setattr__(self, "calibrator", _parse_calibrator(self.calibrator))
         object.__setattr__(self, "smooth", _parse_smooth(self.smooth))
+        object.__setattr__(self, "accumulate", _parse_accumulate(self.accumulate))
 
     def __hash__(self) -> int:
-        return hash((self.precision, *self.kept.items(), self.rest, self.calibrator, self.smooth))
+        options = self.rest, self.calibrator, self.smooth, self.accumulate
+        return hash((self.precision, *self.kept.items(), *options))
 
     @property
     def kept(self) -> dict[str, str]:
@@ -129,6 +133,15 @@ def _parse_rest(rest: str | None) -> str:
             f"rest={rest!r} cannot hold the nodes that are not quantized. Use fp16, bf16 or fp32."
         )
     return name
+
+
+def _parse_accumulate(accumulate: object) -> str | None:
+    if accumulate is not None and parse_precision(accumulate) != "fp32":
+        raise VariantError(
+            f"accumulate={accumulate!r} cannot be asked for. Use 'fp32', or leave it out and the "
+            "back end chooses: TensorRT adds up fp16 products in fp16."
+        )
+    return None if accumulate is None else "fp32"
 
 
 def _parse_calibrator(calibrator: str | None) -> str | None:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.plan import Plan
+from workbench.precision.running_sums import push_factor
 
 FLOAT = ir.DataType.FLOAT
 #: Multiplying by this, then subtracting twice, leaves 11 bits of a float32 (Veltkamp's split).
@@ -42,6 +43,10 @@ class Writer(ABC):
     @abstractmethod
     def rounded(self, value: ir.Value, name: str) -> ir.Value:
         """A result that was computed in `storage(name)`, as the format `name` holds it."""
+
+    @abstractmethod
+    def summed_in_fp16(self, value: ir.Value, terms: int) -> ir.Value:
+        """A product of that many terms, as it stands before its last rounding to fp16."""
 
     @abstractmethod
     def operand_format(self, name: str) -> str:
@@ -79,6 +84,9 @@ class TypedWriter(Writer):
         return FORMATS[name].dtype
 
     def rounded(self, value: ir.Value, name: str) -> ir.Value:
+        return value
+
+    def summed_in_fp16(self, value: ir.Value, terms: int) -> ir.Value:
         return value
 
     def operand_format(self, name: str) -> str:
@@ -121,6 +129,14 @@ class SimulatedWriter(Writer):
             return value
         low = self.editor.cast(value, FORMATS[name].dtype, f"{value.name}/{name}")
         return self.editor.cast(low, FLOAT, f"{value.name}/{name}_held")
+
+    def summed_in_fp16(self, value: ir.Value, terms: int) -> ir.Value:
+        node, label = self.editor.node, f"{value.name}/sums"
+        bound = self.number(np.asarray(FORMATS["fp16"].max), "fp32", f"{label}_bound")
+        safe = node("Max", [node("Min", [value, bound], label), node("Neg", [bound], label)], label)
+        error = node("Sub", [safe, self.rounded(safe, "fp16")], label)
+        times = self.number(np.asarray(push_factor(terms)), "fp32", f"{label}_growth")
+        return node("Add", [value, node("Mul", [error, times], label)], label)
 
     def operand_format(self, name: str) -> str:
         return name

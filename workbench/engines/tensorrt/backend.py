@@ -17,10 +17,12 @@ from workbench.engines.tensorrt.builder import PLAN_FILE
 from workbench.engines.tensorrt.chain import Chain, Link
 from workbench.engines.tensorrt.partition import Part, partition
 from workbench.engines.tensorrt.parts import Built, build_part, build_parts, describe
+from workbench.engines.tensorrt.target import RtxTarget, TensorRTTarget
 from workbench.engines.variant import Variant
 from workbench.errors import UnavailableError
 from workbench.files import PathLike, Scratch, atomic_write
 from workbench.models import Model
+from workbench.precision import Target
 from workbench.progress import ignore
 
 
@@ -28,7 +30,7 @@ class TensorRT(Backend):
     name = "trt"
     aliases = ("tensorrt", "tensorrt-rtx", "tensorrt_rtx")
     options = (
-        *("rest", "calibrator", "smooth", "fallback"),
+        *("rest", "calibrator", "smooth", "accumulate", "fallback"),
         *("workspace", "optimization_level", "cache_file", "on_network"),
     )
 
@@ -56,12 +58,17 @@ class TensorRT(Backend):
         return machine.why_no_cuda_torch()
 
     def likely_refuses(self, variant: Variant, model: Model) -> bool:
-        int8_convolutions = variant.precision == "int8" and "Conv" in model.operators
-        return int8_convolutions and library.load().compiles_at_run_time
+        count = model.operators
+        mostly_convolves = count["Conv"] > count["Gemm"] + count["MatMul"]
+        is_rtx = isinstance(self.target(variant), RtxTarget)
+        return variant.precision == "int8" and mostly_convolves and is_rtx
 
-    def builds_ahead(self) -> bool:
-        # Standard TensorRT picks its kernels by timing them, which needs a quiet GPU.
-        return library.load().compiles_at_run_time
+    def target(self, variant: Variant) -> Target:
+        try:
+            is_rtx = library.load().compiles_at_run_time
+        except UnavailableError:  # a graph can be exported for a TensorRT that is elsewhere
+            is_rtx = False
+        return RtxTarget() if is_rtx else TensorRTTarget()
 
     def build(self, request: Request) -> Runner:
         variant = request.variant

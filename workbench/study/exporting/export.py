@@ -61,6 +61,7 @@ def simulated(variant: Variant) -> Variant:
         rest=variant.recipe.rest if variant.backend == "ort" else variant.rest,
         calibrator=variant.calibrator,
         smooth=variant.smooth,
+        accumulate=variant.accumulate,
     )
 
 

@@ -1,0 +1,164 @@
+"""Each rewrite changes the graph as it says, and `onnx.reference` finds the same values."""
+
+import numpy as np
+import onnx
+import onnx.reference
+import pytest
+import torch
+
+import workbench as wb
+from tests.graphs import model_from_text
+from tests.precision.helpers import (
+    checked,
+    error,
+    exact,
+    maker,
+    node,
+    normal,
+    operators,
+    oracle,
+    plan_of,
+    simulate,
+    typed,
+    weights,
+)
+from workbench.precision import Target
+
+
+def run(proto, feeds):
+    return onnx.reference.ReferenceEvaluator(proto).run(None, feeds)[0]
+
+
+def convolution(channels, kernel, attributes, bias=True):
+    text = f"""g (float[N,{channels},H,W] x) => (float[N,4,A,B] y) {{
+        y = Conv<{attributes}>(x, w{", b" * bias})
+    }}"""
+    return model_from_text(text, 13, w=normal(4, channels, *kernel, seed=1), b=normal(4, seed=2))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_convolution_over_blocks_of_pixels_gives_pytorchs_values(seed):
+    rng = np.random.default_rng(seed)
+    channels, steps, bias = int(rng.integers(1, 8)), rng.integers(2, 5, 2), seed % 3 > 0
+    is_patch = seed % 2 == 0
+    kernel = steps if is_patch else steps + rng.integers(1, 5, 2)
+    pads = rng.integers(0, 3, 4) * (seed % 5 > 1)
+    model = convolution(channels, kernel, f"strides={steps.tolist()}, pads={pads.tolist()}", bias)
+    proto = typed(plan_of(model, "fp32"))
+    assert node(proto, "y").op_type == ("MatMul" if is_patch else "Conv")
+    assert not node(proto, "y").attribute
+    w, b = (torch.from_numpy(weights(model)[name].copy()) for name in "wb")
+    for _ in range(2):
+        x = normal(2, channels, *rng.integers(9, 20, 2))
+        padded = torch.nn.functional.pad(torch.from_numpy(x), pads[[1, 3, 0, 2]].tolist())
+        expected = torch.conv2d(padded, w, b if bias else None, steps.tolist())
+        np.testing.assert_allclose(run(proto, {"x": x}), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("channels", "attributes"),
+    [
+        (3, "strides=[1,1]"),
+        (8, "strides=[2,2]"),
+        (3, "strides=[4,4]"),
+        (3, "strides=[2,2], dilations=[2,2]"),
+        (3, 'strides=[2,2], auto_pad="SAME_UPPER"'),
+    ],
+)
+def test_other_convolutions_stay_as_they_are(channels, attributes):
+    proto = typed(plan_of(convolution(channels, (3, 3), attributes), "fp32"))
+    assert operators(proto) == {"Conv": 1}
+
+
+class Attention(torch.nn.Module):
+    def forward(self, x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x.cos(), x.sin())
+
+
+def test_exported_attention_turns_its_keys_once_at_any_length():
+    model = wb.load(Attention(), normal(2, 3, 5, 8), dynamic={"x": {0: "batch", 2: "length"}})
+    assert model.operators["Reshape"] == 2
+    plan, feeds = plan_of(model, "fp16"), {"x": normal(4, 3, 7, 8)}
+    found = operators(typed(plan))
+    assert (found["Transpose"], found["Reshape"], found["Concat"]) == (1, 0, 0)
+    assert {one.name for one in typed(plan).graph.node if one.op_type == "Transpose"} <= {
+        one.name for one in model.graph().graph
+    }
+    as_exported = plan_of(model, "fp16", target=Target())
+    np.testing.assert_array_equal(oracle(plan, feeds), oracle(as_exported, feeds))
+
+
+def test_reshapes_that_do_more_than_turn_the_keys_stay():
+    text = """g (float[2,3,4,5] x) => (float[2,3,5,4] y) {
+        flat = Reshape(x, few)
+        turned = Transpose<perm=[0,2,1]>(flat)
+        y = Reshape(turned, many)
+    }"""
+    model = model_from_text(text, few=np.array([-1, 12, 5]), many=np.array([2, 3, 5, 4]))
+    plan, feeds = plan_of(model, "fp32"), {"x": normal(2, 3, 4, 5)}
+    np.testing.assert_array_equal(oracle(plan, feeds), exact(plan, feeds))
+
+
+def product(call, w):
+    text = f"g (float[N,128] x) => (float[N,A] y) {{ y = {call} }}"
+    return model_from_text(text, w=w, b=normal(32, seed=3))
+
+
+CALLS = [
+    "MatMul(x, w)",
+    "Gemm(x, w, b)",
+    "Gemm<alpha=0.5, beta=2.0>(x, w, b)",
+    "Gemm<transB=1>(x, w)",
+]
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("precision", ["int8", "fp8", "int4"])
+def test_quantized_weights_lie_by_row_and_keep_their_values(precision, call):
+    w = normal(128, 32, seed=1) * np.geomspace(1e-4, 1, 32, dtype="f")
+    model, feeds = product(call, w.T.copy() if "transB" in call else w), {"x": normal(64, 128)}
+    plan = plan_of(model, precision, feeds)
+    assert [one.shape for one in weights(typed(plan)).values() if one.size > 1000] == [(32, 128)]
+    reference, got, simulated = exact(plan, feeds), oracle(plan, feeds), simulate(plan, feeds)
+    for columns in (slice(None), slice(8)):  # the smallest channels hide in the whole
+        gap = error(got[:, columns], simulated[:, columns])
+        assert gap <= 0.3 * error(simulated[:, columns], reference[:, columns]) + 1e-3
+
+
+def test_an_int8_product_has_one_fp16_scale_and_overflows_no_sooner_than_its_result():
+    w = np.ones((128, 32), "f") * np.geomspace(1, 40, 32, dtype="f")
+    w[1::2, 1:] *= -1  # only the channel with the smallest weights has a large sum
+    feeds = {"x": np.full((4, 128), 400, "f")}
+    plan = plan_of(product("MatMul(x, w)", w), "int8", feeds)
+    proto = typed(plan)
+    turned = maker(proto, node(proto, "y").input[1])
+    scale = weights(proto)[maker(proto, turned.input[0]).input[1]]
+    assert (scale.dtype, scale.shape) == (np.float16, ())
+    np.testing.assert_allclose(oracle(plan, feeds)[:, 0], 128 * 400, rtol=0.01)
+
+
+def test_a_weight_that_two_layers_share_is_stored_once():
+    text = "g (float[N,64] x) => (float[N,64] y) { h = MatMul(x, w)\n y = Gemm(h, w) }"
+    feeds = {"x": normal(16, 64)}
+    plan = plan_of(model_from_text(text, w=normal(64, 64, seed=1, deviation=0.1)), "int8", feeds)
+    assert [one.ndim for one in weights(typed(plan)).values()].count(2) == 1
+    assert error(oracle(plan, feeds), exact(plan, feeds)) < 0.03
+
+
+def test_a_models_own_casts_go_where_they_change_nothing():
+    text = """g (float[N,4] x) => (float[N,4] y) {
+        a = Relu(x)
+        wide = Cast<to=1>(a)
+        y = Softmax(wide)
+    }"""
+    proto = typed(plan_of(model_from_text(text), "fp16"))
+    assert [one.op_type for one in proto.graph.node] == ["Cast", "Relu", "Softmax", "Cast"]
+
+
+def test_a_file_that_another_tool_quantized_is_not_rewritten():
+    feeds = {"x": normal(64, 128)}
+    theirs = typed(
+        plan_of(product("MatMul(x, w)", normal(128, 32)), "int8", feeds, target=Target())
+    )
+    plan = plan_of(theirs, "fp32")
+    assert typed(plan).graph.node == checked(plan.model.graph()).graph.node

@@ -1,0 +1,18 @@
+"""The forms that ONNX Runtime's integer kernels need."""
+
+import onnx_ir as ir
+
+from workbench.precision import Recipe, Target
+from workbench.precision.rewrites.integer_products import IntegerProducts
+
+
+class IntegerKernels(Target):
+    integer_kernels = True
+
+    def rewrites(self) -> list[ir.passes.InPlacePass]:
+        return [IntegerProducts()]
+
+
+def has_integer_kernels(recipe: Recipe) -> bool:
+    """They read and write fp32."""
+    return recipe.base in ("fp32", "tf32")

@@ -1,0 +1,47 @@
+"""What TensorRT can build, and the forms that it runs fastest. docs/precisions.md has figures."""
+
+from math import prod
+
+import onnx_ir as ir
+
+from workbench.precision import Target
+from workbench.precision.layers import Layer
+from workbench.precision.rewrites.channel_factors import ChannelFactors
+from workbench.precision.rewrites.idle_casts import IdleCasts
+from workbench.precision.rewrites.pixel_blocks import PixelBlocks
+from workbench.precision.rewrites.transposed_keys import TransposedKeys
+from workbench.precision.rewrites.weights_by_row import WeightsByRow
+
+_FP8_CHANNELS, _FP8_LARGEST_FILTER = 16, 32
+
+
+class TensorRTTarget(Target):
+    sums_in_fp16 = True
+
+    def why_not(self, layer: Layer, name: str) -> str | None:
+        if name == "fp8" and layer.is_convolution and not _has_fp8_kernel(layer):
+            return (
+                f"TensorRT's fp8 convolutions need channels in multiples of {_FP8_CHANNELS}, a "
+                f"filter of at most {_FP8_LARGEST_FILTER} values, and no groups."
+            )
+        return super().why_not(layer, name)
+
+    def within(self, layer: Layer, name: str, rest: str) -> str:
+        # `ChannelFactors` keeps these from overflowing, and knows only matrix products.
+        takes_fp16 = rest == "fp16" and not layer.is_convolution
+        return rest if takes_fp16 else super().within(layer, name, rest)
+
+    def rewrites(self) -> list[ir.passes.InPlacePass]:
+        return [IdleCasts(), TransposedKeys(), PixelBlocks(), ChannelFactors(), WeightsByRow()]
+
+
+class RtxTarget(TensorRTTarget):
+    def why_not(self, layer: Layer, name: str) -> str | None:
+        if name == "int8" and layer.is_convolution:
+            return "TensorRT-RTX has no int8 convolution; it has fp8 ones."
+        return super().why_not(layer, name)
+
+
+def _has_fp8_kernel(layer: Layer) -> bool:
+    aligned = all(size % _FP8_CHANNELS == 0 for size in layer.shape[:2])
+    return aligned and layer.groups == 1 and prod(layer.shape[2:]) <= _FP8_LARGEST_FILTER

@@ -1,0 +1,57 @@
+"""What the rewrites share."""
+
+from abc import abstractmethod
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.precision.editor import Editor
+
+
+class Rewrite(ir.passes.InPlacePass):
+    """Visits each node of some operators. What it adds is named `<node>/<purpose>`."""
+
+    operators: tuple[str, ...]
+    #: The first opset that has all that it writes.
+    since = 1
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        nodes = [n for n in model.graph.all_nodes() if n.op_type in self.operators and not n.domain]
+        if not nodes or model.opset_imports.get("", 0) < self.since:
+            return ir.passes.PassResult(model, modified=False)
+        editor = Editor(model)
+        return ir.passes.PassResult(model, any([self.rewrite(node, editor) for node in nodes]))  # noqa: C419
+
+    @abstractmethod
+    def rewrite(self, node: ir.Node, editor: Editor) -> bool:
+        """Return whether the node was of the kind that this changes."""
+
+
+def operand(node: ir.Node, index: int) -> ir.Value:
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def stored(value: ir.Value | None) -> ir.TensorProtocol | None:
+    return None if value is None else ir.convenience.get_const_tensor(value)
+
+
+def weight_readers(node: ir.Node) -> list[ir.Node]:
+    """The matrix products that read a dequantized weight; none if anything else reads it too."""
+    codes, uses = stored(node.inputs[0]), node.outputs[0].uses()
+    as_weight = all(reader.op_type in ("Gemm", "MatMul") and index == 1 for reader, index in uses)
+    is_matrix = codes is not None and len(codes.shape) == 2
+    return [use.node for use in uses] if is_matrix and as_weight else []
+
+
+def with_bias(product: ir.Node, result: ir.Value, editor: Editor) -> ir.Value:
+    """Take a product's bias, if it has one, out of it, and add it to `result`."""
+    if len(product.inputs) < 3 or (bias := product.inputs[2]) is None:
+        return result
+    product.resize_inputs(2)
+    if (beta := product.attributes.get_float("beta", 1.0)) != 1:
+        assert bias.dtype is not None
+        factor = editor.constant(np.asarray(beta, bias.dtype.numpy()), f"{product.name}/beta")
+        bias = editor.node("Mul", [bias, factor], f"{product.name}/scaled_bias")
+    return editor.node("Add", [result, bias], f"{product.name}/bias")
