@@ -1,7 +1,8 @@
 """Lets a study's workers build real TensorRT plans with no GPU. ONNX Runtime runs in their place.
 
 Each process notes its builds in the folder that WORKBENCH_TEST_FOLDER names. A file there called
-`<precision>.<action>` makes that build wait for a second one, hang, crash or run out of memory.
+`<precision>.<action>` makes that build wait for a second one (meet), hang or crash. Only the first
+time, it may also hang (stall) or run out of memory (crowded).
 """
 
 import os
@@ -67,15 +68,16 @@ def in_worker():
 
     def watched_build(graph, variant, profiles, progress, *rest, **options):
         note("build", variant.precision)
+        first = [one for one, _ in noted("build")].count(variant.precision) == 1
         progress("building", None)
         if asked(variant, "meet"):
             wait_for(lambda: len({pid for _, pid in noted("build")}) > 1)
             time.sleep(BUILD_S)
-        if asked(variant, "hang"):
+        if asked(variant, "hang") or (first and asked(variant, "stall")):
             time.sleep(600)
         if asked(variant, "crash"):
             os.kill(os.getpid(), signal.SIGSEGV)
-        if asked(variant, "crowded") and [one for one, _ in noted("build")].count("bf16") == 1:
+        if first and asked(variant, "crowded"):
             raise MemoryError
         return build_plan(graph, variant, profiles, progress, *rest, **options)
 

@@ -77,14 +77,36 @@ def test_builds_overlap_happen_once_and_are_over_before_timing(model, x, ask):
     assert (noted("started"), built()) == (started, ["fp8", "int8"])
 
 
-def test_a_crash_costs_one_row_and_a_build_that_was_crowded_out_gets_a_turn_alone(model, x, ask):
-    ask("fp16.crash", "bf16.crowded", "fp16.meet", "bf16.meet")
+def test_a_crash_costs_one_row(model, x, ask):
+    ask("fp16.crash")
     variants = ["trt:fp16", "trt:bf16", "sim:fp16"]
     table = wb.compare(model, variants, data=x, latency=False, reference=after(2)).table()
     assert "crashed" in table.loc["trt:fp16", "note"]
-    assert built() == ["bf16", "bf16", "fp16"]
-    assert "out of memory" not in table.loc["trt:bf16", "note"]
+    assert built() == ["bf16", "fp16"]
     assert table.loc["sim:fp16", "status"] == "ok"
+
+
+def test_a_build_that_runs_out_of_memory_gets_a_turn_alone(model, x, ask):
+    ask("int4.crowded", "int4.meet", "fp16.stall")
+    variants = ["trt:int4", "trt:fp16", "sim:fp16"]
+    table = wb.compare(model, variants, data=x, latency=False, reference=after(2)).table()
+    assert set(table["status"]) == {"ok"}, table["note"].tolist()
+    assert built() == ["fp16", "fp16", "int4", "int4"]
+    assert len({pid for _, pid in noted("build")[2:]}) == 1
+
+
+def test_extra_workers_give_way_to_a_reference_that_runs_out_of_memory(model, x, ask):
+    ask("fp16.stall")
+    exact = after(1)
+
+    def reference(x):
+        y = exact(x)
+        if extra_workers():
+            raise RuntimeError("CUDA out of memory")
+        return y
+
+    study = wb.compare(model, ["trt:fp16", "sim:fp16"], data=x, latency=False, reference=reference)
+    assert set(study.table()["status"]) == {"ok"}
 
 
 def test_rows_appear_while_others_build_and_cancel_ends_every_worker(model, x, ask):

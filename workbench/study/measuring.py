@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from workbench import engines
 from workbench.engines import Variant
-from workbench.errors import Cancelled, EngineError
+from workbench.errors import Cancelled, EngineError, StudyError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.progress import Progress
 from workbench.results.analyses import CANCELLED
@@ -76,13 +77,15 @@ class Measurement:
         """Variants leave `missing` as they get their rows. No extra worker outlives this."""
         maker, feeds = RowMaker(self._setup, self._evaluation, self._pool), self._setup.timed_feeds
         with Builders(self._evaluation, missing, self._pool, self._reporter, feeds) as builders:
+            builders.calibrate()
             if not _is_ok(record, REFERENCE):
-                self._finish(maker.reference_row(self._reporter(REFERENCE)), publish)
+                row = _in_room(builders, partial(maker.reference_row, self._reporter(REFERENCE)))
+                self._finish(row, publish)
                 record.notes = [*record.notes, *(record.task.notes if record.task else ())]
             while missing:
                 variant = builders.next_of(missing)
-                failure = builders.failures.get(variant.name)
-                row = maker.row(variant, self._reporter(variant.name), failure)
+                report, failure = self._reporter(variant.name), builders.failures.get(variant.name)
+                row = _in_room(builders, partial(maker.row, variant, report, failure))
                 missing.remove(variant)
                 self._finish(row, publish)
                 if builders.busy and row.ok and row.device != "cpu" and feeds:
@@ -99,6 +102,17 @@ class Measurement:
         environment, feeds = engines.worker_environment(variant), self._setup.timed_feeds
         with suppress(EngineError):  # timing will meet the same fault, and report it
             self._pool.call(environment, tasks.compile_kernels, variant.name, feeds)
+
+
+def _in_room(builders: Builders, make_row: Callable[[], Row]) -> Row:
+    """A row must not fail for want of the memory that extra workers hold."""
+    try:
+        row = make_row()
+    except StudyError as error:  # the reference has failed
+        if not builders.give_way(str(error)):
+            raise
+        return make_row()
+    return make_row() if row.status == "failed" and builders.give_way(row.note) else row
 
 
 def _is_ok(record: Record, name: str) -> bool:

@@ -46,6 +46,7 @@ def build_ahead(
         return lambda stage, _: progress(f"{name}: {stage}", 1 - len(waiting) / len(variants))
 
     with Builders(evaluation, variants, pool, reporter, feeds) as builders:
+        builders.calibrate()
         while waiting and builders.started:
             variant = builders.next_of(waiting)
             if builders.was_left(variant):
@@ -73,10 +74,10 @@ class Builders:
         # The longest builds go first. Of copies, one is built and the others wait for it.
         wanted = [variant for variant in variants if variant.name in self._keys]
         wanted.sort(key=lambda variant: not variant.recipe.calibrates)
+        self._first_to_calibrate = next((one for one in wanted if one.recipe.calibrates), None)
         # By key: the builds that nobody has taken yet, and what became of the others.
         self._open = {self._keys[variant.name]: variant for variant in wanted}
         self._running: set[str] = set()
-        self._crowded_out: set[str] = set()
         self._taken_back: set[str] = set()
         self._reports: queue.SimpleQueue[tuple[str, str, float | None]] = queue.SimpleQueue()
         self._changed, self._stop = threading.Condition(), threading.Event()
@@ -94,9 +95,7 @@ class Builders:
 
     def __exit__(self, *error: object) -> None:
         self._pool.while_waiting = None
-        self._stop.set()
-        for thread in self._threads:
-            thread.join()
+        self._end()
 
     @property
     def started(self) -> bool:
@@ -106,18 +105,42 @@ class Builders:
     def busy(self) -> bool:
         return bool(self._running)
 
+    def calibrate(self) -> None:
+        """The longest builds wait for this, and the job's own worker has no need to start up."""
+        if self.started and (variant := self._first_to_calibrate):
+            try:
+                self._pool.call(
+                    engines.worker_environment(variant),
+                    *(tasks.calibrate, self._evaluation, variant),
+                    progress=self._reporter(variant.name),
+                )
+            except Cancelled:
+                raise
+            except WorkbenchError as error:  # its build will meet the same fault, and report it
+                self.give_way(str(error))
+
+    def give_way(self, fault: str) -> bool:
+        """If the caller ran out of memory, end the extra workers. True if it should try again."""
+        if crowded := self.started and _tells_of_memory(fault):
+            self._end()
+        return crowded
+
     def next_of(self, waiting: Sequence[Variant]) -> Variant:
         """Wait for one that no extra worker is on. It is the caller's from then on."""
         while True:
             self._report()
             with self._changed:
-                if free := [one for one in waiting if self._is_free(one)]:
+                if free := [
+                    one for one in waiting if self._keys.get(one.name) not in self._running
+                ]:
                     left = self._open if self.started else {}
                     variant = min(free, key=lambda one: self._keys.get(one.name) in left)
                     if self._open.pop(self._keys.get(variant.name, ""), None):
                         self._taken_back.add(variant.name)
                     break
                 self._changed.wait(_POLL_S)
+        if self._stop.is_set():
+            self._end()
         self._report()
         return variant
 
@@ -132,17 +155,16 @@ class Builders:
         except Cancelled:
             raise
         except WorkbenchError as error:
-            # The system, CUDA and TensorRT have only words for this. Alone, the build may fit.
-            if "memory" in str(error).lower():
-                self._crowded_out.add(key)
+            if _tells_of_memory(str(error)):  # from here on, builds take turns
+                self._stop.set()
             else:
                 self.failures |= {name: error for name, own in self._keys.items() if own == key}
 
-    def _is_free(self, variant: Variant) -> bool:
-        key = self._keys.get(variant.name)
-        if key in self._crowded_out:
-            return not any(thread.is_alive() for thread in self._threads)
-        return key not in self._running
+    def _end(self) -> None:
+        self._stop.set()
+        while self._threads:
+            self._threads[-1].join()
+            self._threads.pop()
 
     def _report(self) -> None:
         if self._pool.cancelled.is_set():
@@ -172,7 +194,7 @@ class Builders:
     def _take(self, environment: Environment) -> Variant | None:
         with self._changed:
             for key, variant in self._open.items():
-                if engines.worker_environment(variant) == environment and not self._crowded_out:
+                if engines.worker_environment(variant) == environment and not self._stop.is_set():
                     self._running.add(key)
                     return self._open.pop(key)
         return None
@@ -183,11 +205,16 @@ class Builders:
 
         try:
             self.build(variant, call, report)
-            report("waiting", 0.0)
         finally:
+            report("waiting", 0.0)
             with self._changed:
                 self._running.remove(self._keys[variant.name])
                 self._changed.notify()
+
+
+def _tells_of_memory(fault: str) -> bool:
+    """The system, CUDA and TensorRT have only words for running out of it."""
+    return "memory" in fault.lower()
 
 
 def _worth_building(evaluation: Evaluation, variants: Sequence[Variant]) -> dict[str, str]:

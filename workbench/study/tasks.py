@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from workbench import analysis
-from workbench.engines import BACKENDS, Engine, Timer, Variant
+from workbench.engines import BACKENDS, Engine, Timer, Variant, plan_for
 from workbench.errors import DataError, EngineError
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
 from workbench.evaluation.pair import Pair
@@ -128,6 +128,12 @@ def start_up(variant: Variant) -> int:
     backend = BACKENDS[variant.backend]
     backend.library()
     return torch.cuda.mem_get_info(backend.device(variant))[0]
+
+
+def calibrate(evaluation: Evaluation, variant: Variant, progress: Progress) -> None:
+    """Leave in the disk cache the statistics that this variant shares with others."""
+    plan_for(evaluation.model, variant, evaluation.calibration, progress)
+    progress("waiting", 0.0)
 
 
 def prebuild(
