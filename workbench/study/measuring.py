@@ -89,7 +89,7 @@ class Measurement:
                 missing.remove(variant)
                 self._finish(row, publish)
                 if builders.busy and row.ok and row.device != "cpu" and feeds:
-                    self._compile_kernels(variant)
+                    self._prepare_timers(variant)
 
     def _finish(self, row: Row, publish: Callable[[Row], None]) -> None:
         move_to_disk(row.outputs.values())
@@ -97,11 +97,11 @@ class Measurement:
         awaits_timing = row.timed and self._setup.timed_feeds
         self._reporter(row.name)("measured" if awaits_timing else "done", 1.0)
 
-    def _compile_kernels(self, variant: Variant) -> None:
+    def _prepare_timers(self, variant: Variant) -> None:
         """Timing would begin with this, and there is time for it while others build."""
         environment, feeds = engines.worker_environment(variant), self._setup.timed_feeds
         with suppress(EngineError):  # timing will meet the same fault, and report it
-            self._pool.call(environment, tasks.compile_kernels, variant.name, feeds)
+            self._pool.call(environment, tasks.prepare_timers, variant.name, feeds)
 
 
 def _in_room(builders: Builders, make_row: Callable[[], Row]) -> Row:

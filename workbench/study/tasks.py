@@ -147,18 +147,15 @@ def prebuild(
             if (shapes := tuple(array.shape for array in batch.feeds.values())) not in seen:
                 seen.add(shapes)
                 runner(engine)(batch)
-        _compile_kernels(engine, feeds)
+        for one in feeds:
+            with suppress(DataError, EngineError):  # timing will say so
+                engine.run(one)
 
 
-def compile_kernels(key: str, feeds: Sequence[Arrays]) -> None:
-    if key in _open:
-        _compile_kernels(_open[key], feeds)
-
-
-def _compile_kernels(engine: Engine, feeds: Sequence[Arrays]) -> None:
-    for one in feeds:
+def prepare_timers(key: str, feeds: Sequence[Arrays]) -> None:
+    for one in feeds if key in _open else ():
         with suppress(DataError, EngineError):  # timing will say so, and the errors still stand
-            engine.timer(one)
+            _open[key].timer(one)
 
 
 def _score(evaluation: Evaluation, pairs: Iterable[Pair], lossy: bool) -> Row:

@@ -70,6 +70,10 @@ class TensorRT(Backend):
             is_rtx = False
         return RtxTarget() if is_rtx else TensorRTTarget()
 
+    def builds_ahead(self) -> bool:
+        # Standard TensorRT picks its kernels by timing them, which needs a quiet GPU.
+        return library.load().compiles_at_run_time
+
     def build(self, request: Request) -> Runner:
         variant = request.variant
         with _current_gpu(self.device(variant)):
