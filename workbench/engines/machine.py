@@ -3,6 +3,7 @@
 import ctypes
 import importlib.metadata
 import importlib.util
+import math
 import os
 import platform
 import sys
@@ -15,6 +16,7 @@ from typing import NamedTuple
 _CAPABILITY_ATTRIBUTES = (75, 76)
 # The first compute capability with hardware for each format.
 _FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9)}
+_CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Gpu(NamedTuple):
@@ -102,7 +104,12 @@ def cpu_name() -> str:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """A container may see every core of its machine, and get the time of only a few."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no control group, or no limit
+        quota, period = map(int, _CPU_LIMIT.read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
 
 
 def hardware(device: str) -> str:
