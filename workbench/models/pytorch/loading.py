@@ -20,7 +20,15 @@ from workbench.files import Scratch
 from workbench.models import onnx_source, storage
 from workbench.models.file_kinds import WEIGHTS_ADVICE
 from workbench.models.model import Model, describe_snapshot
-from workbench.models.pytorch import axes, behaviour, export, huggingface, snapshot, trees
+from workbench.models.pytorch import (
+    axes,
+    behaviour,
+    export,
+    huggingface,
+    rehearsal,
+    snapshot,
+    trees,
+)
 from workbench.models.pytorch.arguments import read_example
 from workbench.models.pytorch.flat import FlatModule
 from workbench.models.signature import CallSignature, tensor_names
@@ -66,19 +74,24 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
         inputs = dict(describer.tensors)
         _check_arguments(describer)
         flat = FlatModule(copy, signature, positional)
-        result = describer.describe(_run_example(flat, inputs, signature), "output", top=True)
-        repeats = _repeats(flat, inputs, signature, describer.tensors)
+        tried = inputs
+        if kind == "python" and dynamic is None and rehearsal.is_costly(flat, inputs):
+            spare = FlatModule(snapshot.restore(kind, kept.path), signature, positional)
+            tried = rehearsal.few_rows(spare, inputs)
+            del spare
+        result = describer.describe(_run_example(flat, tried, signature), "output", top=True)
+        repeats = _repeats(flat, tried, signature, describer.tensors)
         signature = replace(signature, result=result)
         outputs = {name: describer.tensors[name].ndim for name in tensor_names(result)}
         _check_tensors(describer.tensors, outputs)
 
         if kind == "python" and repeats:
             given = [describer.tensors[name] for name in outputs]
-            behaviour.keep_example(kept.path, list(inputs.values()), given)
+            behaviour.keep_example(kept.path, list(tried.values()), given)
 
         shapes = [(tensor.dtype, tensor.shape) for tensor in inputs.values()]
         request = dynamic is False, axes.requested_axes(dynamic, inputs)
-        done = _operations(flat, inputs) if kind == "python" else kind
+        done = _operations(flat, tried) if kind == "python" else kind
         key = digest and done and _cache_key(digest, done, signature, positional, shapes, request)
         scratch = Scratch()
         notes = _read_cached(key, scratch) if key else None
