@@ -1,28 +1,29 @@
 """Whether `why_slow` accounts for a difference in speed, and whether its first cause is real.
 
-    python -m benchmarks.why_slow [cpu] [gpu]
+    python -m benchmarks.why_slow [cpu] [fashion] [transformer] [vit]
 
-The first cause is undone by keeping its nodes in the precision of the faster row.
+The first cause is undone by keeping its nodes in the precision of the faster row. All cases
+but `cpu` need a GPU, and `vit` needs timm.
 """
 
 import sys
-
-import torch
+from functools import partial
 
 import workbench as wb
 from benchmarks.claims import Claims, all_hold
 
-BATCH = 32
 
-
-def claims(model: wb.Model, data: object, slow: str, fast: str) -> Claims:
-    study = wb.compare(model, [fast, slow], data=data, batch_sizes=BATCH, progress=False)
+def claims(model: wb.Model, data: object, slow: str, fast: str, batch: int) -> Claims:
+    study = wb.compare(model, [fast, slow], data=data, batch_sizes=batch, progress=False)
     causes = study.why_slow(slow, against=fast, progress=False)
+    print(f"Batch {batch}.", *causes.attrs["notes"])
     for row in causes.itertuples():
-        print(f"{row.extra_ms:+8.3f} {row.cause}: {row.explanation}")
+        print(f"{row.extra_ms:+8.4f} {row.cause}: {row.explanation}")
     found, measured = causes.extra_ms.sum(), causes.attrs["difference_ms"]
+    # Without a trace, the profiler's time is fitted to the whole calls, which favours this claim.
+    how = "traced" if causes.attrs["traced"] else "fitted"
     yield (
-        f"the causes add up to {found:.3g} ms, and {slow} takes {measured:.3g} more (within 20%)",
+        f"{how} causes add up to {found:.3g} ms, and {slow} takes {measured:.3g} more (±20%)",
         abs(found - measured) <= 0.2 * measured,
     )
     backend, precision = slow.split(":")
@@ -37,17 +38,22 @@ def claims(model: wb.Model, data: object, slow: str, fast: str) -> Claims:
 
 
 def cpu() -> Claims:
-    yield from claims(wb.load("example:fashion"), None, "ort:int8", "ort:fp32")
+    for batch in (1, 32):
+        yield from claims(wb.load("example:fashion"), None, "ort:int8", "ort:fp32", batch)
 
 
-def gpu() -> Claims:
-    import timm
+def small(example: str) -> Claims:
+    """Each layer takes a few microseconds."""
+    yield from claims(wb.load(f"example:{example}"), None, "trt:fp8", "trt:fp16", 1)
 
-    torch.manual_seed(0)
-    network = timm.create_model("vit_base_patch16_224", depth=4).eval()
-    images = torch.randn(BATCH, 3, 224, 224)
-    yield from claims(wb.load(network, images[:2]), images, "trt:fp8", "trt:fp16")
+
+def vit() -> Claims:
+    from benchmarks import nets
+
+    network, images = nets.vit(depth=4)
+    yield from claims(wb.load(network, images[:2]), images, "trt:fp8", "trt:fp16", 32)
 
 
 if __name__ == "__main__":
-    sys.exit(not all_hold({"cpu": cpu, "gpu": gpu}, sys.argv[1:] or ["cpu"]))
+    examples = {name: partial(small, name) for name in ("fashion", "transformer")}
+    sys.exit(not all_hold({"cpu": cpu, **examples, "vit": vit}, sys.argv[1:] or ["cpu"]))

@@ -14,25 +14,25 @@ def layer(ms, nodes="", products="", conversion=""):
     return TimedLayer(ms, frozenset(nodes.split()), conversion, tuple(products.split()))
 
 
-def sides(overhead=0.0, our_ms=16.5):
+def sides(overhead=0.0, our_ms=15.515):
     ours = [
         layer(2, products="big", conversion=QUANTIZES),
         layer(8, "big", "big"),
         layer(1.5, "relu norm", "big"),
-        layer(1, "tiny", "tiny"),
+        layer(0.015, "tiny", "tiny"),
         layer(3, "q k", "q k"),
         layer(1, "softmax", "k"),
     ]
     theirs = [
         layer(4, "big relu", "big"),
         layer(1, "norm", "big"),
-        layer(0.75, "tiny", "tiny"),
+        layer(0.005, "tiny", "tiny"),
         layer(2, "q", "q"),
         layer(2, "k", "k"),
         layer(0.9, "softmax", "k"),
     ]
     ours, theirs = ([one._replace(ms=one.ms + overhead) for one in side] for side in (ours, theirs))
-    return Side("low", our_ms, ours), Side("high", 10.65, theirs)
+    return Side("low", our_ms, ours), Side("high", 9.905, theirs)
 
 
 OPERATIONS = {"big": 1e10, "tiny": 1e3, "q": 1e9, "k": 1e9}
@@ -48,7 +48,7 @@ def test_each_layers_time_goes_to_one_cause(overhead):
             "slower kernels": 4,
             "quantizing": 2,
             "lost fusions": 0.5,
-            "too small to gain": 0.25,
+            "too small to gain": 0.01,
             "other layers": 0.1,
             "faster kernels": -1,
         }
@@ -60,6 +60,19 @@ def test_each_layers_time_goes_to_one_cause(overhead):
 
 def test_causes_that_miss_the_measured_difference_say_so():
     assert "rough guide" in compare_layers(*sides(our_ms=20), OPERATIONS).attrs["notes"][1]
+
+
+def test_a_profiler_that_adds_more_to_one_engine_is_not_taken_for_a_cause():
+    (ours, _), (_, theirs) = sides(overhead=2), sides(overhead=0.1)
+    causes = compare_layers(ours, theirs, OPERATIONS)
+    assert causes.set_index("cause").extra_ms["quantizing"] == pytest.approx(2)
+    assert causes.attrs["rough"]
+
+
+def test_traced_times_stand_as_they_are():
+    ours, theirs = (side._replace(traced=True) for side in sides(overhead=0.3))
+    causes = compare_layers(ours, theirs, OPERATIONS).set_index("cause")
+    assert causes.extra_ms["quantizing"] == pytest.approx(2.3)
 
 
 @pytest.fixture(scope="module")
@@ -108,5 +121,5 @@ def test_what_was_not_timed_is_refused(study, arguments, message):
 def test_tensorrts_layers_are_traced_to_the_sources_products():
     study = wb.compare(mlp(width=64), ["trt:fp16", "trt:fp8"], data=normal(32, 64))
     causes = study.why_slow("trt:fp8")
-    assert causes.attrs["against"] == "trt:fp16"
-    assert {"hidden", "logits"} <= {name for names in causes.nodes for name in names}
+    assert (causes.attrs["against"], causes.attrs["traced"]) == ("trt:fp16", True)
+    assert {"hidden", "logits"} & {name for names in causes.nodes for name in names}

@@ -3,7 +3,7 @@
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ import onnx_ir as ir
 import pandas as pd
 
 from workbench import engines
-from workbench.engines import Variant
-from workbench.engines.effective import PRODUCTS
+from workbench.analysis.kernel_trace import layer_times, traced_calls
+from workbench.analysis.origins import Origins
+from workbench.engines import Timer, Variant
 from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays
 from workbench.precision import lower_typed
@@ -22,6 +23,7 @@ from workbench.progress import Progress
 QUANTIZES, CASTS, REORDERS = "quantizing", "casts", "changes of layout"
 _CONVERSIONS = {QUANTIZES: "[Qq]uantize", CASTS: "Cast", REORDERS: "Reorder|Reformat|Transpose"}
 _FEWEST_ROUNDS, _MOST_ROUNDS, _TIME_S, _CALLS = 3, 40, 4.0, 5
+_TRACED_ROUNDS = 5
 
 
 class TimedLayer(NamedTuple):
@@ -43,6 +45,8 @@ class Side(NamedTuple):
     #: A whole call.
     ms: float
     layers: Sequence[TimedLayer]
+    #: True if the layers were timed within ordinary calls, and not each by itself.
+    traced: bool = False
 
 
 def time_layers(
@@ -61,49 +65,57 @@ def time_layers(
             for at, (engine, timer) in enumerate(zip(built, timers, strict=True)):
                 calls[at] += timer.device(_CALLS)[1:]  # the first finds cold caches
                 tables[at].append(engine.layers(feeds))
+        profiles = [_summary(pd.concat(rounds)) for rounds in tables]
+        on_tensorrt = all(variant.backend == "trt" for variant in variants)
+        traced = _traced(timers, profiles, progress) if on_tensorrt else None
     return [
-        Side(one.name, statistics.median(times), _layers(evaluation, one, pd.concat(profiles)))
-        for one, times, profiles in zip(variants, calls, tables, strict=True)
+        Side(one.name, statistics.median(times), _layers(evaluation, one, table), bool(traced))
+        for one, times, table in zip(variants, calls, traced or profiles, strict=True)
     ]
 
 
-def _layers(evaluation: Evaluation, variant: Variant, profiles: pd.DataFrame) -> list[TimedLayer]:
-    model, columns = evaluation.model, {"time_ms": "median", "type": "first", "nodes": "first"}
-    table = profiles.groupby("layer", sort=False).agg(columns).dropna()
-    source = {node.name for node in model.graph().graph.all_nodes()}
+def _summary(rounds: pd.DataFrame) -> pd.DataFrame:
+    """A row for each layer that ran. Those of another profile have no time."""
+    columns = {"time_ms": "median", "type": "first", "nodes": "first"}
+    return rounds.groupby("layer", sort=False).agg(columns).dropna()
+
+
+def _traced(
+    timers: Sequence[Timer], profiles: Sequence[pd.DataFrame], progress: Progress
+) -> list[pd.DataFrame] | None:
+    """The same tables with the times of traced kernels, if every engine's can be had."""
+    found: list[list[dict[str, float]]] = [[] for _ in timers]
+    for done in range(_TRACED_ROUNDS):
+        progress("tracing the kernels", done / _TRACED_ROUNDS)
+        for timer, table, calls in zip(timers, profiles, found, strict=True):
+            kinds = dict(zip(table.index, table["type"], strict=True))
+            calls += filter(None, (layer_times(kinds, call) for call in traced_calls(timer)))
+    if not all(found):
+        return None
+    pairs = zip(profiles, found, strict=True)
+    return [table.assign(time_ms=pd.DataFrame(calls).median()) for table, calls in pairs]
+
+
+def _layers(evaluation: Evaluation, variant: Variant, table: pd.DataFrame) -> list[TimedLayer]:
+    model = evaluation.model
     typed = lower_typed(model, engines.plan_for(model, variant, evaluation.calibration))
-    by_name = {node.name: node for node in typed.graph.all_nodes()}
-    return [
-        _described(ms, kind, [by_name[name] for name in names if name in by_name], source)
-        for ms, kind, names in table.itertuples(index=False)
-    ]
+    origins = Origins(model.graph(), typed)
+    return [describe_layer(ms, kind, names, origins) for ms, kind, names in table.to_numpy()]
 
 
-def _described(ms: float, kind: str, nodes: list[ir.Node], source: set[str | None]) -> TimedLayer:
-    own = [node for node in nodes if node.name in source]
-    words = " ".join([kind, *(node.op_type for node in nodes)])
-    fitting = (name for name, pattern in _CONVERSIONS.items() if re.search(pattern, words))
-    conversion = "" if own else next(fitting, "")
-    products = [node for node in own if node.op_type in PRODUCTS]
-    if not products:
-        # A quantizer prepares the next product's input, and anything else finishes the last one's.
-        prepares = conversion and any(node.op_type == "QuantizeLinear" for node in nodes)
-        products = _nearest_products(
-            nodes, ir.Node.successors if prepares else ir.Node.predecessors
-        )
-    names = frozenset(str(node.name) for node in own)
-    return TimedLayer(ms, names, conversion, tuple(str(node.name) for node in products))
-
-
-def _nearest_products(
-    nodes: list[ir.Node], neighbours: Callable[[ir.Node], Iterable[ir.Node]]
-) -> list[ir.Node]:
-    seen = set(nodes)
-    while nodes:
-        nodes = list(
-            dict.fromkeys(one for node in nodes for one in neighbours(node) if one not in seen)
-        )
-        seen.update(nodes)
-        if products := [node for node in nodes if node.op_type in PRODUCTS]:
-            return products
-    return []
+def describe_layer(ms: float, kind: str, names: Iterable[str], origins: Origins) -> TimedLayer:
+    """`names` are the lowered graph's nodes that the runtime lists for a layer of this kind."""
+    nodes = [origins.lowered[name] for name in names if name in origins.lowered]
+    own, conversion = origins.held_by(nodes), ""
+    if not own:
+        words = " ".join([kind, *(node.op_type for node in nodes)])
+        conversion = next((name for name, op in _CONVERSIONS.items() if re.search(op, words)), "")
+    # A quantizer prepares the next product's input, and anything else finishes the last one's.
+    if conversion and any(node.op_type == "QuantizeLinear" for node in nodes):
+        products = origins.nearest_products(nodes, ir.Node.successors)
+    else:
+        products = origins.products(own or origins.served_by(nodes))
+        products = products or origins.nearest_products(nodes, ir.Node.predecessors)
+    if not conversion:
+        own = own or origins.served_by(nodes)
+    return TimedLayer(ms, frozenset(own), conversion, tuple(products))

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from workbench.analysis.findings import figure
 from workbench.analysis.profiling import CASTS, QUANTIZES, REORDERS, Side, TimedLayer, time_layers
 from workbench.analysis.program import Program
 from workbench.analysis.workload import Workload
@@ -21,8 +21,10 @@ _CONVERTING = {
     CASTS: "only cast values to another type",
     REORDERS: "only rearrange values for the next kernel",
 }
-#: A product with fewer operations than this takes microseconds, and setting it up as long.
-_SMALL_OPERATIONS = 1e8
+#: Starting a kernel takes some microseconds in any precision, which is much of one this short.
+_SMALL_MS = 0.02
+#: No clock here tells less than this from zero.
+_NOTHING_MS = 1e-4
 #: The causes account for the measured difference if they come within this share of it.
 _ACCOUNTED = 0.2
 
@@ -49,44 +51,71 @@ def explain_slowness(
 
 def compare_layers(ours: Side, theirs: Side, operations: dict[str, float]) -> pd.DataFrame:
     """Every layer's time goes to one cause. `operations` is each node's arithmetic in a call."""
-    # Timing a layer by itself costs time, which would count against the engine with more layers.
-    overhead = max(_total(theirs.layers) - theirs.ms, 0) / max(len(theirs.layers), 1)
-    ours, theirs = (
-        side._replace(layers=[one._replace(ms=max(one.ms - overhead, 0)) for one in side.layers])
-        for side in (ours, theirs)
-    )
+    measured = ours.ms - theirs.ms
+    rough = abs(_unfitted_difference(ours, theirs) - measured) > _ACCOUNTED * abs(measured)
+    ours, theirs = (_less(side, _overhead(side)) for side in (ours, theirs))
     causes = [
         *_conversions(ours, theirs),
         *_kernels(ours, theirs, operations),
         *_light_layers(ours, theirs),
     ]
-    table = pd.DataFrame([cause for cause in causes if cause.extra_ms], columns=_COLUMNS)
+    table = pd.DataFrame(
+        [cause for cause in causes if abs(cause.extra_ms) > _NOTHING_MS], columns=_COLUMNS
+    )
     table = table.sort_values("extra_ms", ascending=False, ignore_index=True)
-    found, measured = float(table["extra_ms"].sum()), ours.ms - theirs.ms
+    how = (
+        "traced kernel by kernel"
+        if ours.traced
+        else "timed layer by layer, less the time that the profiler adds to each engine"
+    )
     notes = [
         f"A call takes {ours.ms:.3g} ms in {ours.name} and {theirs.ms:.3g} ms in {theirs.name}, a "
-        f"difference of {measured:.3g} ms. The causes were timed layer by layer, and add up to "
-        f"{found:.3g} ms."
+        f"difference of {measured:.3g} ms. The causes were {how}. They add up to "
+        f"{table['extra_ms'].sum():.3g} ms."
     ]
-    if rough := abs(found - measured) > _ACCOUNTED * abs(measured):
-        notes.append("The two disagree, so take the causes as a rough guide.")
+    if rough:
+        notes.append(
+            "The layers' own times do not account for that difference to within "
+            f"{_ACCOUNTED:.0%}, so take the causes as a rough guide."
+        )
     table.attrs = {
         "against": theirs.name,
         "difference_ms": measured,
         "rough": rough,
+        "traced": ours.traced,
         "notes": notes,
     }
     return table
 
 
+def _overhead(side: Side) -> float:
+    """What timing a layer by itself adds to it, if the layers are to add up to a whole call."""
+    if side.traced:
+        return 0.0
+    longest_first = np.sort([layer.ms for layer in side.layers])[::-1]
+    excess = np.cumsum(longest_first) - side.ms
+    # A layer that is shorter than the overhead counts as nothing, and so takes no share of it.
+    return float(np.max(excess / np.arange(1, len(excess) + 1), initial=0))
+
+
+def _less(side: Side, overhead: float) -> Side:
+    return side._replace(layers=[one._replace(ms=max(one.ms - overhead, 0)) for one in side.layers])
+
+
+def _unfitted_difference(ours: Side, theirs: Side) -> float:
+    """With only their overhead taken off both, the layers can disagree with the whole calls."""
+    here, there = (_total(_less(side, _overhead(theirs)).layers) for side in (ours, theirs))
+    return here - there
+
+
 def _conversions(ours: Side, theirs: Side) -> Iterator[Cause]:
     for kind, what in _CONVERTING.items():
         here, there = ([one for one in s.layers if one.conversion == kind] for s in (ours, theirs))
-        theirs_take = f"{_total(there):.3g} ms on {len(there):,}" if there else "none"
         text = (
-            f"{len(here):,} of the engine's layers {what}. They take {_total(here):.3g} ms, and "
-            f"{theirs.name} spends {theirs_take}."
+            f"Layers that {what} take {_total(here):.3g} ms in {ours.name}, which has "
+            f"{len(here):,}. {theirs.name} has {len(there) or 'none'}"
         )
+        text += f", taking {_total(there):.3g} ms." if there else "."
         yield Cause(kind, _products(here), _total(here) - _total(there), text)
 
 
@@ -94,20 +123,19 @@ def _kernels(ours: Side, theirs: Side, operations: dict[str, float]) -> Iterator
     here, there = (_by_product(side, operations) for side in (ours, theirs))
     groups: dict[str, list[str]] = {}
     for name in sorted(here.keys() | there.keys(), key=lambda one: (there[one] - here[one], one)):
-        small = operations.get(name, 0) < _SMALL_OPERATIONS
+        small = here[name] < _SMALL_MS
         slower = "too small to gain" if small else "slower kernels"
         groups.setdefault(slower if here[name] > there[name] else "faster kernels", []).append(name)
     for cause, names in groups.items():
         now, before = (sum(times[name] for name in names) for times in (here, there))
         first = names[-1 if cause == "faster kernels" else 0]
         text = (
-            f"The kernels of {len(names):,} of the {len(here):,} convolutions and matrix products "
-            f"take {now:.3g} ms, against {before:.3g} ms in {theirs.name}. "
+            f"In {len(names):,} of the {len(here):,} convolutions and matrix products, {ours.name} "
+            f"takes {now:.3g} ms and {theirs.name} takes {before:.3g} ms. "
             f"`{first}` differs most: {here[first]:.3g} ms against {there[first]:.3g} ms."
         )
         if cause == "too small to gain":
-            most = max(operations.get(name, 0) for name in names)
-            text += f" None does more than {figure(most)} operations, which leaves little to save."
+            text += f" Each is over in less than {_SMALL_MS} ms, which leaves little to save."
         yield Cause(cause, names, now - before, text)
 
 
@@ -138,8 +166,12 @@ def _light_layers(ours: Side, theirs: Side) -> Iterator[Cause]:
         )
         yield Cause("lost fusions", _products(unfused), extra, text)
     rest = _total(here) - _total(there) - extra
-    text = f"The remaining layers take {abs(rest):.3g} ms {'more' if rest > 0 else 'less'}."
-    yield Cause("other layers", [], rest, text)
+    text = (
+        f"The remaining layers, which hold no matrix product, take {abs(rest):.3g} ms "
+        f"{'more' if rest > 0 else 'less'} than in {theirs.name}."
+    )
+    remaining = (layer for layer in here if not layer.nodes - apart)
+    yield Cause("other layers", _products(remaining), rest, text)
 
 
 def _total(layers: Iterable[TimedLayer]) -> float:

@@ -76,6 +76,8 @@ def find_causes(
     variants = [variant_of(name).replace(name=name) for name in timings]
     environment = max(map(engines.worker_environment, variants), key=len)
     arguments = evaluation, variants, setup.timed_feeds[ours.position], ours.batch
+    if variants[0].backend == "trt":  # the tracer stays loaded, and could slow later timings
+        pool.worker(environment).reusable = False
     causes = pool.call(environment, analysis.explain_slowness, *arguments, progress=progress)
     ratio = speedup(theirs, ours)
     shown = is_known(ratio, ours, theirs) and differs(ratio)
