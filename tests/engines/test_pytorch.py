@@ -116,7 +116,8 @@ def test_both_sets_of_switches_agree_during_a_call_and_are_as_before_after_it(tf
 def test_what_pytorch_cannot_do_on_the_cpu_has_a_reason():
     model = module_and_model()[1]
     for text, reason in [
-        ("int8", "not quantize"),
+        ("int4", "int8 and fp8 only"),
+        ("fp8", "sim:fp8"),
         ("tf32", "sim:tf32"),
         ("fp16+graph", "+compile"),
     ]:

@@ -70,6 +70,7 @@ class Setup:
         everyone = [*variants, self.reference]
         return self.calibration is None and any(
             isinstance(variant, Variant)
+            and "calibrator" in engines.BACKENDS[variant.backend].options
             and needs_calibration(self.model, variant.recipe)
             and not engines.why_unavailable(variant, self.model)
             for variant in everyone

@@ -1,6 +1,6 @@
 """Moving a module to a device and a 16-bit type, with some submodules kept in fp32."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from workbench.errors import VariantError, did_you_mean
+from workbench.precision import Recipe
 
 # So that one `keep` list serves the ONNX back ends and this one.
 _CLASSES_OF_OPERATOR = {
@@ -26,10 +27,20 @@ _CLASSES_OF_OPERATOR = {
 }
 
 
-def select_modules(root: torch.nn.Module, keep: Sequence[str] | Mapping[str, str]) -> list[str]:
+def kept_modules(root: torch.nn.Module, recipe: Recipe) -> tuple[list[str], list[str]]:
+    """The paths of the submodules to hold in fp32, and of all that are not to be quantized."""
+    possible = dict.fromkeys(["fp32", recipe.base])
+    for name in set(recipe.kept.values()) - set(possible):
+        raise VariantError(
+            f"The torch back end keeps this variant's modules in {' or '.join(possible)} only, "
+            f"and not in {name}. Pass keep= a list."
+        )
+    in_fp32 = [pattern for pattern, name in recipe.kept.items() if name == "fp32"]
+    return select_modules(root, in_fp32), select_modules(root, recipe.kept)
+
+
+def select_modules(root: torch.nn.Module, keep: Iterable[str]) -> list[str]:
     """The paths of the outermost submodules that the patterns name."""
-    if isinstance(keep, Mapping) and set(keep.values()) != {"fp32"}:
-        raise VariantError("The torch back end keeps modules in fp32 only. Pass keep= a list.")
     classes = _class_names(root)
     chosen = set()
     for pattern in keep:
@@ -50,7 +61,7 @@ def select_modules(root: torch.nn.Module, keep: Sequence[str] | Mapping[str, str
                 "whole modules, by path or by class, such as 'layer1.*' or 'BatchNorm2d'."
             )
         chosen |= found
-    return sorted(path for path in chosen if not _is_inside(path.rpartition(".")[0], chosen))
+    return sorted(path for path in chosen if not is_inside(path.rpartition(".")[0], chosen))
 
 
 def convert(
@@ -64,7 +75,7 @@ def convert(
     originals = [
         (module, name, tensor.detach())
         for path, module in root.named_modules()
-        if _is_inside(path, kept)
+        if is_inside(path, kept)
         for name, tensor in _own_tensors(module)
     ]
     whole.to(device, dtype)
@@ -152,5 +163,5 @@ def _class_names(root: torch.nn.Module) -> dict[str, str]:
     return {path: getattr(m, "original_name", type(m).__name__) for path, m in modules if path}
 
 
-def _is_inside(path: str, outer: Sequence[str] | set[str]) -> bool:
+def is_inside(path: str, outer: Sequence[str] | set[str]) -> bool:
     return any(path == one or path.startswith(f"{one}.") for one in outer)

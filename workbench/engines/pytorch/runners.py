@@ -16,11 +16,12 @@ from workbench.engines.cuda.replay import Work
 from workbench.engines.cuda.runner import CudaRunner
 from workbench.engines.effective import TF32_SWITCH
 from workbench.engines.pytorch.arithmetic import arithmetic
-from workbench.engines.pytorch.casting import convert, select_modules
+from workbench.engines.pytorch.casting import convert, kept_modules
 from workbench.engines.values import as_tensor, deliver, torch_dtype
 from workbench.engines.variant import Variant
 from workbench.errors import EngineError
 from workbench.models import Model, module_path
+from workbench.precision import FORMATS
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _PROFILED_CALLS = 5
@@ -35,23 +36,28 @@ class Module:
         self._model = model
         self._flat = model.torch_source.module()
         self._source = self._flat.source
-        self._dtype = _DTYPES.get(variant.precision)
-        kept = select_modules(self._source, variant.keep)
+        recipe = variant.recipe
+        self._dtype = _DTYPES.get(recipe.base)
+        kept, spared = kept_modules(self._source, recipe)
         convert(self._flat, self._source, device, self._dtype, kept)
-        self._call = _compiled(self._flat) if self.mode == "compile" else self._flat
         self._output_types = [(spec.name, torch_dtype(spec.dtype)) for spec in model.outputs]
         self._tf32 = variant.precision == "tf32"
-        tensors = (*self._flat.parameters(), *self._flat.buffers())
-        self.size_bytes = sum(tensor.nbytes for tensor in tensors)
         self.effective = variant.precision
         self.notes: tuple[str, ...] = ()
-        if self._dtype and kept:
-            self.effective += f", {len(kept)} module{'s' * (len(kept) > 1)} in fp32"
-        elif self._dtype is None and (own := _own_types(tensors)):
-            self.effective = f"{' and '.join(own)} as in the module"
+        own = "" if self._dtype else _own_types(self._tensors())
+        if FORMATS[variant.precision].quantized:
+            self.effective, self.notes = self._quantize(
+                variant.precision, own or recipe.base, spared
+            )
+        elif own:
+            self.effective = own
         elif self._tf32 and os.environ.get(TF32_SWITCH) == "0":
             self.effective = "fp32"
             self.notes = (f"{TF32_SWITCH}=0 is set in this process, which switches TF32 off.",)
+        if self._dtype and kept:
+            self.effective += f", {len(kept)} module{'s' * (len(kept) > 1)} in fp32"
+        self.size_bytes = sum(map(_stored_bytes, self._tensors()))
+        self._call = _compiled(self._flat) if self.mode == "compile" else self._flat
 
     def __call__(self, feeds: Values, *, eager: bool = False) -> Values:
         with torch.no_grad(), arithmetic(self.device, tf32=self._tf32):
@@ -107,6 +113,20 @@ class Module:
             Layer(path, type(leaves[path]).__name__, statistics.median(ms), tuple(nodes[path]))
             for path, ms in spent.items()
         ]
+
+    def _tensors(self) -> tuple[torch.Tensor, ...]:
+        return (*self._flat.parameters(), *self._flat.buffers())
+
+    def _quantize(self, precision: str, rest: str, kept: list[str]) -> tuple[str, tuple[str, ...]]:
+        from workbench.engines.pytorch.quantizing import linear, quantize
+
+        # Called eagerly, torchao's int8 product reads its input on the host, which no graph can.
+        # Traced, it runs the same kernels without that.
+        traced = (precision, self.mode) == ("int8", "graph")
+        product = _compiled(linear, backend="aot_eager") if traced else linear
+        summary, notes = quantize(self._source, self._model, precision, rest, kept, product)
+        unfused = "Only +compile fuses the scaling into its neighbours, so expect this to be slow."
+        return summary, (*notes, *[unfused] * (self.mode != "compile"))
 
 
 class CpuRunner(Runner):
@@ -166,8 +186,8 @@ class GpuRunner(CudaRunner):
         vars(self).pop("_module", None)
 
 
-def _compiled(module: torch.nn.Module) -> Callable[..., Any]:
-    compiled = torch.compile(module, dynamic=False)
+def _compiled(function: Callable[..., Any], backend: str = "inductor") -> Callable[..., Any]:
+    compiled = torch.compile(function, dynamic=False, backend=backend)
 
     def call(*inputs: torch.Tensor) -> Any:
         # All engines in a process count towards one limit, past which PyTorch quietly runs eagerly.
@@ -177,6 +197,13 @@ def _compiled(module: torch.nn.Module) -> Callable[..., Any]:
     return call
 
 
-def _own_types(tensors: tuple[torch.Tensor, ...]) -> list[str]:
+def _own_types(tensors: tuple[torch.Tensor, ...]) -> str:
     types = _DTYPES | {"float64": torch.float64}
-    return [name for name, dtype in types.items() if any(t.dtype == dtype for t in tensors)]
+    own = [name for name, dtype in types.items() if any(t.dtype == dtype for t in tensors)]
+    return f"{' and '.join(own)} as in the module" if own else ""
+
+
+def _stored_bytes(tensor: Any) -> int:
+    """A quantized tensor gives the size of the floats that it stands for as its `nbytes`."""
+    parts = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else ()
+    return sum(getattr(tensor, part).nbytes for part in parts) or tensor.nbytes

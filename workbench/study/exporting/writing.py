@@ -14,7 +14,7 @@ from workbench.errors import StudyError
 from workbench.evaluation.evaluation import is_lossy
 from workbench.files import Scratch
 from workbench.models import save_onnx
-from workbench.precision import lower_typed
+from workbench.precision import FORMATS, lower_typed
 from workbench.progress import Progress
 from workbench.study.exporting.export import Export, is_judged_worse, simulated, summary
 from workbench.study.exporting.origin import origin
@@ -82,6 +82,12 @@ def _as_a_graph(export: Export, progress: Progress) -> tuple[Export, list[str]]:
         )
     if variant.backend != "torch" or not is_lossy(variant):
         return export, []
+    if FORMATS[variant.precision].quantized:
+        raise StudyError(
+            f"{variant.name} is quantized by torchao, which picks its scales in every call. An "
+            "ONNX export has fixed scales, so it would be another model than this row's. "
+            f"Add 'sim:{variant.precision}' or 'trt:{variant.precision}', and export that row."
+        )
     twin = simulated(variant)
     if export.scores is None:
         return replace(export, variant=twin), []
