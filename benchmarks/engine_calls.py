@@ -20,13 +20,11 @@ import numpy as np
 import torch
 
 from benchmarks.engine_models import bert, resnet50
+from benchmarks.turns import CALLS, in_turns
 from workbench.data import Profile
 from workbench.engines import Engine, Variant, build_engine, describe_machine
 from workbench.engines.tensorrt import library
 from workbench.models import Model
-
-ROUNDS = 10
-CALLS = 30
 
 
 class BareTensorRT:
@@ -97,11 +95,6 @@ def finished(call: Callable[[], object]) -> Callable[[], float]:
         return statistics.median(times)
 
     return measure
-
-
-def in_turns(*contenders: Callable[[], float]) -> list[float]:
-    rounds = [[measure() for measure in contenders] for _ in range(1 + ROUNDS)]
-    return np.median(rounds[1:], axis=0).tolist()
 
 
 def compare_calls(engine: Engine, bare: BareTensorRT, x: np.ndarray) -> None:

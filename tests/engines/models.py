@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
@@ -11,6 +12,10 @@ from workbench.data import Profile
 from workbench.models import load_model
 
 gpu = pytest.mark.gpu
+ort_cuda = pytest.mark.skipif(
+    "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
+    reason="needs onnxruntime-gpu",
+)
 ONNX_BACKENDS = ["ort", "sim", pytest.param("trt", marks=gpu)]
 ONE_TO_EIGHT = Profile({"x": ((1, 16), (4, 16), (8, 16))})
 

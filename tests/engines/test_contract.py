@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.engines.models import gpu, module_and_model, rel_error, rows
+from tests.engines.models import gpu, module_and_model, ort_cuda, rel_error, rows
 from workbench.data import Profile
 from workbench.engines import build_engine, load_engine
 from workbench.errors import DataError, EngineError
@@ -21,6 +21,7 @@ VARIANTS = [
         pytest.param(text, marks=gpu)
         for text in ("trt:fp32", "torch:fp32@cuda", "torch:fp32+graph@cuda")
     ),
+    pytest.param("ort:fp32@cuda", marks=[gpu, ort_cuda]),
 ]
 # In this process TensorRT-RTX may use TF32.
 CLOSE = 3e-3

@@ -50,7 +50,8 @@ def by_hand(module, x, precision, skipped=()):
         peak = values.abs().amax(dim=1, keepdim=True)
         if precision == "int8":
             return (values / (peak / 127.5)).round().clamp(-128, 127) * (peak / 127.5)
-        return (values / (peak / 448)).to(torch.float8_e4m3fn).float() * (peak / 448)
+        scale = (peak / 448).bfloat16().float()
+        return (values / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale
 
     module = copy.deepcopy(module)
     for path, layer in module.named_modules():

@@ -1,35 +1,22 @@
 """ONNX Runtime, as it would be deployed: the typed graph, with the optimisers on."""
 
-import json
-import re
-import statistics
-import time
-from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 import onnxruntime
 
 from workbench.data import Profile
-from workbench.engines import effective, machine
-from workbench.engines.backend import Backend, Destination, Layer, Request, Route, Runner, Values
+from workbench.engines import effective, machine, providers
+from workbench.engines.backend import Backend, Request, Runner
 from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
-from workbench.engines.session import Session, session_options, stored_graph
-from workbench.engines.values import as_array, deliver
+from workbench.engines.session import GRAPH_FILE, stored_graph
+from workbench.engines.session_runners import OptimisedRunner
 from workbench.engines.variant import Variant
-from workbench.errors import BuildError, UnavailableError
+from workbench.errors import UnavailableError
 from workbench.files import Scratch
 from workbench.models import Model
-from workbench.precision import Target, lower_typed
-
-_CUDA = "CUDAExecutionProvider"
-_PROFILED_CALLS = 5
-#: A normalisation, a sum and an activation.
-_MOST_FUSED = 3
-_KERNEL_EVENT = "_kernel_time"
-_FUSION_MARKS = re.compile(r"^fused |/MatMulAdd.*|/\w+Fusion/$|(_nhwc)?(_token_\d+)+$|_nhwc$")
+from workbench.precision import FORMATS, Target, lower_typed
 
 
 class OnnxRuntime(Backend):
@@ -54,6 +41,10 @@ class OnnxRuntime(Backend):
     def target(self, variant: Variant) -> Target:
         return IntegerKernels() if has_integer_kernels(variant.recipe) else Target()
 
+    def likely_refuses(self, variant: Variant, model: Model) -> bool:
+        """On CUDA it only rounds to the quantized formats, and computes in floats."""
+        return self.device(variant) != "cpu" and FORMATS[variant.precision].quantized
+
     def build(self, request: Request) -> Runner:
         plan = request.plan()
         request.progress("converting", None)
@@ -68,100 +59,27 @@ class OnnxRuntime(Backend):
         if device != "cpu" and (reason := _why_no_cuda(device, "fp32")):
             raise UnavailableError(reason)
         arithmetic = effective.Arithmetic.from_json(settings["arithmetic"])
-        return OptimisedRunner(files, arithmetic, device)
+        return _runner(files, arithmetic, device)
 
     def _open(self, graph: ir.Model, variant: Variant, arithmetic: effective.Arithmetic) -> Runner:
         graph = graph.clone()
         _unshare_int8_constants(graph)
-        return OptimisedRunner(stored_graph(graph), arithmetic, self.device(variant))
+        return _runner(stored_graph(graph), arithmetic, self.device(variant))
 
 
-class SessionRunner(Runner):
-    """Runs the graph in `files`, and saves itself as those files."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._last_ms: float | None = None
-        self.size_bytes = sum(file.stat().st_size for file in session.files.path.iterdir())
-
-    def run(self, feeds: Values, route: Route, destination: Destination) -> Values:
-        arrays = {name: as_array(value) for name, value in feeds.items()}
-        start = time.perf_counter()
-        outputs = self._session.run(arrays)
-        self._last_ms = (time.perf_counter() - start) * 1e3
-        return {name: deliver(value, destination) for name, value in outputs.items()}
-
-    @property
-    def last_ms(self) -> float | None:
-        return self._last_ms
-
-    def files(self) -> dict[str, Path]:
-        return {file.name: file for file in self._session.files.path.iterdir()}
-
-    def close(self) -> None:
-        del self._session
-
-
-class OptimisedRunner(SessionRunner):
-    def __init__(self, files: Scratch, arithmetic: effective.Arithmetic, device: str) -> None:
-        self.device = device
-        self.settings = {"arithmetic": arithmetic}
-        self._has_fp8 = "fp8" in arithmetic.formats
-        self._providers = providers_for(device, use_tf32=int("tf32" in arithmetic.formats))
-        super().__init__(Session(files, self._options(), self._providers))
-        if device != "cpu" and _CUDA not in self._session.native.get_providers():
-            raise BuildError(
-                "ONNX Runtime could not start CUDA, and would have run on the CPU. "
-                "Install the CUDA and cuDNN versions that this onnxruntime-gpu needs."
-            )
-        self.effective, self.notes = _what_really_runs(arithmetic, device)
-
-    def layers(self, feeds: Values, route: Route) -> list[Layer]:
-        log = Scratch()
-        options = self._options()
-        options.enable_profiling = True
-        options.profile_file_prefix = str(log.path / "profile")
-        session = Session(self._session.files, options, self._providers)
-        for _ in range(_PROFILED_CALLS):
-            session.run({name: as_array(value) for name, value in feeds.items()})
-        times = defaultdict(list)
-        for event in json.loads(Path(session.native.end_profiling()).read_bytes()):
-            if event["cat"] == "Node" and event["name"].endswith(_KERNEL_EVENT):
-                layer = event["name"].removesuffix(_KERNEL_EVENT), event["args"]["op_name"]
-                times[layer].append(event["dur"] / 1e3)
-        # A fused layer is named after one of its nodes, or after that node's output.
-        nodes = list(ir.load(session.path).graph.all_nodes())
-        named = {f"{value.name}_nchwc": node for node in nodes for value in node.outputs}
-        named |= {str(node.name): node for node in nodes}
-        layers = []
-        for (name, operator), calls in times.items():
-            inside = _fused_up_to(named.get(name, named.get(_FUSION_MARKS.sub("", name))), operator)
-            layers.append(Layer(name, operator, statistics.median(calls), inside))
-        return layers
-
-    def _options(self) -> onnxruntime.SessionOptions:
-        options = session_options(optimise=True)
-        if self._has_fp8:
-            # Its optimisers take fp8 for an integer type, and drop the Relu before a quantizer.
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        return options
-
-
-def _fused_up_to(node: ir.Node | None, operator: str) -> tuple[str, ...]:
-    """A convolution's kernel may bear the name of the sum or the activation that it took in."""
-    paths = [] if node is None else [[node]]
-    for path in paths if "Conv" in operator else ():
-        if path[0].op_type.startswith("Conv"):
-            return tuple(str(one.name) for one in path)
-        if len(path) <= _MOST_FUSED:
-            paths += [[earlier, *path] for earlier in path[0].predecessors()]
-    return () if node is None else (str(node.name),)
-
-
-def providers_for(device: str, **options: int) -> list[Any]:
+def _runner(files: Scratch, arithmetic: effective.Arithmetic, device: str) -> Runner:
     if device == "cpu":
-        return ["CPUExecutionProvider"]
-    return [(_CUDA, {"device_id": machine.gpu_index(device), **options}), "CPUExecutionProvider"]
+        return OptimisedRunner(files, arithmetic, device)
+    graph = ir.load(files.path / GRAPH_FILE).graph
+    has_text = any(value.dtype == ir.DataType.STRING for value in (*graph.inputs, *graph.outputs))
+    if not (has_text or machine.why_no_cuda_torch()):
+        from workbench.engines.cuda.bound_session import BoundSessionRunner
+
+        return BoundSessionRunner(files, arithmetic, device)
+    runner = OptimisedRunner(files, arithmetic, device)
+    why = "Text cannot lie on a GPU" if has_text else "PyTorch with CUDA is not installed"
+    runner.notes += (f"{why}, so this time includes copies to and from the host.",)
+    return runner
 
 
 def _unshare_int8_constants(graph: ir.Model) -> None:
@@ -178,30 +96,12 @@ def _unshare_int8_constants(graph: ir.Model) -> None:
                 node.replace_input_with(slot, copy)
 
 
-def _what_really_runs(arithmetic: effective.Arithmetic, device: str) -> tuple[str, tuple[str, ...]]:
-    summary, notes = arithmetic.summary, arithmetic.notes
-    if device != "cpu":
-        return summary, (
-            *notes,
-            "On CUDA, ONNX Runtime's time includes copies to and from the host.",
-        )
-    if "fp16" in arithmetic.formats:
-        note = (
-            "On the CPU, ONNX Runtime stores fp16 but computes most operators in fp32, which hides "
-            "overflow. Use sim:fp16 to see the error of true fp16."
-        )
-        return f"{summary}, {effective.WIDENED}", (*notes, note)
-    if "fp8" in arithmetic.formats:
-        note = (
-            "On the CPU, ONNX Runtime rounds to fp8 and then computes in fp32, so it is no faster."
-        )
-        return f"{summary}, {effective.WIDENED}", (*notes, note)
-    return summary, notes
-
-
 def _why_no_cuda(device: str, precision: str) -> str | None:
     if reason := machine.why_no_gpu(device, precision):
         return reason
-    if _CUDA not in onnxruntime.get_available_providers():
-        return "This ONNX Runtime has no CUDA. Install onnxruntime-gpu in place of onnxruntime."
+    if providers.CUDA not in onnxruntime.get_available_providers():
+        return (
+            "This ONNX Runtime has no CUDA. Run `pip uninstall onnxruntime onnxruntime-gpu`, "
+            'which share a folder, and then `pip install "onnxruntime-gpu[cuda,cudnn]"`.'
+        )
     return None

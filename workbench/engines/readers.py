@@ -15,7 +15,7 @@ from workbench.data import Profile
 from workbench.engines.backend import BACKENDS, Destination, Layer, Route, Runner, Values
 from workbench.engines.building import build_from_graph, load_engine
 from workbench.engines.engine import Engine, Interface
-from workbench.engines.onnx_runtime import providers_for
+from workbench.engines.providers import CUDA, providers_for
 from workbench.engines.session import FAITHFUL_KERNELS, Session, default_options
 from workbench.engines.variant import Variant
 from workbench.errors import EngineError
@@ -27,7 +27,7 @@ from workbench.models import Arrays, Model
 class Reader:
     library: str
     open: Callable[[], Engine]
-    #: What its user must set, as code for `options = onnxruntime.SessionOptions()`.
+    #: What its user must set, as code for a session's `options` or `providers`.
     settings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -48,13 +48,15 @@ def tensorrt_reader(file: Path, variant: Variant, profiles: Sequence[Profile]) -
 def onnx_runtime_readers(files: Scratch, model: Model, device: str) -> Iterator[Reader]:
     """A default session first, and then those that change the graph's arithmetic less."""
 
-    def reader(options: onnxruntime.SessionOptions, *settings: str) -> Reader:
+    def reader(options: onnxruntime.SessionOptions, *settings: str, **on_cuda: int) -> Reader:
         def start() -> Engine:
-            return _engine(Session(files, options, providers_for(device)).run, model)
+            return _engine(Session(files, options, providers_for(device, **on_cuda)).run, model)
 
         return Reader(BACKENDS["ort"].library(), start, settings)
 
     yield reader(default_options())
+    if device != "cpu":
+        yield reader(default_options(), f"providers={[(CUDA, {'use_tf32': 0})]}", use_tf32=0)
     for entry in FAITHFUL_KERNELS.items():
         options = default_options()
         options.add_session_config_entry(*entry)

@@ -1,6 +1,8 @@
 """ONNX Runtime sessions on graphs of any size."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ GRAPH_FILE = "graph.onnx"
 # Protobuf ends at 2 GiB, and well before that a file costs less memory than three copies do.
 _INLINE_LIMIT_BYTES = 2**26
 _FATAL_ONLY = 4
+_UNPLACED = re.compile(r"Provider type for (?P<operator>\w+) node with name '(?P<name>.*?)' is not")
 #: Settings without which the optimised kernels compute something else than the graph says.
 FAITHFUL_KERNELS = {
     # int8 kernels would saturate on x86 processors that lack VNNI.
@@ -70,17 +73,28 @@ class Session:
             )
         except Exception as error:  # its errors share no base class
             reason = str(error).replace(f"Load model from {self.path} failed:", "")
+            if node := _UNPLACED.search(reason):
+                reason = (
+                    f"it has no kernel for {node['name']!r} ({node['operator']}) in this type, on "
+                    f"CUDA or on the CPU. Pass keep=['op:{node['operator']}'] to run it in fp32."
+                )
             raise BuildError(f"ONNX Runtime cannot load the graph: {reason}") from error
         self._inputs = [spec.name for spec in self.native.get_inputs()]
         self._outputs = [spec.name for spec in self.native.get_outputs()]
 
     def run(self, feeds: Arrays) -> Arrays:
         needed = {name: np.asarray(feeds[name]) for name in self._inputs if name in feeds}
-        try:
+        with run_errors():
             results = self.native.run(None, needed)
-        except Exception as error:
-            raise EngineError(f"ONNX Runtime cannot run the graph: {error}") from error
         return dict(zip(self._outputs, results, strict=True))
+
+
+@contextmanager
+def run_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EngineError(f"ONNX Runtime cannot run the graph: {error}") from error
 
 
 def stored_graph(graph: ir.Model) -> Scratch:

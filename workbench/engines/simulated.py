@@ -8,9 +8,9 @@ import onnxruntime
 
 from workbench.engines import effective
 from workbench.engines.backend import Backend, Layer, Request, Route, Runner, Values
-from workbench.engines.onnx_runtime import SessionRunner
 from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
 from workbench.engines.session import Session, session_options, stored_graph, weight_bytes
+from workbench.engines.session_runners import SessionRunner
 from workbench.engines.tensorrt.target import TensorRTTarget
 from workbench.engines.variant import Variant
 from workbench.files import Scratch

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from workbench.data import Profile
 from workbench.engines import effective, machine
 from workbench.engines.backend import Backend, Request, Runner
-from workbench.engines.onnx_runtime import OptimisedRunner
 from workbench.engines.saved import spec_from_json
+from workbench.engines.session_runners import OptimisedRunner
 from workbench.engines.tensorrt import library
 from workbench.engines.tensorrt.builder import PLAN_FILE
 from workbench.engines.tensorrt.chain import Chain, Link
