@@ -41,6 +41,7 @@ from workbench.engines.tensorrt.partition import partition
 from workbench.engines.tensorrt.parts import build_parts
 from workbench.errors import BuildError, Cancelled
 from workbench.models import load_model
+from workbench.precision import lower_typed
 from workbench.progress import ignore
 
 pytest.importorskip("tensorrt_rtx")
@@ -71,11 +72,18 @@ def test_every_precision_builds(precision):
     assert built.settings["arithmetic"].summary.startswith(precision)
 
 
-def test_int8_convolutions_are_refused_with_their_names_and_a_way_out_that_works():
-    model, int8 = load_model(cnn()), Variant("trt", "int8")
-    with pytest.raises(BuildError, match=r"int8 convolutions: 'first' \(Conv\), 'second'.*op:Conv"):
-        build(model, int8, images(4))
-    assert plan_of(build(model, int8.replace(keep={"op:Conv": "fp16"}), images(4)))
+def test_int8_builds_around_convolutions_and_counts_them_out():
+    built = build(load_model(cnn()), Variant("trt", "int8"), images(4))
+    assert plan_of(built)
+    assert built.settings["arithmetic"].summary == "int8 (1 of 3 layers), rest fp16"
+
+
+def test_a_files_own_int8_convolutions_are_refused_with_their_names():
+    model = load_model(cnn())
+    for_another = plan_for(model, Variant("sim", "int8"), to_samples(model, images(4)))
+    quantized = load_model(ir.to_proto(lower_typed(model, for_another)))
+    with pytest.raises(BuildError, match=r"int8 convolutions: 'first' \(Conv\), 'second'.*trt:fp8"):
+        build(quantized, FP16)
 
 
 def test_int8_convolutions_are_not_chosen_unasked(monkeypatch):

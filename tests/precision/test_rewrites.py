@@ -85,7 +85,25 @@ def test_exported_attention_turns_its_keys_once_at_any_length():
         one.name for one in model.graph().graph
     }
     as_exported = plan_of(model, "fp16", target=Target())
-    np.testing.assert_array_equal(oracle(plan, feeds), oracle(as_exported, feeds))
+    product = next(one for one in typed(plan).graph.node if one.op_type == "MatMul")
+    assert maker(typed(plan), product.input[1]).op_type == "Transpose"
+    reference = exact(plan, feeds)
+    assert error(oracle(plan, feeds), reference) <= 1.1 * error(
+        oracle(as_exported, feeds), reference
+    )
+
+
+@pytest.mark.parametrize(("factor", "moves"), [(0.3, True), (200.0, False), ([0.3] * 4, False)])
+def test_only_one_small_number_moves_from_the_keys_to_the_queries(factor, moves):
+    text = """g (float[4,4] x) => (float[4,4] y) {
+        queries = Mul(x, a)
+        keys = Mul(x, b)
+        y = MatMul(queries, keys)
+    }"""
+    model = model_from_text(text, a=np.float32(0.7), b=np.float32(factor))
+    plan, feeds = plan_of(model, "fp32"), {"x": normal(4, 4)}
+    assert (node(typed(plan), "y").input[1] == "x") == moves
+    assert error(oracle(plan, feeds), exact(plan, feeds)) < 1e-6
 
 
 def test_reshapes_that_do_more_than_turn_the_keys_stay():
@@ -135,6 +153,23 @@ def test_an_int8_product_has_one_fp16_scale_and_overflows_no_sooner_than_its_res
     scale = weights(proto)[maker(proto, turned.input[0]).input[1]]
     assert (scale.dtype, scale.shape) == (np.float16, ())
     np.testing.assert_allclose(oracle(plan, feeds)[:, 0], 128 * 400, rtol=0.01)
+
+
+@pytest.mark.parametrize("rest", ["fp16", "bf16"])
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_products_of_one_input_never_share_a_scale(precision, rest):
+    text = """g (float[N,64] x) => (float[N,64] y) {
+        a = MatMul(x, u)
+        b = MatMul(x, v)
+        c = MatMul(x, w)
+        y = Sum(a, b, c)
+    }"""
+    u, feeds = normal(64, 64, seed=1), {"x": normal(16, 64)}
+    plan = plan_of(model_from_text(text, u=u, v=u[::-1], w=-u), precision, feeds, rest=rest)
+    proto = typed(plan)
+    readers = [maker(proto, maker(proto, node(proto, name).input[1]).input[0]) for name in "abc"]
+    assert len({weights(proto)[one.input[1]].item() for one in readers}) == 3
+    assert error(oracle(plan, feeds), simulate(plan, feeds)) < 0.01
 
 
 def test_a_weight_that_two_layers_share_is_stored_once():

@@ -25,6 +25,7 @@ _MOST_CAUSES = 20
 _MOST_REPAIRS_TRIED = 8
 #: A group of nodes is not split if its effect is below this share of the whole error.
 _NEGLIGIBLE = 0.05
+_WORTH_SAYING = 0.85
 #: Two errors disagree from this ratio, if the larger is above float32's own noise.
 _DISAGREE, _FLOAT32_NOISE = 3.0, 1e-5
 
@@ -50,6 +51,7 @@ def find_blame(
         f"All causes together give a harm of {figure(whole.harm)} and an effect of "
         f"{figure(total)}.",
         *left_out,
+        *_on_running_sums(bench, total),
         *_infinities_of_the_model(subject, scan),
         *subject.caveats,
     ]
@@ -113,6 +115,18 @@ def _try_repairs(bench: Bench, findings: list[Finding], total: float) -> dict[tu
         elif math.isinf(repairs.get(finding.positions, 0)) and not math.isinf(total):
             finding.explanation += " Repairing only this uncovers a fault that breaks the output."
     return repairs
+
+
+def _on_running_sums(bench: Bench, total: float) -> list[str]:
+    mixer = bench.subject.mixer
+    if not mixer.running_sums or not 0 < total < math.inf:
+        return []
+    wide = bench.effect(mixer.with_options(accumulate="fp32").whole)
+    note = (
+        "Convolutions and matrix products add up their terms in fp16, as on TensorRT. "
+        f"With accumulate='fp32', all causes together have an effect of {figure(wide)}."
+    )
+    return [note] * (wide < _WORTH_SAYING * total)
 
 
 def _worst_step(subject: Subject, table: pd.DataFrame, scores: pd.Series) -> int:

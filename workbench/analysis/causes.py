@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 
 from workbench.analysis.findings import DECISIVE, HARMLESS, MOSTLY, Finding, figure
-from workbench.analysis.mixing import round_digits
+from workbench.analysis.mixing import round_digits, sum_digits
 from workbench.analysis.program import Change, is_float
 from workbench.analysis.quantization import examine_layer
 from workbench.analysis.scan import Region, Scan
 from workbench.analysis.suspects import Bench, Suspect
 from workbench.data.distance import Distance
 from workbench.precision import FORMATS
+from workbench.precision.running_sums import TERMS_AT_ONCE
 
 _NOTICEABLE = 1.25
 
@@ -150,6 +151,13 @@ class Examiner:
         positions, effect = suspect.positions, suspect.effect
         at = positions[0]
         digits = f"{name} keeps about {((FORMATS[name].mantissa_bits or 0) + 1) * 0.301:.0f} digits"
+        terms = self._mixer.running_sums.get(at)
+        if terms and self._with_digits_only(positions, name, sums=False) < MOSTLY * effect:
+            text = (
+                f"{self._label(at)} adds up {terms:,} terms, and rounds the running sum to fp16 "
+                f"after every {TERMS_AT_ONCE}."
+            )
+            return Finding(at, positions, "fp16 sums", effect, text)
         weighted = any(self._subject.exact[one].weights for one in positions)
         if (
             weighted
@@ -162,7 +170,7 @@ class Examiner:
         return Finding(at, positions, "rounding", effect, text)
 
     def _with_digits_only(
-        self, positions: tuple[int, ...], name: str, weights_only: bool = False
+        self, positions: tuple[int, ...], name: str, weights_only: bool = False, sums: bool = True
     ) -> float:
         """The effect of rounding these steps to the format's digits, in an endless range."""
         steps, rounding = list(self._subject.exact), partial(round_digits, name)
@@ -171,7 +179,9 @@ class Examiner:
             before: dict[int, Change] = {
                 index: rounding for index, one in operands if is_float(one) or not weights_only
             }
-            steps[at] = steps[at].altered(before, None if weights_only else rounding)
+            terms = self._mixer.running_sums.get(at) if sums else None
+            after = partial(sum_digits, terms) if terms else rounding
+            steps[at] = steps[at].altered(before, None if weights_only else after)
         return self._bench.effect(steps)
 
     def _float_format(self, at: int) -> str:

@@ -4,12 +4,14 @@ from bisect import bisect
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from workbench.analysis.program import Change, Program, Step, is_float
 from workbench.analysis.statistics import Spread
 from workbench.precision import FORMATS, Plan, lower_simulated
+from workbench.precision.running_sums import push_factor, running_sums
 
 #: A search treats a tensor as overflowing from this share of the limit, as new data may go higher.
 HEADROOM = 0.5
@@ -170,8 +172,16 @@ class Mixer:
                 low.add(at)
         return low
 
-    def requantized(self, plan: Plan) -> "Mixer":
-        """The same formats, with the scales of another plan."""
+    @cached_property
+    def running_sums(self) -> dict[int, int]:
+        """The steps that add up in fp16, and how many terms each."""
+        terms = running_sums(self.plan, self.plan.model.graph().graph)
+        layers = enumerate(self.program.layers)
+        return {at: terms[layer.name] for at, layer in layers if layer.name in terms}
+
+    def with_options(self, **options: Any) -> "Mixer":
+        """The same formats, with other scales or sums."""
+        plan = self.plan.with_recipe(replace(self.plan.recipe, **options))
         mixer = Mixer(self.program, self.exact, plan)
         mixer.tight = self.tight
         return mixer
@@ -247,6 +257,13 @@ class Mixer:
 def _overflow_from(limit: float, array: np.ndarray) -> np.ndarray:
     beyond = np.abs(array) > limit
     return np.where(beyond, np.copysign(np.inf, array), array) if beyond.any() else array
+
+
+def sum_digits(terms: int, array: np.ndarray) -> np.ndarray:
+    """`round_digits` for a product that adds up that many terms in fp16."""
+    with np.errstate(invalid="ignore"):
+        error = np.nan_to_num(array - round_digits("fp16", array))
+    return round_digits("fp16", array + push_factor(terms) * error)
 
 
 def round_digits(name: str, array: np.ndarray) -> np.ndarray:

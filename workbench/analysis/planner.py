@@ -1,10 +1,9 @@
 """The search in simulation: the cheapest set of suspects to keep out of low precision."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -27,6 +26,9 @@ _SMOOTHING = (0.5, 0.8, 0.65, 0.35, None)
 _WORTHWHILE = 0.97
 #: Casts surround a kept node. Keeping every node would add this share of the model's work.
 _CASTS = 0.25
+#: Sums in fp32 add this share to a matrix product's time, and are tried if they leave that share
+#: of the error.
+_WIDE_SUMS, _WIDE_SUMS_WORTHWHILE = 0.06, 0.85
 _NEGLIGIBLE = 0.1
 #: A change must save this share of a plan's cost. Many smaller ones would only fit the samples.
 _LEAST_SAVING = 0.02
@@ -91,11 +93,14 @@ class Planner:
     def search(self) -> Candidate:
         """The cheapest plan that passes; failing that, the one with the least error."""
         if self._bench is not None:
-            return self._choose()
+            return self._or_with_fp32_sums(self._choose())
         unchanged = self._try(())
         if self.passes(unchanged):
             return unchanged
         self._rank()
+        return self._or_with_fp32_sums(self._choose_with_scales())
+
+    def _choose_with_scales(self) -> Candidate:
         start, ranked = self._mixer, self._ranked
         if not start.plan.placement.inputs or not self._requantize():
             return self._choose()
@@ -108,6 +113,38 @@ class Planner:
                 return rival
             self._mixer, self._ranked = chosen
         return best
+
+    def _or_with_fp32_sums(self, best: Candidate) -> Candidate:
+        """Wider sums may spare the products that `best` keeps, for less."""
+        start, ranked, rounding = self._mixer, self._ranked, self._rounding
+        if not start.running_sums or self._time_used() > 0.6:
+            return best
+        if self.passes(best) and best.cost <= self._cost_of_fp32_sums:
+            return best
+        assert self._bench is not None
+        wide = start.with_options(accumulate="fp32")
+        repairs = [one for one in best.kept if one.region or one.quantized]
+        before, after = (self._bench.effect(_steps(mixer, repairs)) for mixer in (start, wide))
+        if after < _WIDE_SUMS_WORTHWHILE * before:
+            regions = [one.region for one in rounding if one.region]
+            self._mixer = wide
+            self._rounding = self._bench.rank_rounding(wide, regions, self._negligible)
+            self._order([one for one in ranked if one.quantized])
+            rival = self._choose()
+            if self.passes(rival) and (not self.passes(best) or rival.cost < best.cost):
+                return rival
+        wide.forget()
+        self._mixer, self._ranked, self._rounding = start, ranked, rounding
+        return best
+
+    @cached_property
+    def _cost_of_fp32_sums(self) -> float:
+        """A convolution then runs as in fp32, and a matrix product nearly as before."""
+        layers = self._subject.program.layers
+        return sum(
+            self._work[at] * (1 if layers[at].op == "Conv" else _WIDE_SUMS)
+            for at in self._subject.mixer.running_sums
+        )
 
     # Ranking
 
@@ -152,7 +189,8 @@ class Planner:
         else:
             pairs = list(map(Pair, self._trials.batches, outputs, self._expected))
             score, error = self._budget.score_and_error(self._subject.evaluation, pairs)
-        candidate = Candidate(self._mixer, kept, score, error, self._cost(kept))
+        sums = self._cost_of_fp32_sums if self._mixer.plan.recipe.accumulate else 0.0
+        candidate = Candidate(self._mixer, kept, score, error, self._cost(kept) + sums)
         self._on_trial(candidate)
         return candidate
 
@@ -246,8 +284,8 @@ class Planner:
                 if value == current or self._time_used() > 0.6:
                     continue
                 self._subject.progress(f"trying {option}={value}", None)
-                changed = dataclasses.replace(recipe, **{option: value})  # type: ignore[arg-type]
-                mixer = start.requantized(start.plan.with_recipe(changed))
+                options = {"smooth": recipe.smooth, "calibrator": recipe.calibrator, option: value}
+                mixer = start.with_options(**options)
                 if (error := error_with(mixer)) < _WORTHWHILE * least:
                     chosen, least = mixer, error
                 mixer.forget()

@@ -194,6 +194,7 @@ class _Tuning:
             keep=list(keep) if set(keep.values()) <= {"fp32"} else keep,
             calibrator=plan.recipe.calibrator,
             smooth=plan.recipe.smooth,
+            accumulate=plan.recipe.accumulate,
         )
 
     def _low_share(self, candidate: Candidate) -> float:
@@ -205,6 +206,7 @@ class _Tuning:
     def _label(self, candidate: Candidate) -> str:
         recipe, count = candidate.mixer.plan.recipe, len(self._formats(candidate))
         options = {"smooth": recipe.smooth, "calibrator": recipe.calibrator}
+        options |= {"sums in": recipe.accumulate}
         shown = (f"{option} {value}" for option, value in options.items() if value)
         return ", ".join([f"{count:,} kept", *shown])
 

@@ -36,10 +36,6 @@ class Layer:
     def is_convolution(self) -> bool:
         return self.op_type.startswith("Conv")
 
-    def scales_by_channel(self, name: str) -> bool:
-        """FP8 gains little from it, but TensorRT-RTX's FP8 convolution is wrong without."""
-        return name == "int8" or (name == "fp8" and self.is_convolution)
-
     def by_input(self, weight: np.ndarray) -> np.ndarray:
         """View a weight as (groups, outputs in a group, inputs in a group, kernel)."""
         grouped = weight.reshape(self.groups, len(weight) // self.groups, weight.shape[1], -1)

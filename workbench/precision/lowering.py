@@ -264,7 +264,7 @@ class _Lowering:
 
             return self._tensor(value, dtype, compute)
 
-        layout = {"axis": layer.output_axis} if layer.scales_by_channel(name) else {}
+        layout = {"axis": layer.output_axis}
         if name == "int4":
             layout = {"axis": layer.input_axis, "block_size": INT4_BLOCK}
         label = f"{layer.weight}/{name}"

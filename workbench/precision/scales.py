@@ -64,7 +64,7 @@ def mean_error(
 def weight_scales(
     weight: np.ndarray, layer: Layer, name: str, rest: str, factors: np.ndarray | None
 ) -> np.ndarray:
-    """One scale for each output channel, or in INT4 for each block of its inputs, or just one."""
+    """One scale for each output channel, or in INT4 for each block of its inputs."""
     peaks = []
     for _, block in _smoothed_blocks(weight, layer, factors):
         sizes = np.abs(block)
@@ -74,8 +74,6 @@ def weight_scales(
             peaks.append(sizes.reshape(split).max(layer.input_axis + 1))
         else:
             peaks.append(sizes.max(tuple(a for a in range(sizes.ndim) if a != layer.output_axis)))
-    if name != "int4" and not layer.scales_by_channel(name):
-        return _scale_for(np.max([peak.max() for peak in peaks]), FORMATS[name], rest)
     stacked = name == "int4" or layer.output_axis == 0
     return _scale_for(np.concatenate(peaks) if stacked else np.max(peaks, 0), FORMATS[name], rest)
 
@@ -92,9 +90,7 @@ def quantize_weight(
     """Return a weight's codes in the format's own `dtype`, or as float32 what they stand for."""
     result = np.empty(weight.shape, dtype.numpy())
     for rows, block in _smoothed_blocks(weight, layer, factors):
-        if scales.ndim == 0:
-            steps = scales
-        elif name != "int4":
+        if name != "int4":
             along = scales[rows] if layer.output_axis == 0 else scales
             steps = along.reshape(-1, *(1,) * (weight.ndim - 1 - layer.output_axis))
         elif layer.input_axis == 0:

@@ -24,7 +24,7 @@ class Target:
 
     def within(self, layer: Layer, name: str, rest: str) -> str:
         """The float type of a quantized layer's scales and operands."""
-        return "fp32" if layer.scales_by_channel(name) else rest
+        return rest if name == "int4" else "fp32"
 
     def rewrites(self) -> list[ir.passes.InPlacePass]:
         """Changes to a typed graph that keep its values, and the names of its source's nodes."""

@@ -71,8 +71,10 @@ class VariantsPage(ChoicePage):
             "samples. That is calibration."
         )
         options = [Words(calibrating), row(calibrator, self._calibration, smooth), row(keep, rest)]
+        fp32_sums = checkbox("Add up fp16 products in fp32")
+        options.append(row(fp32_sums))
         self.bind(calibrator=calibrator, calibration=self._calibration, smooth=smooth)
-        self.bind(rest=rest, keep=keep)
+        self.bind(rest=rest, keep=keep, fp32_sums=fp32_sums)
         self._grid = _grid(self._cells)
         self._options = ui.Accordion([ui.VBox(options)], titles=["Calibration and kept layers"])
         self.children = [self._help, self._grid, self._extras_row, self._options, self._reasons]

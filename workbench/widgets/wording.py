@@ -60,7 +60,7 @@ FOR_CLICKS = {
     "which smooth= can even out.": (
         "which “Move outliers into the weights”, on the Variants tab, can even out."
     ),
-    "keep them with keep={'op:Conv': 'fp16'}": "type op:Conv into “Keep in fp32”",
+    "With accumulate='fp32',": "With “Add up fp16 products in fp32”, on the Variants tab,",
     "Give whole shapes with `shapes=`.": "Type whole shapes into Other shapes.",
     "Build with a wider profile: profiles=[wb.Profile(...)].": "Widen it on the Shapes tab.",
     "and latency=False skips the timing. Add a variant": (

@@ -39,9 +39,8 @@ def explain_failure(graph: ir.Model, log: str) -> str:
     if convolutions and lib.compiles_at_run_time:
         return (
             f"{lib.name} failed to build this graph, most likely because TensorRT-RTX 1.6 has no "
-            f"kernel for int8 convolutions: {name_nodes(convolutions)}. Use trt:fp8, keep them "
-            "with keep={'op:Conv': 'fp16'}, install the tensorrt package, or see the error with "
-            "sim:int8."
+            f"kernel for int8 convolutions: {name_nodes(convolutions)}. Build the float model as "
+            "trt:fp8 or trt:int8, or install the tensorrt package."
         )
     return f"{lib.name} failed to build the engine. {log}"
 

@@ -9,6 +9,7 @@ from workbench.precision.layers import Layer
 from workbench.precision.rewrites.channel_factors import ChannelFactors
 from workbench.precision.rewrites.idle_casts import IdleCasts
 from workbench.precision.rewrites.pixel_blocks import PixelBlocks
+from workbench.precision.rewrites.scaled_queries import ScaledQueries
 from workbench.precision.rewrites.transposed_keys import TransposedKeys
 from workbench.precision.rewrites.weights_by_row import WeightsByRow
 
@@ -27,12 +28,18 @@ class TensorRTTarget(Target):
         return super().why_not(layer, name)
 
     def within(self, layer: Layer, name: str, rest: str) -> str:
-        # `ChannelFactors` keeps these from overflowing, and knows only matrix products.
-        takes_fp16 = rest == "fp16" and not layer.is_convolution
-        return rest if takes_fp16 else super().within(layer, name, rest)
+        # 16-bit scales overflow without `ChannelFactors`, which knows only matrix products.
+        return "fp32" if layer.is_convolution else rest
 
     def rewrites(self) -> list[ir.passes.InPlacePass]:
-        return [IdleCasts(), TransposedKeys(), PixelBlocks(), ChannelFactors(), WeightsByRow()]
+        return [
+            IdleCasts(),
+            TransposedKeys(),
+            ScaledQueries(),
+            PixelBlocks(),
+            ChannelFactors(),
+            WeightsByRow(),
+        ]
 
 
 class RtxTarget(TensorRTTarget):

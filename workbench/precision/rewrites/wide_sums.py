@@ -22,8 +22,8 @@ class WideSums(Rewrite):
         for index, value in enumerate(node.inputs):
             if value is None or value.dtype != _HALF:
                 continue
-            # TensorRT-RTX gives wrong values for a convolution whose weight is cast.
-            if node.op_type.startswith("Conv") and (tensor := stored(value)) is not None:
+            # TensorRT-RTX gives wrong values for a Gemm or a convolution with a cast constant.
+            if node.op_type != "MatMul" and (tensor := stored(value)) is not None:
                 editor.replace_constant(node, index, _widened(tensor))
             else:
                 node.replace_input_with(index, editor.cast(value, _FLOAT, f"{node.name}/widened"))

@@ -34,6 +34,7 @@ class VariantsChoice:
     smooth: bool = False
     rest: str | None = None
     keep: str = ""
+    fp32_sums: bool = False
 
     def fitted(self, model: wb.Model, before: wb.Model | None) -> "VariantsChoice":
         """The user's own ticks outlast a model, and what names nodes lasts as long as the graph."""
@@ -97,4 +98,7 @@ class VariantsChoice:
             options["rest"] = self.rest
             if variant.recipe.calibrates:
                 options |= {"calibrator": self.calibrator, "smooth": self.smooth}
+        in_fp16 = variant.replace(**options).recipe.base == "fp16"
+        if self.fp32_sums and in_fp16 and "accumulate" in BACKENDS[variant.backend].options:
+            options["accumulate"] = "fp32"
         return variant.replace(**options)
