@@ -77,7 +77,11 @@ def study():
 def test_any_graph_in_any_precision_gives_its_rows_error_from_the_file(seed, tmp_path):
     feeds = {"x": normal(32, 64, seed=seed)}
     # TF32 is a switch of the runtime, which no file holds.
-    variants = [f"sim:{name}" for name in FORMATS if name != "tf32"]
+    variants = [
+        wb.Variant("sim", name, accumulate="fp32", name=f"sim:{name}")  # as every CPU runtime does
+        for name in FORMATS
+        if name != "tf32"
+    ]
     variants += ["ort:int8", "ort:fp8", "ort:int4"]
     study = compare(random_network(seed), variants, data=feeds)
     (exact,) = study.outputs("reference").values()
@@ -88,6 +92,20 @@ def test_any_graph_in_any_precision_gives_its_rows_error_from_the_file(seed, tmp
         for runtime in ({"library": "onnx.reference"}, origin["runtime"]):
             found = error(run_as_named(runtime, path, feeds), exact)
             assert found == pytest.approx(row.rel_error, rel=0.1, abs=1e-6), (name, runtime)
+
+
+def test_a_file_says_that_only_tensorrt_has_its_rows_fp16_sums(tmp_path):
+    text = "g (float[N,1024] x) => (float[N,8] y) { p = MatMul(x, w)\n y = Neg(p) }"
+    model, feeds = model_from_text(text, w=normal(1024, 8, seed=1)), {"x": normal(32, 1024)}
+    wide = wb.Variant("sim", "fp16", accumulate="fp32")
+    study, path = compare(model, ["sim:fp16", wide], data=feeds), tmp_path / "file.onnx"
+    origin, said = exported(study, "sim:fp16", path)
+    assert (origin["runtime"], said) == (None, "")
+    assert "as TensorRT does" in origin["checks"][-1]
+    (exact,) = study.outputs("reference").values()
+    found = error(run_as_named({"library": "onnx.reference"}, path, feeds), exact)
+    assert found == pytest.approx(study.table().rel_error[wide.name], rel=0.1)
+    assert "as TensorRT does" not in str(exported(study, wide.name, path)[0]["checks"])
 
 
 def test_a_file_that_a_default_session_spoils_says_which_setting_it_needs(tmp_path):

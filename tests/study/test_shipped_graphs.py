@@ -214,12 +214,6 @@ def test_ties_are_called_a_change_of_order_and_other_changes_are_not(output):
         assert row.judgement != "close" and ("in another order" in row.note) == noted
 
 
-def test_tensorrts_larger_fp16_error_is_foretold_only_of_products():
-    plain = model_from_text("g (float[N,16] x) => (float[N,16] y) { y = Tanh(x) }")
-    notes = [last_row(model, "sim:fp16", data=normal(8, 16)).note for model in (plain, mlp())]
-    assert ["twice" in note for note in notes] == [False, True]
-
-
 def test_a_file_with_scales_of_its_own_gives_up_no_samples_to_calibration(tmp_path):
     x = normal(160, 16)
     first = compare(mlp(), "ort:int8", data=x)

@@ -1,7 +1,10 @@
 """Run samples through a model once, and keep the statistics that quantizing it needs."""
 
 import io
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,7 @@ import onnx_ir as ir
 from workbench import cache
 from workbench.data import Batch, Samples
 from workbench.errors import DataError
-from workbench.models import Model
+from workbench.models import Arrays, Model
 from workbench.precision.constants import find_constants
 from workbench.precision.formats import FORMATS
 from workbench.precision.placement import Site, possible_sites
@@ -24,6 +27,8 @@ from workbench.progress import Progress, ignore
 _BATCH_BYTES = 64 * 2**20
 _LARGEST_BATCH = 32
 _TRIAL_BATCH = 16
+#: More threads than this would wait for the interpreter.
+_THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,13 +144,17 @@ def _measure(
     one_sample = run(next(iter(samples.batches(1))).feeds)
     size = _BATCH_BYTES // max(1, sum(getattr(a, "nbytes", 0) for a in one_sample.values()))
     size, histograms, done = int(np.clip(size, 1, _LARGEST_BATCH)), result.histograms, 0
+
+    def count(batch: Batch, tensors: Arrays, site: Site) -> None:
+        channels = _by_channel(tensors[site[0]], site[1], batch, values[site[0]].shape)
+        if site not in histograms:
+            histograms[site] = Histogram.empty(channels.shape[1])
+        histograms[site].add(channels)
+
     for batch in samples.batches(size):
         tensors = {**batch.feeds, **run(batch.feeds)}
-        for site in sites:
-            channels = _by_channel(tensors[site[0]], site[1], batch, values[site[0]].shape)
-            if site not in histograms:
-                histograms[site] = Histogram.empty(channels.shape[1])
-            histograms[site].add(channels)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(partial(count, batch, tensors), sites))
         done += batch.count
         progress("calibrating", done / len(samples))
 

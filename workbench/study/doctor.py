@@ -33,7 +33,8 @@ def diagnosis() -> str:
     for name, offer in offers.iterrows():
         cells[name], reason = "-", offer["reason"]
         if offer["available"]:
-            cells[name], reason = _judge({kind: rows[name] for kind, rows in trials.items()})
+            kinds = list(trials)[:1] if offer["precision"] == "int4" else trials  # it has no Conv
+            cells[name], reason = _judge({kind: trials[kind][name] for kind in kinds})
         if reason:
             reasons[reason.replace(offer["precision"], "PRECISION")].append((name, reason))
     grid = offers.assign(cell=pd.Series(cells)).pivot(

@@ -10,7 +10,6 @@ from workbench.precision.rewrites.channel_factors import ChannelFactors
 from workbench.precision.rewrites.idle_casts import IdleCasts
 from workbench.precision.rewrites.pixel_blocks import PixelBlocks
 from workbench.precision.rewrites.scaled_queries import ScaledQueries
-from workbench.precision.rewrites.transposed_keys import TransposedKeys
 from workbench.precision.rewrites.weights_by_row import WeightsByRow
 
 _FP8_CHANNELS, _FP8_LARGEST_FILTER = 16, 32
@@ -32,6 +31,8 @@ class TensorRTTarget(Target):
         return "fp32" if layer.is_convolution else rest
 
     def rewrites(self) -> list[ir.passes.InPlacePass]:
+        from workbench.precision.rewrites.transposed_keys import TransposedKeys  # loads onnxscript
+
         return [
             IdleCasts(),
             TransposedKeys(),

@@ -24,6 +24,10 @@ from workbench.study.tasks import build
 #: onnx.reference loops in Python, so it gets only small models and batches.
 _REFERENCE_WEIGHT_BYTES, _REFERENCE_BATCH_BYTES = 2**22, 2**18
 _OWN_TYPES = "a runtime that computes in the file's own types, such as TensorRT"
+_FP16_SUMS = (
+    "Its row adds up fp16 products in fp16, as TensorRT does. A runtime that adds them up in fp32 "
+    "errs less."
+)
 
 
 def write_engine(export: Export, progress: Progress, trying: Callable[[str], None]) -> list[str]:
@@ -64,7 +68,10 @@ def write_graph(export: Export, progress: Progress, trying: Callable[[str], None
             trials.append(export.try_in(reader, scores, trying))
         if trials[-1].agrees:
             break
-    for key, value in origin(evaluation, variant, plan.summary, trials).items():
+    entries = origin(evaluation, variant, plan.summary, trials)
+    if plan.sums_in_fp16 and not entries["runtime"]:
+        entries["checks"].append(_FP16_SUMS)
+    for key, value in entries.items():
         graph.metadata_props[f"workbench.{key}"] = json.dumps(value, ensure_ascii=False)
     save_onnx(graph, export.path)
     if trials[0].is_harmless:
