@@ -17,7 +17,8 @@ _MEASURED = 0.7
 
 
 class _HasRecord(Protocol):
-    record: Record
+    @property
+    def record(self) -> Record: ...
 
 
 #: A `Study`, which itself makes jobs and so cannot be imported here.

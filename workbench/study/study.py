@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,12 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from workbench import analysis, engines
-from workbench.data.samples import same_samples_note
+from workbench import analysis
 from workbench.engines import Variant
-from workbench.errors import Cancelled, StudyError, UnavailableError
+from workbench.errors import Cancelled, StudyError
 from workbench.evaluation.evaluation import Evaluation
-from workbench.evaluation.probing.settling import settle_layout
 from workbench.evaluation.task import Task
 from workbench.evaluation.whole_data import Metric
 from workbench.files import PathLike, user_path
@@ -27,7 +22,7 @@ from workbench.names import unused_name
 from workbench.progress import Progress
 from workbench.results import closeness, storage, tables
 from workbench.results.analyses import CANCELLED, MET, LayerSample, Search
-from workbench.results.record import REFERENCE, Record, Row
+from workbench.results.record import REFERENCE, Record
 from workbench.results.shown import shown
 from workbench.results.text import summary_text
 from workbench.results.verdict import verdict
@@ -35,11 +30,10 @@ from workbench.study import slowness, tasks
 from workbench.study.exporting import handing_over
 from workbench.study.exporting.export import Export
 from workbench.study.job import Job
-from workbench.study.measuring import Measurement
 from workbench.study.progress_bar import watch
 from workbench.study.rows import RowMaker, unfinished_row
-from workbench.study.setup import Setup, Variants, checked_variants
-from workbench.study.workers import WorkerPool
+from workbench.study.setup import Setup, Variants
+from workbench.study.state import StudyState
 
 if TYPE_CHECKING:
     from workbench.plots import StudyPlots
@@ -51,11 +45,11 @@ class Study:
     def __init__(
         self, record: Record, setup: Setup | None = None, evaluation: Evaluation | None = None
     ):
-        self.record = record
-        self._setup, self._evaluation = setup, evaluation
-        self._variants: dict[str, Variant] = {}
-        self._working = threading.RLock()
-        self._pool: WorkerPool | None = None
+        self._state = StudyState(record, setup, evaluation)
+
+    @property
+    def record(self) -> Record:
+        return self._state.record
 
     # Results
 
@@ -90,7 +84,8 @@ class Study:
         """What the variants were judged by; None if the study was saved with no task."""
         if (info := self.record.task) is None:
             return None
-        given = self._evaluation.task if self._evaluation else Task().replace(**info.options)
+        evaluation = self._state.evaluation
+        given = evaluation.task if evaluation else Task().replace(**info.options)
         output = given.output or (None if info.is_function else info.outputs[0])
         return given.replace(
             name=info.name,
@@ -118,12 +113,12 @@ class Study:
 
     @property
     def variants(self) -> list[Variant]:
-        return [self._variant(name) for name in self.record.rows if name != REFERENCE]
+        return self._state.variants
 
     @property
     def live(self) -> bool:
         """Whether it has its model and data, as new rows and analyses need."""
-        return self._evaluation is not None
+        return self._state.evaluation is not None
 
     @property
     def plot(self) -> StudyPlots:
@@ -143,7 +138,7 @@ class Study:
         if closeness.holds_every_sample(self.record, row):
             found = closeness.find_mismatch(closeness.kept_outputs(self.record, row), rtol, atol)
         else:
-            found = self._in_worker(tasks.mismatch, self._variant(row.name), rtol, atol)
+            found = self._state.in_worker(tasks.mismatch, self._state.variant(row.name), rtol, atol)
         if found:
             raise AssertionError(f"{row.name} is not close to the reference. {found}")
 
@@ -160,8 +155,7 @@ class Study:
 
     def cancel(self) -> None:
         """From another thread, stop whatever this study is running."""
-        if pool := self._pool:
-            pool.cancelled.set()
+        self._state.cancel()
 
     # Analyses
 
@@ -173,7 +167,9 @@ class Study:
             raise StudyError(f"by is {by!r}, but must be 'node' or 'module'.")
         name = self.record.measured_row(str(variant)).name
         if name not in self.record.layers:
-            found = self._in_worker(analysis.analyse_layers, self._variant(name), progress=progress)
+            found = self._state.in_worker(
+                analysis.analyse_layers, self._state.variant(name), progress=progress
+            )
             self.record.layers = self.record.layers | {name: found}
         found = self.record.layers[name]
         table = analysis.group_by_module(found.table) if by == "module" else found.table
@@ -183,7 +179,9 @@ class Study:
         """The causes of a variant's error, ranked by the harm that each does alone."""
         name = self.record.measured_row(str(variant)).name
         if name not in self.record.blame:
-            found = self._in_worker(analysis.find_blame, self._variant(name), progress=progress)
+            found = self._state.in_worker(
+                analysis.find_blame, self._state.variant(name), progress=progress
+            )
             self.record.blame = self.record.blame | {name: found}
         causes = self.record.blame[name]
         return shown(causes, causes.attrs.get("notes", ()))
@@ -195,8 +193,8 @@ class Study:
         name = self.record.measured_row(str(variant)).name
         known = self.record.layer_samples.get(name, {})
         if node not in known:
-            chosen = self._variant(name)
-            found = self._in_worker(analysis.inspect_layer, chosen, node, progress=progress)
+            chosen = self._state.variant(name)
+            found = self._state.in_worker(analysis.inspect_layer, chosen, node, progress=progress)
             self.record.layer_samples = self.record.layer_samples | {name: known | {node: found}}
         return self.record.layer_samples[name][node]
 
@@ -219,8 +217,10 @@ class Study:
         other = None if against is None else record.measured_row(str(against))
         if causes is None or not slowness.were_found_for(causes, other, batch):
             timings = slowness.paired_timings(record, row, other, batch)
-            with self._work() as pool, watch(progress) as report:
-                causes = slowness.find_causes(self._live(), timings, self._variant, pool, report)
+            with self._state.work() as pool, watch(progress) as report:
+                causes = slowness.find_causes(
+                    self._state.live(), timings, self._state.variant, pool, report
+                )
             record.slowness = record.slowness | {row.name: causes}
         return shown(causes, causes.attrs["notes"])
 
@@ -242,14 +242,14 @@ class Study:
         if given), or `max_accuracy_drop`. The row's note says how the search ended: met, cannot be
         met, out of time, or cancelled. An interrupt or `cancel()` returns the best plan so far.
         """
-        start = self._variant(self.record.measured_row(str(variant)).name)
+        start = self._state.variant(self.record.measured_row(str(variant)).name)
         budget = analysis.Budget(max_error, max_accuracy_drop, metric, max_harm)
         if name in self.record.rows:
             raise StudyError(f"This study already has a row {name!r}. Choose another name.")
         updates: list[Search] = []
         task = partial(analysis.search_plan, budget=budget, time_limit=time_limit)
         try:
-            search = self._in_worker(task, start, progress=progress, on_update=updates.append)
+            search = self._state.in_worker(task, start, progress=progress, on_update=updates.append)
         except (Cancelled, KeyboardInterrupt):
             if not updates:
                 raise
@@ -259,12 +259,12 @@ class Study:
             stopped = dataclasses.replace(updates[-1], outcome=CANCELLED, notes=[note])
             name = name or unused_name(f"{start.name} unfinished", self.record.rows)
             tuned = self._keep_search(stopped, start, name)
-            self._publish(unfinished_row(tuned, CANCELLED, note))
+            self._state.publish(unfinished_row(tuned, CANCELLED, note))
             return tuned
         tuned = self._keep_search(search, start, name)
         self.add(tuned, progress=progress)
         row = self.record.rows[tuned.name]
-        self._publish(dataclasses.replace(row, notes=[*search.notes, *row.notes]))
+        self._state.publish(dataclasses.replace(row, notes=[*search.notes, *row.notes]))
         if search.outcome != MET:
             warnings.warn(search.notes[0], stacklevel=2)
         return tuned
@@ -278,14 +278,14 @@ class Study:
 
         The file is loaded again and run. A warning says so if it does not give its row's error.
         """
-        setup, evaluation = self._live()
+        setup, evaluation = self._state.live()
         file = handing_over.checked_target(path, evaluation.model)
-        chosen = variant if isinstance(variant, Variant) else self._variant(variant)
+        chosen = variant if isinstance(variant, Variant) else self._state.variant(variant)
         rows = (row for row in self.record.rows.values() if row.ok and row.variant)
-        row = next((row for row in rows if self._variant(row.name) == chosen), None)
+        row = next((row for row in rows if self._state.variant(row.name) == chosen), None)
         scores, effective = (row.scores, row.effective) if row else (None, "")
         export = Export(evaluation, chosen, file, scores, effective, {})
-        with self._work() as pool, watch(progress) as report:
+        with self._state.work() as pool, watch(progress) as report:
             RowMaker(setup, evaluation, pool).ensure_expected(report)
             said = handing_over.write(export, pool, report)
         if said:
@@ -311,114 +311,16 @@ class Study:
 
         return summary_bundle(self.record)
 
-    def _variant(self, name: str) -> Variant:
-        settings = self.record.row(name).variant
-        if settings is None:
-            raise StudyError("The reference is a Python callable, so it has no graph to work on.")
-        return self._variants.get(name) or Variant.from_dict(settings)
-
-    def _live(self) -> tuple[Setup, Evaluation]:
-        if self._setup is None or self._evaluation is None:
-            raise StudyError(
-                "This needs the model and the data, which a saved study does not hold. "
-                "Open it with wb.load_study(path, model=..., data=...)."
-            )
-        return self._setup, self._evaluation
-
-    @contextmanager
-    def _work(self, pool: WorkerPool | None = None) -> Iterator[WorkerPool]:
-        """One piece of work at a time; a second caller waits its turn."""
-        with self._working, pool or WorkerPool() as self._pool:
-            try:
-                yield self._pool
-            finally:
-                self._pool.call_each(tasks.close_engines)
-
-    def _in_worker(
-        self,
-        task: Callable[..., Any],
-        variant: Variant,
-        *args: Any,
-        progress: bool | Progress = True,
-        **callbacks: Callable[..., None],
-    ) -> Any:
-        with self._work() as pool, watch(progress) as report:
-            setup, evaluation = self._live()
-            if reason := engines.why_unavailable(variant, evaluation.model):
-                raise UnavailableError(f"{variant.name} cannot run here. {reason}")
-            RowMaker(setup, evaluation, pool).ensure_expected(report)
-            environment = engines.worker_environment(variant)
-            return pool.call(
-                environment, task, evaluation, variant, *args, progress=report, **callbacks
-            )
-
-    def _publish(self, row: Row) -> None:
-        # A new dict each time, as another thread may be reading the old one.
-        self.record.rows = self.record.rows | {row.name: row}
-
     def _keep_search(self, search: Search, start: Variant, name: str | None) -> Variant:
         found = Variant.from_dict(search.variant)
         name = name or unused_name(f"{start.name} tuned", self.record.rows)
         tuned = found.replace(name=name, on_network=start.on_network)
         search.variant = tuned.to_dict()
-        self._variants[name] = tuned
+        self._state.remember(tuned)
         self.record.searches = self.record.searches | {name: search}
         return tuned
 
     def _job(self, variants: Variants, watcher: Progress | None) -> Job[Study]:
-        new = checked_variants(self._live()[0].model, variants)
-        for variant in new:
-            known = self.record.rows.get(variant.name)
-            if known and known.ok and known.variant != variant.to_dict():
-                raise StudyError(
-                    f"This study already has another variant named {variant.name!r}. "
-                    "Give the new one a name= of its own."
-                )
+        new = self._state.checked(variants)
         names = [REFERENCE, *self.record.rows, *(variant.name for variant in new)]
-        return Job(self, names, partial(self._measure, new), watcher)
-
-    def _measure(
-        self, new: Sequence[Variant], pool: WorkerPool, reporter: Callable[[str], Progress]
-    ) -> None:
-        with self._work(pool):
-            self._variants |= {variant.name: variant for variant in new}
-            everyone = {variant.name: variant for variant in [*self.variants, *new]}
-            self._settle_layout(list(everyone.values()), pool, reporter(REFERENCE))
-            wanted = list(everyone.values()) if self._set_calibration_apart(new) else new
-            measurement = Measurement(*self._live(), pool, reporter, self._publish)
-            measurement.run(self.record, wanted, everyone)
-
-    def _settle_layout(self, variants: list[Variant], pool: WorkerPool, report: Progress) -> None:
-        setup = self._live()[0]
-        if setup.settle is None:
-            return
-        reference = setup.reference if isinstance(setup.reference, Variant) else variants[0]
-        # Measuring, which follows, gives a cancelled study its rows.
-        with suppress(Cancelled):
-            report("probing the layout", None)
-            environment = engines.worker_environment(reference)
-            self._setup = setup.settle(
-                pool.call(environment, settle_layout, setup.model, setup.samples)
-            )
-            self._evaluation, self.record = self._setup.begin(self._setup.sets_apart(variants))
-
-    def _set_calibration_apart(self, new: Sequence[Variant]) -> bool:
-        """Say whether that leaves other samples to measure on, so that every row starts again."""
-        setup, evaluation = self._live()
-        if evaluation.calibration is not evaluation.samples or not setup.sets_apart(new):
-            return False
-        divided, record = setup.begin(set_apart=True)
-        if setup.reopened or len(divided.samples) == len(evaluation.samples):
-            note = same_samples_note(len(evaluation.samples))
-            self.record.notes = list(dict.fromkeys([*self.record.notes, note]))
-            return False
-        if analysed := sorted(
-            {*self.record.layers, *self.record.blame, *self.record.layer_samples}
-        ):
-            record.notes.append(
-                f"The layers and blame of {', '.join(analysed)} were dropped, as they came from "
-                "samples that now calibrate. Ask for them again."
-            )
-        record.searches = self.record.searches
-        self.record, self._evaluation = record, divided
-        return True
+        return Job(self, names, partial(self._state.measure, new), watcher)

@@ -1,0 +1,146 @@
+"""What a study holds, and the bookkeeping of the work that changes it."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from workbench import engines
+from workbench.data.samples import same_samples_note
+from workbench.engines import Variant
+from workbench.errors import Cancelled, StudyError, UnavailableError
+from workbench.evaluation.evaluation import Evaluation
+from workbench.evaluation.probing.settling import settle_layout
+from workbench.progress import Progress
+from workbench.results.record import REFERENCE, Record, Row
+from workbench.study import tasks
+from workbench.study.measuring import Measurement
+from workbench.study.progress_bar import watch
+from workbench.study.rows import RowMaker
+from workbench.study.setup import Setup, Variants, checked_variants
+from workbench.study.workers import WorkerPool
+
+
+class StudyState:
+    """The setup, the evaluation and the record, which a run may replace together."""
+
+    def __init__(self, record: Record, setup: Setup | None, evaluation: Evaluation | None) -> None:
+        self.record, self.setup, self.evaluation = record, setup, evaluation
+        self._variants: dict[str, Variant] = {}
+        self._working = threading.RLock()
+        self._pool: WorkerPool | None = None
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [self.variant(name) for name in self.record.rows if name != REFERENCE]
+
+    def remember(self, *variants: Variant) -> None:
+        """A row holds only a variant's settings, and not its hook."""
+        self._variants |= {variant.name: variant for variant in variants}
+
+    def cancel(self) -> None:
+        if pool := self._pool:
+            pool.cancelled.set()
+
+    def variant(self, name: str) -> Variant:
+        settings = self.record.row(name).variant
+        if settings is None:
+            raise StudyError("The reference is a Python callable, so it has no graph to work on.")
+        return self._variants.get(name) or Variant.from_dict(settings)
+
+    def live(self) -> tuple[Setup, Evaluation]:
+        if self.setup is None or self.evaluation is None:
+            raise StudyError(
+                "This needs the model and the data, which a saved study does not hold. "
+                "Open it with wb.load_study(path, model=..., data=...)."
+            )
+        return self.setup, self.evaluation
+
+    @contextmanager
+    def work(self, pool: WorkerPool | None = None) -> Iterator[WorkerPool]:
+        """One piece of work at a time; a second caller waits its turn."""
+        with self._working, pool or WorkerPool() as self._pool:
+            try:
+                yield self._pool
+            finally:
+                self._pool.call_each(tasks.close_engines)
+
+    def in_worker(
+        self,
+        task: Callable[..., Any],
+        variant: Variant,
+        *args: Any,
+        progress: bool | Progress = True,
+        **callbacks: Callable[..., None],
+    ) -> Any:
+        with self.work() as pool, watch(progress) as report:
+            setup, evaluation = self.live()
+            if reason := engines.why_unavailable(variant, evaluation.model):
+                raise UnavailableError(f"{variant.name} cannot run here. {reason}")
+            RowMaker(setup, evaluation, pool).ensure_expected(report)
+            environment = engines.worker_environment(variant)
+            return pool.call(
+                environment, task, evaluation, variant, *args, progress=report, **callbacks
+            )
+
+    def publish(self, row: Row) -> None:
+        # A new dict each time, as another thread may be reading the old one.
+        self.record.rows = self.record.rows | {row.name: row}
+
+    def checked(self, variants: Variants) -> list[Variant]:
+        """The variants, if they can join this study."""
+        new = checked_variants(self.live()[0].model, variants)
+        for variant in new:
+            known = self.record.rows.get(variant.name)
+            if known and known.ok and known.variant != variant.to_dict():
+                raise StudyError(
+                    f"This study already has another variant named {variant.name!r}. "
+                    "Give the new one a name= of its own."
+                )
+        return new
+
+    def measure(
+        self, new: Sequence[Variant], pool: WorkerPool, reporter: Callable[[str], Progress]
+    ) -> None:
+        with self.work(pool):
+            self.remember(*new)
+            everyone = {variant.name: variant for variant in [*self.variants, *new]}
+            self._settle_layout(list(everyone.values()), pool, reporter(REFERENCE))
+            wanted = list(everyone.values()) if self._set_calibration_apart(new) else new
+            measurement = Measurement(*self.live(), pool, reporter, self.publish)
+            measurement.run(self.record, wanted, everyone)
+
+    def _settle_layout(self, variants: list[Variant], pool: WorkerPool, report: Progress) -> None:
+        setup = self.live()[0]
+        if setup.settle is None:
+            return
+        reference = setup.reference if isinstance(setup.reference, Variant) else variants[0]
+        # Measuring, which follows, gives a cancelled study its rows.
+        with suppress(Cancelled):
+            report("probing the layout", None)
+            environment = engines.worker_environment(reference)
+            self.setup = setup.settle(
+                pool.call(environment, settle_layout, setup.model, setup.samples)
+            )
+            self.evaluation, self.record = self.setup.begin(self.setup.sets_apart(variants))
+
+    def _set_calibration_apart(self, new: Sequence[Variant]) -> bool:
+        """Say whether that leaves other samples to measure on, so that every row starts again."""
+        setup, evaluation = self.live()
+        if evaluation.calibration is not evaluation.samples or not setup.sets_apart(new):
+            return False
+        divided, record = setup.begin(set_apart=True)
+        if setup.reopened or len(divided.samples) == len(evaluation.samples):
+            note = same_samples_note(len(evaluation.samples))
+            self.record.notes = list(dict.fromkeys([*self.record.notes, note]))
+            return False
+        if analysed := sorted(
+            {*self.record.layers, *self.record.blame, *self.record.layer_samples}
+        ):
+            record.notes.append(
+                f"The layers and blame of {', '.join(analysed)} were dropped, as they came from "
+                "samples that now calibrate. Ask for them again."
+            )
+        record.searches = self.record.searches
+        self.record, self.evaluation = record, divided
+        return True
