@@ -11,7 +11,6 @@ from tests.graphs import mlp, model_from_text
 from workbench import engines
 from workbench.analysis import Budget, find_blame, search_plan
 from workbench.analysis.confirming import confirm
-from workbench.analysis.subject import Subject
 from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError
 from workbench.evaluation.holdout import Holdout
@@ -135,7 +134,7 @@ def test_a_search_fills_its_batches_up_to_the_profile():
 def confirmed(evaluation, variant, budget, unseen):
     holdout = Holdout(budget.prepared(evaluation), calibrates=False)
     holdout.searched = sorted(set(range(len(evaluation.samples))) - set(unseen))
-    return confirm(Subject(holdout.evaluation, variant, ignore), variant, budget, holdout, True)
+    return confirm(variant, budget, holdout, True, ignore)
 
 
 def test_a_plan_is_confirmed_by_its_interval_and_on_every_sample():

@@ -23,7 +23,7 @@ def test_a_study_has_exactly_these_public_members():
         *("table", "latency", "outputs", "worst_samples", "sample_indices", "verdict", "notes"),
         *("variants", "live", "plot", "assert_close", "add", "start", "cancel"),
         *("layers", "blame", "inspect", "tune", "export", "save", "report"),
-        *("task", "layout", "changes", "why_slow", "record"),
+        *("task", "layout", "changes", "why_slow", "record", "optimize", "candidates"),
     }
 
 

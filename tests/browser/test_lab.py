@@ -218,3 +218,17 @@ def test_the_report_is_interactive_offline_and_keeps_names_as_text(lab):
     expect(page.locator("td.pwb-name").first).to_contain_text(HOSTILE)
     assert page.evaluate("window.ran") is None and faults == []
     page.context.close()
+
+
+def test_a_student_finds_the_fastest_engine_with_one_click(lab):
+    onnx.save(mlp(), lab.root / "fast.onnx")
+    with lab.open(lab.write("fast.ipynb", f"{IMPORT}\nwb.Workbench('fast.onnx')")) as notebook:
+        notebook.run_all()
+        notebook.tick_only("ort:fp32")
+        notebook.run()
+        notebook.widget.get_by_text("look for the fastest engine").click()
+        notebook.click("Find the fastest engine")
+        expect(notebook.tab("Optimize")).to_contain_text("Its row is")
+        expect(notebook.tab("Optimize").locator(".pwb-time").first).to_be_visible()
+        first, last = (notebook.button(tab).bounding_box() for tab in ("Model", "Export"))
+        assert first["y"] == last["y"]

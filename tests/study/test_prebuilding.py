@@ -124,7 +124,7 @@ def test_rows_appear_while_others_build_and_cancel_ends_every_worker(model, x, a
 
 
 def prepared(model, x):
-    return comparing._prepare(model, ["sim:fp16"], data=x)[0]._evaluation
+    return comparing._prepare(model, ["sim:fp16"], data=x)[0]._state.evaluation
 
 
 @pytest.mark.parametrize("blow", [KeyboardInterrupt, Cancelled])
@@ -147,7 +147,7 @@ def test_build_ahead_returns_failures_and_leaves_the_rest_in_the_cache(model, x,
     study = wb.compare(model, ["sim:fp8"], data=x, latency=False)
     variants = [wb.Variant("trt", "fp16"), wb.Variant("trt", "int8")]
     with workers.WorkerPool() as pool:
-        failures = prebuilding.build_ahead(study._evaluation, variants, pool, lambda *step: None)
+        failures = prebuilding.build_ahead(study._state.evaluation, variants, pool, lambda *_: None)
     assert (list(failures), extra_workers()) == ([variants[1].name], [])
     assert study.add(variants[0]).table().loc["trt:fp16", "build_s"] > no_card.BUILD_S
     assert built() == ["fp16", "int8"]

@@ -21,6 +21,7 @@ RESULT_TABS = [
     "Worst samples",
     "Layers",
     "Tune",
+    "Optimize",
     "Export",
 ]
 
@@ -41,6 +42,7 @@ def test_show_code_reproduces_a_whole_visit(monkeypatch, folder):
     user.click("Keep this layer in higher precision")
     user.click("Run")
     user.click("Tune")
+    user.set("Tune", "sim:int8 (calibrator max)")
     user.set("Budget", "max_error")
     user.click("Start tuning")
     user.click("Export")

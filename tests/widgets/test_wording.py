@@ -36,6 +36,16 @@ def test_advice_speaks_of_clicks(source, data, advice):
     user.tick_only("sim:fp16", "sim:int8")
     user.click("Run")
     assert SPEAKS_OF_CODE.search(repr(user.bench.study)) and advice in user.text
-    for tab in ("Summary", "Data", "Task", "Changes", "Latency", "Layers", "Tune", "Start tuning"):
+    for tab in (
+        "Summary",
+        "Data",
+        "Task",
+        "Changes",
+        "Latency",
+        "Layers",
+        "Tune",
+        "Start tuning",
+        "Optimize",
+    ):
         user.click(tab)
         assert not SPEAKS_OF_CODE.search(user.text_without_code), tab

@@ -138,6 +138,13 @@ class Budget:
         return exact[name] - found if self.measure == "accuracy_drop" else found
 
 
+def checked_time_limit(time_limit: float | None) -> float:
+    """In seconds, and infinite for None."""
+    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
+        raise StudyError(f"time_limit is {time_limit!r}, but must be a number of seconds, or None.")
+    return time_limit or math.inf
+
+
 def _largest_error(pairs: Iterable[Pair]) -> float:
     errors: dict[str, OutputErrors] = {}
     for pair in pairs:

@@ -2,20 +2,23 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import ExitStack
 
 import numpy as np
 
 from workbench.analysis.budget import Budget
-from workbench.analysis.subject import Subject
-from workbench.engines import Variant
+from workbench.engines import Engine, Variant
 from workbench.evaluation.comparison import Comparison
-from workbench.evaluation.evaluation import Run, runner
+from workbench.evaluation.evaluation import Evaluation, Run, runner
 from workbench.evaluation.hearing import outcomes
 from workbench.evaluation.holdout import Holdout
+from workbench.evaluation.jury import Jury
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.scores import CLOSE
+from workbench.evaluation.tasks.relative_error import RelativeError
 from workbench.evaluation.tensor_errors import sample_errors
+from workbench.progress import Progress
 
 
 @dataclasses.dataclass
@@ -31,6 +34,8 @@ class Check:
     #: The unseen sample with the largest relative error, and that error.
     worst_position: int = 0
     worst_error: float = 0.0
+    #: How many were unseen.
+    samples: int = 0
 
     @property
     def score(self) -> float:
@@ -38,30 +43,39 @@ class Check:
 
 
 def confirm(
-    subject: Subject, variant: Variant, budget: Budget, holdout: Holdout, lossy: bool
+    variant: Variant,
+    budget: Budget,
+    holdout: Holdout,
+    lossy: bool,
+    progress: Progress,
+    engine: Engine | None = None,
 ) -> Check:
-    """`lossy` says whether any node is still in low precision."""
-    check = Check()
-    with subject.build(variant) as engine:
-        if holdout.unseen:
-            _on_unseen(check, subject, budget, holdout, runner(engine), lossy)
-        if not holdout.recalibrates:
-            _on_all(check, subject, budget, runner(engine))
-    if holdout.recalibrates:
-        with subject.build(variant, holdout.source.calibration) as engine:
-            _on_all(check, subject, budget, runner(engine))
+    """`lossy` says whether any node is still in low precision. `engine` is the row's, if open."""
+    check = Check(samples=len(holdout.unseen))
+    with ExitStack() as stack:
+        if holdout.unseen and holdout.recalibrates:
+            with holdout.evaluation.build(variant, progress) as without_them:
+                _on_unseen(check, budget, holdout, runner(without_them), lossy, progress)
+        run = runner(engine or stack.enter_context(holdout.source.build(variant, progress)))
+        if holdout.unseen and not holdout.recalibrates:
+            _on_unseen(check, budget, holdout, run, lossy, progress)
+        if check.samples == len(holdout.source.samples):
+            check.overall = check.unseen
+        else:
+            check.overall = _on_all(budget, holdout.evaluation, run, progress)
+    check.passed &= budget.allows(check.overall)
     return check
 
 
 def _on_unseen(
-    check: Check, subject: Subject, budget: Budget, holdout: Holdout, run: Run, lossy: bool
+    check: Check, budget: Budget, holdout: Holdout, run: Run, lossy: bool, progress: Progress
 ) -> None:
-    evaluation, unseen = subject.evaluation, holdout.unseen
+    evaluation, unseen = holdout.evaluation, holdout.unseen
     errors: list[float] = []
 
     def pairs() -> Iterator[Pair]:
         for pair in holdout.pairs(unseen, run):
-            subject.progress("confirming the plan", len(errors) / len(unseen))
+            progress("confirming the plan", len(errors) / len(unseen))
             errors.extend(sample_errors(pair))
             yield pair
 
@@ -82,13 +96,20 @@ def _on_unseen(
     check.worst_position, check.worst_error = unseen[int(np.argmax(errors))], max(errors)
 
 
-def _on_all(check: Check, subject: Subject, budget: Budget, run: Run) -> None:
-    evaluation = subject.evaluation
-    pairs: Iterable[Pair] = evaluation.pairs(
-        run, lambda _, done: subject.progress("confirming the plan", done)
-    )
+def _on_all(budget: Budget, evaluation: Evaluation, run: Run, progress: Progress) -> float:
+    pairs = evaluation.pairs(run, lambda _, done: progress("confirming the plan", done))
     if budget.measure == "harm":
-        check.overall = outcomes([evaluation.jury.main], pairs)[0].harm.value
-    else:
-        check.overall = budget.score(evaluation, pairs)
-    check.passed &= budget.allows(check.overall)
+        return outcomes([evaluation.jury.main], pairs)[0].harm.value
+    return budget.score(evaluation, pairs)
+
+
+def notes_on_the_task(jury: Jury) -> list[str]:
+    """What `max_harm` does not say by itself."""
+    found = [
+        f"Output '{one.output}' was also held to {one.budget:g}, by {jury.info.others[one.output]}."
+        for one in jury.others
+        if one.name != jury.main.name and not isinstance(one, RelativeError)
+    ]
+    if jury.doubt:
+        found.append(f"This holds only if the task is {jury.info.name}, which is not certain.")
+    return found

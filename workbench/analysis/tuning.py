@@ -4,13 +4,12 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
-from numbers import Real
 
 import numpy as np
 
 from workbench import engines
-from workbench.analysis.budget import Budget
-from workbench.analysis.confirming import Check, confirm
+from workbench.analysis.budget import Budget, checked_time_limit
+from workbench.analysis.confirming import Check, confirm, notes_on_the_task
 from workbench.analysis.findings import figure
 from workbench.analysis.patterns import keep_patterns
 from workbench.analysis.planner import Candidate, Planner
@@ -19,8 +18,6 @@ from workbench.engines import Variant
 from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.evaluation.holdout import Holdout
-from workbench.evaluation.jury import Jury
-from workbench.evaluation.tasks.relative_error import RelativeError
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import CANNOT_BE_MET, MET, OUT_OF_TIME, Search, SearchStep
 
@@ -44,9 +41,7 @@ def search_plan(
     on_update: Callable[[Search], None] = lambda search: None,
     progress: Progress = ignore,
 ) -> Search:
-    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
-        raise StudyError(f"time_limit is {time_limit!r}, but must be a number of seconds, or None.")
-    start, allowed = time.monotonic(), (1 - _RESERVE) * (time_limit or math.inf)
+    start, allowed = time.monotonic(), (1 - _RESERVE) * checked_time_limit(time_limit)
     holdout = Holdout(budget.prepared(evaluation), variant.recipe.calibrates)
     subject = Subject(holdout.evaluation, variant, progress)
     work = subject.workload
@@ -151,7 +146,8 @@ class _Tuning:
     def _confirm(self, candidate: Candidate) -> Check:
         candidate.mixer.forget()
         lossy = bool(candidate.rounded or candidate.quantized)
-        return confirm(self._subject, self._variant(candidate), self._budget, self._holdout, lossy)
+        variant, progress = self._variant(candidate), self._subject.progress
+        return confirm(variant, self._budget, self._holdout, lossy, progress)
 
     def _tighten(self, candidate: Candidate, check: Check) -> None:
         surprise = check.worst_error > _SURPRISE * max(candidate.error, 1e-6)
@@ -255,7 +251,7 @@ class _Tuning:
                 f"{figure(spanning[-1].upper)}. More of them may confirm it."
             )
         if budget.measure == "harm":
-            search.notes += _on_the_task(subject.evaluation.jury)
+            search.notes += notes_on_the_task(subject.evaluation.jury)
         if search.outcome == MET and self._time_used() >= 1:
             search.notes.append("The time limit ended the search, so a cheaper plan may exist.")
         return search
@@ -281,15 +277,3 @@ class _Tuning:
         if subject.evaluation.samples.synthetic:
             text += " The samples are synthetic: tune again on real ones before you rely on it."
         return text
-
-
-def _on_the_task(jury: Jury) -> list[str]:
-    """What `max_harm` does not say by itself."""
-    found = [
-        f"Output '{one.output}' was also held to {one.budget:g}, by {jury.info.others[one.output]}."
-        for one in jury.others
-        if one.name != jury.main.name and not isinstance(one, RelativeError)
-    ]
-    if jury.doubt:
-        found.append(f"This holds only if the task is {jury.info.name}, which is not certain.")
-    return found

@@ -12,6 +12,7 @@ from workbench.files import PathLike, atomic_write, user_path
 from workbench.plots import judged, markup, summary
 from workbench.plots.figure import Figure, figure_json, packed_plotly
 from workbench.plots.latency import timed_rows
+from workbench.plots.optimization import conclusion_html, measurements_html
 from workbench.plots.picture import picture_html
 from workbench.plots.slowness import slowness_html
 from workbench.plots.study_plots import StudyPlots
@@ -73,6 +74,10 @@ def _sections(record: Record) -> dict[str, str]:
         + summary.summary_table(record, detailed=True)
         + _figure(plot.tradeoff)
         + summary.notes_html(record),
+        "The fastest engine": "".join(
+            conclusion_html(found) + measurements_html(record, found)
+            for found in reversed(record.optimizations)
+        ),
         "What changed": plot.changes(ranked).content if record.task and ranked else "",
         "Latency": _figure(plot.latency) + summary.latency_table(record)
         if timed_rows(record)

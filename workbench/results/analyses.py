@@ -70,3 +70,56 @@ class Search:
     notes: list[str] = field(default_factory=list)
     #: One of the four endings; empty while it runs, and in a study that was saved without one.
     outcome: str = ""
+
+
+@dataclass
+class TimedEngine:
+    """One engine that `optimize` built, or meant to."""
+
+    name: str
+    variant: dict[str, Any]
+    #: chosen, slower, no faster, over budget, not confirmed, not checked, not reached or failed.
+    result: str
+    effective: str = ""
+    latency_ms: float = math.nan
+    #: What the budget limits. Only an engine that led at some point has been checked.
+    figure: float = math.nan
+    note: str = ""
+
+
+@dataclass
+class LayerGroup:
+    """Layers of one shape, which take one format together, and their summed times in two."""
+
+    nodes: list[str]
+    #: The first one's module or name, and their weights' shapes.
+    label: str
+    weights: str
+    precision: str
+    rest: str
+    low_ms: float
+    float_ms: float
+    #: How many of them the chosen engine has in `precision`.
+    quantized: int = 0
+
+    @property
+    def gain_ms(self) -> float:
+        return self.float_ms - self.low_ms
+
+
+@dataclass
+class Optimization:
+    """A search for the fastest engine within a budget."""
+
+    #: "harm" or "rel_error".
+    measure: str
+    budget: float
+    #: One of the four endings. Out of time or cancelled, it still has a confirmed choice.
+    outcome: str
+    #: The name of its row; empty if no engine is within the budget.
+    chosen: str = ""
+    #: The fastest first.
+    engines: list[TimedEngine] = field(default_factory=list)
+    layers: list[LayerGroup] = field(default_factory=list)
+    #: The conclusion, then its reasons.
+    notes: list[str] = field(default_factory=list)

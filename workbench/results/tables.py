@@ -9,6 +9,7 @@ import pandas as pd
 from workbench.data.layout_words import axis_words
 from workbench.errors import StudyError
 from workbench.results import kept
+from workbench.results.analyses import Optimization
 from workbench.results.record import Record, Row
 from workbench.timing.rounds import Timing, same_speed
 
@@ -199,3 +200,12 @@ def _top_class(scores: np.ndarray | None) -> int | None:
 def _class_name(record: Record, number: int | None) -> str | int | None:
     names = record.data.class_names
     return names[number] if number is not None and 0 <= number < len(names) else number
+
+
+def candidates_table(found: Optimization) -> pd.DataFrame:
+    rows = [
+        (one.name, one.result, one.latency_ms, one.figure, one.effective, one.note)
+        for one in found.engines
+    ]
+    columns = ["variant", "result", "latency_ms", found.measure, "effective", "note"]
+    return pd.DataFrame(rows, columns=columns).set_index("variant")

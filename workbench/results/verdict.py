@@ -34,6 +34,7 @@ def verdict(record: Record, *, with_calls: bool = True) -> list[str]:
     sentences += [standard.warning(row) for row in far[:_MOST_WARNINGS]]
     if others := [f"{quoted(row)} ({words[row.name]})" for row in far[_MOST_WARNINGS:]]:
         sentences.append(f"Also not close: {', '.join(others)}.")
+    sentences += _on_optimizing(record)
     sentences += _on_slowness(record)
     if record.measured:
         sentences.append(standard.basis)
@@ -55,6 +56,13 @@ def recommended(record: Record) -> Row | None:
     close = [row for row in record.measured if standard.judgement(row) == CLOSE]
     best = _not_overruled(record, close)
     return _recommendation(record, best)[0] if best else None
+
+
+def _on_optimizing(record: Record) -> Iterator[str]:
+    for found in record.optimizations[-1:]:
+        yield found.notes[0]
+        if record.task and (found.measure, found.budget) != ("harm", record.task.budget):
+            yield "That budget is the search's own, and the table judges by the task's."
 
 
 def _on_slowness(record: Record) -> Iterator[str]:

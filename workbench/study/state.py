@@ -29,6 +29,7 @@ class StudyState:
         self._variants: dict[str, Variant] = {}
         self._working = threading.RLock()
         self._pool: WorkerPool | None = None
+        self._divided: tuple[Evaluation, Record] | None = None
 
     @property
     def variants(self) -> list[Variant]:
@@ -124,16 +125,29 @@ class StudyState:
             )
             self.evaluation, self.record = self.setup.begin(self.setup.sets_apart(variants))
 
+    def evaluation_for(self, new: Sequence[Variant]) -> Evaluation:
+        """The one that the study would have once these were added."""
+        setup, evaluation = self.live()
+        if setup.reopened or not self._lacks_calibration(new):
+            return evaluation
+        self._divided = self._divided or setup.begin(set_apart=True)
+        divided = self._divided[0]
+        return evaluation if len(divided.samples) == len(evaluation.samples) else divided
+
+    def _lacks_calibration(self, new: Sequence[Variant]) -> bool:
+        setup, evaluation = self.live()
+        return evaluation.calibration is evaluation.samples and setup.sets_apart(new)
+
     def _set_calibration_apart(self, new: Sequence[Variant]) -> bool:
         """Say whether that leaves other samples to measure on, so that every row starts again."""
-        setup, evaluation = self.live()
-        if evaluation.calibration is not evaluation.samples or not setup.sets_apart(new):
+        if not self._lacks_calibration(new):
             return False
-        divided, record = setup.begin(set_apart=True)
-        if setup.reopened or len(divided.samples) == len(evaluation.samples):
+        if (evaluation := self.evaluation_for(new)) is self.evaluation:
             note = same_samples_note(len(evaluation.samples))
             self.record.notes = list(dict.fromkeys([*self.record.notes, note]))
             return False
+        assert self._divided is not None
+        record = self._divided[1]
         if analysed := sorted(
             {*self.record.layers, *self.record.blame, *self.record.layer_samples}
         ):
@@ -141,6 +155,6 @@ class StudyState:
                 f"The layers and blame of {', '.join(analysed)} were dropped, as they came from "
                 "samples that now calibrate. Ask for them again."
             )
-        record.searches = self.record.searches
-        self.record, self.evaluation = record, divided
+        record.searches, record.optimizations = self.record.searches, self.record.optimizations
+        self.record, self.evaluation = record, evaluation
         return True

@@ -26,7 +26,7 @@ from workbench.results.record import REFERENCE, Record
 from workbench.results.shown import shown
 from workbench.results.text import summary_text
 from workbench.results.verdict import verdict
-from workbench.study import slowness, tasks
+from workbench.study import optimizing, slowness, tasks
 from workbench.study.exporting import handing_over
 from workbench.study.exporting.export import Export
 from workbench.study.job import Job
@@ -268,6 +268,51 @@ class Study:
         if search.outcome != MET:
             warnings.warn(search.notes[0], stacklevel=2)
         return tuned
+
+    def optimize(
+        self,
+        *,
+        max_harm: float | None = None,
+        max_error: float | None = None,
+        time_limit: float | None = 180.0,
+        variants: Variants | None = None,
+        progress: bool | Progress = True,
+    ) -> Variant:
+        """Find the fastest real engine within a budget at the first timed shape, and add its row.
+
+        The budget is `max_harm` (by default the task's) or `max_error`. The search starts from the
+        study's rows and this machine's back ends, or else from `variants`, and also mixes formats
+        layer by layer. `candidates()` explains the choice. An interrupt or `cancel()` returns the
+        best engine so far. If none is within the budget, it raises.
+        """
+        self._state.live()
+        task = self.record.measured_row(REFERENCE).scores.task
+        if max_harm is not None and max_error is not None:
+            raise StudyError("optimize takes one budget: max_harm or max_error.")
+        if max_harm is None and max_error is None and task:
+            max_harm = task.budget
+        budget = analysis.Budget(max_error, max_harm=max_harm)
+        with watch(progress) as report:
+            best, found = optimizing.find_fastest(self._state, budget, time_limit, variants, report)
+        self.record.optimizations = [*self.record.optimizations, found]
+        if best is None:
+            raise StudyError(found.notes[0])
+        if best.name in self.record.rows and self.record.rows[best.name].ok:
+            return best
+        if found.outcome == CANCELLED:
+            note = "The search was cancelled. It had led so far; study.add(variant) measures it."
+            self._state.remember(best)
+            self._state.publish(unfinished_row(best, CANCELLED, note))
+        else:
+            self.add(best, progress=progress)
+        return best
+
+    def candidates(self) -> pd.DataFrame:
+        """Each engine that the last `optimize` tried, the fastest first, and why one was chosen."""
+        if not self.record.optimizations:
+            raise StudyError("This study has not been optimized. Call study.optimize() first.")
+        last = self.record.optimizations[-1]
+        return shown(tables.candidates_table(last), last.notes)
 
     # Files
 

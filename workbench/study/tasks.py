@@ -89,6 +89,10 @@ def open_engine(
     return _has_room(evaluation)
 
 
+def opened(key: str) -> Engine:
+    return _open[key]
+
+
 def set_timer(key: str, feeds: Arrays) -> None:
     _timers.pop(key, None)
     _timers[key] = _open[key].timer(feeds)

@@ -54,7 +54,7 @@ class Timekeeper:
                 continue
             for row in timed:
                 publish(row)
-                if waiting.pop(row.name, None) and waiting:
+                if waiting.pop(row.name, None) and waiting.keys() - group.keys():
                     self._pool.call(self._environments[row.name], tasks.close_engines, [row.name])
 
     def _open_group(self, reference: dict[str, Row], waiting: dict[str, Row]) -> dict[str, Row]:

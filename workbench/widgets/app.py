@@ -18,6 +18,7 @@ from workbench.widgets.data_page import DataPage
 from workbench.widgets.export_page import ExportPage
 from workbench.widgets.layers_page import LayersPage
 from workbench.widgets.model_page import ModelPage
+from workbench.widgets.optimize_page import OptimizePage
 from workbench.widgets.page import ChoicePage, Page, button
 from workbench.widgets.result_pages import (
     ChangesPage,
@@ -67,7 +68,7 @@ class Workbench(ui.VBox):
             *(kind(state) for kind in (SummaryPage, ChangesPage, LatencyPage)),
             errors,
             SamplesPage(state, errors),
-            *(kind(state) for kind in (LayersPage, TunePage, ExportPage, CodePage)),
+            *(kind(state) for kind in (LayersPage, TunePage, OptimizePage, ExportPage, CodePage)),
         ]
         self._pages, self._page = {page.title: page for page in pages}, pages[0]
         self._stack = ui.Stack(pages, selected_index=0)

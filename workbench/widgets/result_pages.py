@@ -29,6 +29,7 @@ def _onward(record: Record) -> str:
     if not record.measured:
         return ""
     steps = [_link("Layers", "see which layers are to blame"), _link("Tune", "find a fix")]
+    steps.append(_link("Optimize", "look for the fastest engine"))
     if record.task:
         steps.insert(0, _link("Changes", "see what changed"))
     if record.task and record.task.guessed:

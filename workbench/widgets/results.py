@@ -44,8 +44,9 @@ class Results:
     @property
     def variants(self) -> list[wb.Variant]:
         """Those that it was asked to measure, which the plan of a cancelled search is not."""
-        rows, searches = self.study.record.rows, self.study.record.searches
-        unasked = {name for name in searches.keys() & rows.keys() if rows[name].status == CANCELLED}
+        record, rows = self.study.record, self.study.record.rows
+        found = {*record.searches, *(one.chosen for one in record.optimizations)}
+        unasked = {name for name in found & rows.keys() if rows[name].status == CANCELLED}
         return [variant for variant in self.study.variants if variant.name not in unasked]
 
     def after(self, step: Call) -> "Results":

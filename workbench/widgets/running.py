@@ -23,6 +23,14 @@ def press_run(state: WidgetState) -> None:
     state.activity.submit_once(RUNNING, lambda: _run(state))
 
 
+def measure_variant(state: WidgetState, variant: wb.Variant) -> None:
+    """Tick the plan of a search that was cancelled, and run."""
+    if "model" in state.outdated:
+        raise wb.WorkbenchError("These results are those of another model. Press Run first.")
+    state.choose("variants", lambda chosen: chosen.ticking(variant))
+    press_run(state)
+
+
 def compare_call(model: Argument, samples: Samples, choices: Choices) -> Call:
     if not (variants := choices.variants.listed()):
         raise wb.WorkbenchError("No variant is ticked. Tick one on the Variants tab.")

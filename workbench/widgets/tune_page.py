@@ -15,19 +15,17 @@ from workbench.plots.style import counted, number
 from workbench.results.analyses import CANCELLED, CANNOT_BE_MET, MET, OUT_OF_TIME
 from workbench.results.record import REFERENCE, Record
 from workbench.widgets import code
+from workbench.widgets.budgets import ACCURACY, ERROR, HARM, task_budget
 from workbench.widgets.choices import typed
 from workbench.widgets.code import Arguments
 from workbench.widgets.controls import Words, field, hint, offer, row, text_box
 from workbench.widgets.page import Page
 from workbench.widgets.results import Call
-from workbench.widgets.running import press_run
+from workbench.widgets.running import measure_variant
 from workbench.widgets.state import WidgetState
 from workbench.widgets.views import Markup, Plot
 from workbench.widgets.wording import NEEDS_MODEL, notes_html
 
-_HARM = ("harm at most", "max_harm")
-_ERROR = ("error at most", "max_error")
-_ACCURACY = ("% accuracy lost, at most", "max_accuracy_drop")
 _LOOSEST_SUGGESTION = 0.02
 #: A search that takes less than this share of its time limit was not steered by it.
 _UNHURRIED = 0.5
@@ -64,7 +62,7 @@ class TunePage(Page):
         record = self.study.record
         self.offer_variants(self._variant, with_layers=True)
         labelled = any("accuracy" in one.scores.overall for one in record.measured)
-        offer(self._kind, [*[_HARM] * bool(record.task), _ERROR, *[_ACCURACY] * labelled])
+        offer(self._kind, [*[HARM] * bool(record.task), ERROR, *[ACCURACY] * labelled])
         name = self._variant.value
         self._start.disabled = not (self.study.live and name) or self.state.activity.busy
         suggestion, now = _starting_point(record, name, self._kind.value) if name else ("", "")
@@ -125,14 +123,11 @@ class TunePage(Page):
         return next(variant for variant in self.study.variants if variant.name == name)
 
     def _measure(self, name: str) -> None:
-        if "model" in self.state.outdated:
-            raise wb.WorkbenchError("These results are those of another model. Press Run first.")
-        self.state.choose("variants", lambda chosen: chosen.ticking(self._tuned(name)))
-        press_run(self.state)
+        measure_variant(self.state, self._tuned(name))
 
     def _submit(self) -> None:
         name, kind = self._variant.value, self._kind.value
-        budget = typed.share(self._budget.value, in_percent=kind == _ACCURACY[1])
+        budget = typed.share(self._budget.value, in_percent=kind == ACCURACY[1])
         options = {kind: code.literal(budget), "time_limit": code.literal(self._limit.value)}
         work = partial(self._tune, self.study, name, options)
         self.state.activity.submit_once(f"Tuning {name}", work)
@@ -166,10 +161,9 @@ def _tuning_call(start: str, options: Arguments, tuned: wb.Variant, repeats: boo
 def _starting_point(record: Record, name: str, kind: str) -> tuple[str, str]:
     """A budget to suggest, and a sentence on where the variant stands."""
     task, scores = record.task, record.rows[name].scores
-    if kind == _HARM[1] and task and scores.answers:
+    if kind == HARM[1] and task and scores.answers:
         harm, word = harm_figure(task, scores.answers.harm), scores.answers.judgement
-        budget = f"{100 * task.budget:g}%" if task.is_share else f"{task.budget:g}"
-        return budget, f"Now, `{name}` has a harm of {harm} ({word})."
+        return task_budget(task), f"Now, `{name}` has a harm of {harm} ({word})."
     half = float(f"{min(_LOOSEST_SUGGESTION, scores.error / 2):.1g}")
     now = f"Now, `{name}` has an error of {number(scores.error)}."
-    return "1" if kind == _ACCURACY[1] else f"{half:g}", now
+    return "1" if kind == ACCURACY[1] else f"{half:g}", now

@@ -69,6 +69,10 @@ FOR_CLICKS = {
     # Results
     "max_harm is confirmed on samples": "A budget on harm is confirmed on samples",
     "its best plan; study.add(variant) measures it.": "its best plan; the Tune tab can measure it.",
+    "led so far; study.add(variant) measures it.": "led so far; the Optimize tab can measure it.",
+    "Run wb.compare again, with latency.": (
+        "Choose the model on the Model tab, tick “Measure latency”, and press Run."
+    ),
     " study.changes() has more.": "",
     "Run wb.compare again, or see study.worst_samples().": "See the Worst samples tab.",
     "See study.worst_samples().": "See the Worst samples tab.",
