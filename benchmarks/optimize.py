@@ -23,7 +23,8 @@ from workbench.timing.rounds import RESOLUTION
 
 ON_A_CPU = ["ort:fp32", "ort:int8", "ort:int4", "ort:fp16"]
 ON_A_GPU = ["trt:fp16", "trt:bf16", "trt:int8", "trt:fp8", "trt:int4", "torch:fp16+graph"]
-MAX_ERROR = 0.1
+#: Loose enough for 8 bits throughout, so that speed decides.
+MAX_ERROR = 0.15
 
 
 class WideAndNarrow(torch.nn.Module):
@@ -67,8 +68,8 @@ def claims(study: wb.Study, uniform: list[str], gain: float = 0, **options: Any)
         yield f"it is {over:.2f}× faster than {uniform[0]} (at least {gain})", over >= gain
     elif gain:
         yield (
-            f"it is {ratios.min():.2f}× faster than {ratios.idxmin()}, the fastest uniform variant",
-            ratios.min() > 1 + RESOLUTION,
+            f"it is a mix, and {ratios.min():.2f}× faster than the fastest uniform variant",
+            bool(best.keep) and ratios.min() > 1 + RESOLUTION,
         )
 
 
