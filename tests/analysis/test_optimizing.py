@@ -11,7 +11,7 @@ from workbench.analysis.budget import Budget
 from workbench.analysis.confirming import Check
 from workbench.analysis.optimizing.explaining import Explanation
 from workbench.analysis.optimizing.layer_times import LayerTimes, time_groups
-from workbench.analysis.optimizing.search import CAREFUL, Optimizer
+from workbench.analysis.optimizing.search import CAREFUL, GLANCE, Optimizer
 from workbench.analysis.profiling import Side
 from workbench.engines import Variant, parse_variant
 from workbench.errors import EngineError
@@ -138,6 +138,19 @@ def test_noise_is_timed_again_and_never_buys_a_narrower_format(graph):
     assert script.run().name == "trt:fp16"
     assert CAREFUL in script.efforts and "is not shown to differ" in script.text
     assert Script(graph, dict.fromkeys(GROUPS, 9.5)).run().name == "trt:int8"
+
+
+def test_an_engine_that_was_first_timed_at_a_busy_moment_is_timed_again(graph):
+    class Busy(Script):
+        def time(self, contenders, effort):
+            super().time(contenders, effort)
+            for one in contenders if effort == GLANCE and len(contenders) > 1 else ():
+                one.timing.device_ms *= 3
+
+    assert (
+        Busy(graph, dict.fromkeys(GROUPS, 20), others={"trt:bf16": 25}).run("trt:bf16").name
+        == "trt:bf16"
+    )
 
 
 def test_a_faster_engine_over_the_budget_loses_and_its_harm_is_given(graph):

@@ -1,5 +1,6 @@
 """Time real engines in waves, mix the formats of their layers, and confirm whichever leads."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Protocol
@@ -19,6 +20,7 @@ from workbench.timing.rounds import RESOLUTION
 GLANCE, USUAL, CAREFUL = range(3)
 #: An engine stays in the timings while it takes at most this many times as long as the leader.
 _NEAR_AT_A_GLANCE, _NEAR = 2.0, 1.25
+_MOST_DRIFT = 4.0
 #: Quantizing makes no engine this many times faster.
 _MOST_GAIN = 4.0
 #: Tuning gives speed back, so it needs some to start with.
@@ -63,6 +65,8 @@ class Optimizer:
         self.best: Contender | None = None
         #: Whether the last timing could not take all of its engines in turns.
         self.timed_apart = False
+        #: The most that one engine's time has changed. Others may have been as unlucky.
+        self._drift = 1.0
         self._profiled: set[Contender] = set()
 
     def run(self, waves: Waves, slow_to_build: Sequence[Variant] = ()) -> None:
@@ -90,9 +94,21 @@ class Optimizer:
         entered = list(dict.fromkeys(map(self.enter, variants)))
         if new := [one for one in entered if not one.timing and not one.failure]:
             self._instruments.build(new)
-            self._instruments.time(new, GLANCE)
+            self._glance(new)
             self._settle()
         return entered
+
+    def _glance(self, new: list[Contender]) -> None:
+        """A copy of the leader takes part, to show how busy the machine is just now."""
+        self._measure([*new, *([dataclasses.replace(self.best)] if self.best else [])], GLANCE)
+
+    def _measure(self, contenders: list[Contender], effort: int) -> None:
+        before = [one.ms for one in contenders]
+        self._instruments.time(contenders, effort)
+        for earlier, one in zip(before, contenders, strict=True):
+            if math.isfinite(earlier + one.ms):
+                change = max(earlier / one.ms, one.ms / earlier)
+                self._drift = min(max(self._drift, change), _MOST_DRIFT)
 
     def _settle(self) -> None:
         """Confirm the leader, or the next, until one is within the budget."""
@@ -121,12 +137,12 @@ class Optimizer:
         return [
             one
             for one in self.contenders
-            if one.ms <= first.ms * (_NEAR if one.fully_timed else _NEAR_AT_A_GLANCE)
+            if one.ms <= first.ms * self._drift * (_NEAR if one.fully_timed else _NEAR_AT_A_GLANCE)
             or (one in always and one.standing)
         ]
 
     def _time(self, contenders: list[Contender]) -> None:
-        self._instruments.time(contenders, USUAL)
+        self._measure(contenders, USUAL)
         standing = [one for one in contenders if one.standing]
         if first := fastest(standing):
             unclear = (
@@ -134,7 +150,7 @@ class Optimizer:
                 for one in standing
             )
             if any(unclear):
-                self._instruments.time(contenders, CAREFUL)
+                self._measure(contenders, CAREFUL)
         for one in contenders:
             one.fully_timed = True
         self.timed_apart = len({one.timing.turns for one in standing if one.timing}) > 1
