@@ -30,7 +30,7 @@ class RowMaker:
     def ensure_expected(self, progress: Progress) -> None:
         """The reference's outputs are made only once something is to be compared with them."""
         if not self._evaluation.has_expected:
-            self._run_reference(progress)
+            self._run_reference(progress, keep=False)  # the study shows the row that it has
 
     def row(
         self, variant: Variant, progress: Progress, failure: WorkbenchError | None = None
@@ -50,7 +50,7 @@ class RowMaker:
         except WorkbenchError as error:
             return _failed_row(variant, error)
 
-    def _run_reference(self, progress: Progress) -> Row:
+    def _run_reference(self, progress: Progress, keep: bool = True) -> Row:
         reference = self._reference
         if not isinstance(reference, Variant):
             row = measure_callable(self._evaluation, reference, progress)
@@ -58,9 +58,9 @@ class RowMaker:
             return row
         try:
             try:
-                return self._measure(reference, REFERENCE, progress)
+                return self._measure(reference, REFERENCE, progress, keep)
             except WorkerDied:  # every row depends on this one, so it gets a second chance
-                return self._measure(reference, REFERENCE, progress)
+                return self._measure(reference, REFERENCE, progress, keep)
         except (Cancelled, TaskError):
             raise
         except WorkbenchError as error:
@@ -73,7 +73,7 @@ class RowMaker:
                 f"nothing to compare with. {guessed}{error}"
             ) from error
 
-    def _measure(self, variant: Variant, name: str, progress: Progress) -> Row:
+    def _measure(self, variant: Variant, name: str, progress: Progress, keep: bool = True) -> Row:
         environment = engines.worker_environment(variant)
         scratch = Scratch()
         file = scratch.path / "row"
@@ -88,7 +88,7 @@ class RowMaker:
         if large and not self._will_time and (row.backend, row.device) == ("torch", "cpu"):
             # PyTorch's libraries would sit under every later row, and a restart is quick.
             self._pool.worker(environment).stop()
-        if key := self._key(variant, name):
+        if keep and (key := self._key(variant, name)):
             cache.write_file("rows", key, file)
         return row
 
