@@ -59,7 +59,8 @@ def test_the_engine_errs_as_its_simulation_does(case, precision, options):
     for backend in ("trt", "sim"):
         with wb.build(model, wb.Variant(backend, precision, **options), calibration=x) as engine:
             errors.append(error(engine(x), reference))
-    assert 0.65 < errors[0] / errors[1] < 1.4
+    # A product with few rows is added up in parts, which the simulation does not foresee.
+    assert 0.55 < errors[0] / errors[1] < 1.4
 
 
 @pytest.mark.parametrize("case", [Transformer], indirect=True)

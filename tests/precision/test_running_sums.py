@@ -60,12 +60,15 @@ def test_other_formats_add_up_in_fp32(precision):
 
 
 @pytest.mark.parametrize("call", ["MatMul(x, w)", "Gemm(x, w, b)"])
-def test_fp32_sums_are_asked_for_with_casts_and_only_a_matmul_casts_a_constant(call):
+def test_fp32_sums_are_asked_for_with_casts_and_no_bias_is_among_them(call):
     plan = plan_of(product(call, normal(64, 8)), "fp16", accumulate="fp32")
     proto = typed(plan)
-    data, *constants = (maker(proto, name) for name in node(proto, "p").input)
-    assert [one.attribute[0].i for one in (data, maker(proto, "p"))] == [1, 10]
-    assert all(constants) if call.startswith("MatMul") else not any(constants)
+    (result,) = node(proto, "p").output
+    casts = [maker(proto, name) for name in node(proto, "p").input]
+    casts += [one for one in proto.graph.node if result in one.input]
+    assert [(one.op_type, one.attribute[0].i) for one in casts] == [("Cast", 1)] * 2 + [
+        ("Cast", 10)
+    ]
     assert plan.summary == "fp16, sums in fp32"
 
 

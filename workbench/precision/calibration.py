@@ -28,7 +28,7 @@ _BATCH_BYTES = 64 * 2**20
 _LARGEST_BATCH = 32
 _TRIAL_BATCH = 16
 #: More threads than this would wait for the interpreter.
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(os.cpu_count() or 1, 4)
 
 
 @dataclass(frozen=True, eq=False)

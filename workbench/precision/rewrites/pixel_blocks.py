@@ -1,5 +1,7 @@
 """Fold the pixels that a strided convolution steps over into its channels."""
 
+from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -29,21 +31,24 @@ class PixelBlocks(Rewrite):
         skips_pixels = any(size < step for size, step in zip(kernel, steps, strict=True))
         if channels >= _LANES or min(steps) < 2 or skips_pixels:
             return False
-        is_patch = tuple(kernel) == steps
         # Zeros fill the filter up to whole blocks, and the channels up to whole lanes.
         taps = [-size % step for size, step in zip(kernel, steps, strict=True)]
         spare = next(n for n in range(_LANES) if (channels + n) * prod(steps) % _LANES == 0)
         padding = [0, 0, *pads[:2], 0, spare, pads[2] + taps[0], pads[3] + taps[1]]
         weight = np.pad(tensor.numpy(), [(0, 0), (0, spare), (0, taps[0]), (0, taps[1])])
         weight = _folded_weight(weight, steps)
+        add = partial(_add, editor, node)
         editor.write_before(node)
-        blocks = _blocks(node, channels + spare, steps, padding, editor)
+        picture = (
+            add("Pad", "padded", operand(node, 0), padding) if any(padding) else operand(node, 0)
+        )
+        blocks, grid = _blocks(add, picture, channels + spare, steps)
         node.attributes.clear()
-        if is_patch:
-            _to_matrix_product(node, blocks, weight, editor)
+        if tuple(kernel) == steps:
+            _to_matrix_product(node, blocks, grid, weight.reshape(len(weight), -1).T.copy(), editor)
         else:
-            turned = editor.node("Transpose", [blocks], f"{node.name}/planes", perm=[0, 3, 1, 2])
-            node.replace_input_with(0, turned)
+            rows = add("Reshape", "blocks", blocks, [0, 0, 0, weight.shape[1]])
+            node.replace_input_with(0, add("Transpose", "planes", rows, perm=[0, 3, 1, 2]))
             editor.replace_constant(node, 1, weight)
         return True
 
@@ -66,36 +71,36 @@ def _folded_weight(weight: np.ndarray, steps: tuple[int, ...]) -> np.ndarray:
     )
 
 
-def _blocks(
-    node: ir.Node, channels: int, steps: tuple[int, ...], padding: list[int], editor: Editor
+def _add(
+    editor: Editor, node: ir.Node, op_type: str, purpose: str, *inputs: Any, **options: Any
 ) -> ir.Value:
-    """The node's input as (batch, rows, columns, the values of a block), at any size."""
+    """Write a node that serves `node`. An input may be a list of integers."""
+    name = f"{node.name}/{purpose}"
+    values = [editor.integers(v, f"{name}_by") if isinstance(v, list) else v for v in inputs]
+    return editor.node(op_type, values, name, **options)
 
-    def add(op_type: str, purpose: str, *inputs: ir.Value | list[int], **options: Any) -> ir.Value:
-        name = f"{node.name}/{purpose}"
-        values = [editor.integers(v, f"{name}_by") if isinstance(v, list) else v for v in inputs]
-        return editor.node(op_type, values, name, **options)
 
-    picture = operand(node, 0)
-    if any(padding):
-        picture = add("Pad", "padded", picture, padding)
-    shape = add("Shape", "shape", picture, dtype=_INT64)
-    grid = add("Div", "grid", shape, [1, channels, *steps])
-    whole = add(
-        "Slice", "cropped", picture, [0] * 4, add("Mul", "ends", grid, [1, channels, *steps])
-    )
-    sizes = add("Concat", "sizes", grid, [channels, *steps], axis=0)
+def _blocks(
+    add: Callable[..., ir.Value], picture: ir.Value, channels: int, steps: tuple[int, ...]
+) -> tuple[ir.Value, ir.Value]:
+    """A picture of any size as (batch, rows, columns, *block), and (batch, 1, rows, columns)."""
+    block = [channels, *steps]
+    grid = add("Div", "grid", add("Shape", "shape", picture, dtype=_INT64), [1, *block])
+    whole = add("Slice", "cropped", picture, [0] * 4, add("Mul", "ends", grid, [1, *block]))
+    sizes = add("Concat", "sizes", grid, block, axis=0)
     split = add("Reshape", "split", whole, add("Gather", "split_shape", sizes, [0, 4, 2, 5, 3, 6]))
-    moved = add("Transpose", "moved", split, perm=[0, 2, 4, 1, 3, 5])
-    return add("Reshape", "blocks", moved, [0, 0, 0, channels * prod(steps)])
+    return add("Transpose", "moved", split, perm=[0, 2, 4, 1, 3, 5]), grid
 
 
-def _to_matrix_product(node: ir.Node, blocks: ir.Value, weight: np.ndarray, editor: Editor) -> None:
-    node.op_type, result = "MatMul", node.outputs[0]
-    node.replace_input_with(0, blocks)
-    editor.replace_constant(node, 1, weight.reshape(len(weight), -1).T.copy())
+def _to_matrix_product(
+    node: ir.Node, blocks: ir.Value, grid: ir.Value, weight: np.ndarray, editor: Editor
+) -> None:
+    add, result = partial(_add, editor, node), node.outputs[0]
+    node.op_type = "MatMul"
+    node.replace_input_with(0, add("Reshape", "blocks", blocks, [0, -1, len(weight)]))
+    editor.replace_constant(node, 1, weight)
     editor.write_after(node)
-    summed = with_bias(node, result, editor)
-    planes = editor.node("Transpose", [summed], f"{node.name}/planes", perm=[0, 3, 1, 2])
-    editor.succeed(result, planes, "rows")
+    turned = add("Transpose", "turned", with_bias(node, result, editor), perm=[0, 2, 1])
+    shape = add("Mul", "planes_shape", grid, [1, weight.shape[1], 1, 1])
+    editor.succeed(result, add("Reshape", "planes", turned, shape), "rows")
     result.shape = None

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from workbench.precision.constants import lazy_tensor
 from workbench.precision.editor import Editor
 from workbench.precision.operators import PRODUCTS
-from workbench.precision.rewrites.rewrite import Rewrite, operand, stored
+from workbench.precision.rewrites.rewrite import Rewrite, operand, stored, with_bias
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -18,12 +18,17 @@ class WideSums(Rewrite):
     def rewrite(self, node: ir.Node, editor: Editor) -> bool:
         if node.outputs[0].dtype != _HALF or _multiplies_codes(node):
             return False
+        # TensorRT-RTX folds the casts into a Gemm too, and then misreads an fp32 bias.
+        if node.op_type == "Gemm":
+            editor.write_after(node)
+            if (biased := with_bias(node, node.outputs[0], editor)) is not node.outputs[0]:
+                editor.succeed(node.outputs[0], biased, "unbiased")
         editor.write_before(node)
         for index, value in enumerate(node.inputs):
             if value is None or value.dtype != _HALF:
                 continue
-            # TensorRT-RTX gives wrong values for a Gemm or a convolution with a cast constant.
-            if node.op_type != "MatMul" and (tensor := stored(value)) is not None:
+            # It gives wrong values for a convolution whose constants are cast.
+            if node.op_type.startswith("Conv") and (tensor := stored(value)) is not None:
                 editor.replace_constant(node, index, _widened(tensor))
             else:
                 node.replace_input_with(index, editor.cast(value, _FLOAT, f"{node.name}/widened"))
