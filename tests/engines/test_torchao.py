@@ -101,10 +101,10 @@ def test_every_mode_runs_any_batch_on_every_call(text):
     assert engine.info.size_bytes < 0.32 * model.size_bytes
 
 
-@gpu
-@pytest.mark.parametrize(("precision", "kernel"), [("int8", "_int_mm"), ("fp8", "_scaled_mm")])
-def test_the_gpu_really_multiplies_in_the_format(precision, kernel):
-    engine = build_engine(three_layers()[1], f"torch:{precision}@cuda")
+@pytest.mark.parametrize(("precision", "device"), PLACES)
+def test_the_products_really_are_in_the_format(precision, device):
+    engine = build_engine(three_layers()[1], f"torch:{precision}@{device}")
+    kernel = {"int8": "_int_mm", "fp8": "_scaled_mm"}[precision]
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
         engine(rows(2, 64))
     calls = {event.key: event.count for event in profiler.key_averages()}
@@ -120,6 +120,15 @@ def test_the_rest_can_have_another_format(precision, device, rest):
     x = rows(40, 64)
     assert rel_error(engine(x), exact(module, x)) < ERRORS[precision][1]
     assert engine.info.effective.endswith(f"rest {rest}")
+
+
+def test_eager_int8_gives_what_torchao_gives_by_itself():
+    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+
+    module, model = three_layers()
+    theirs, x = copy.deepcopy(module), rows(32, 64)
+    quantize_(theirs, Int8DynamicActivationInt8WeightConfig(version=2, set_inductor_config=False))
+    assert rel_error(build_engine(model, INT8.replace(rest="fp32"))(x), exact(theirs, x)) < 1e-6
 
 
 def test_a_kept_module_is_not_rounded_and_not_counted():

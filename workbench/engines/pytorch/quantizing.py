@@ -37,8 +37,16 @@ class QuantizedLinear(torch.nn.Linear):
         return result[:count].reshape(*input.shape[:-1], self.out_features)
 
 
-def linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    return torch.nn.functional.linear(rows, weight, bias)
+def _int8_linear(rows: torch.Tensor, weight: Any, bias: torch.Tensor | None) -> torch.Tensor:
+    """torchao's int8 product, as it is once compiled.
+
+    Uncompiled, its own reads the input on the host, which no CUDA graph can, and quietly
+    multiplies in fp32 for some shapes.
+    """
+    rounded = type(weight).from_hp(rows, weight.act_quant_kwargs.granularity)
+    sums = torch._int_mm(rounded.qdata, weight.qdata.t())
+    result = (sums * rounded.scale.float()).to(rows.dtype) * weight.scale.flatten()
+    return (result if bias is None else result + bias).to(rows.dtype)
 
 
 def quantize(
@@ -47,9 +55,10 @@ def quantize(
     precision: str,
     rest: str,
     kept: Sequence[str],
-    product: Callable[..., torch.Tensor],
+    *,
+    compiled: bool,
 ) -> tuple[str, tuple[str, ...]]:
-    """Quantize `root` in place, and return a summary and notes. `product` stands for `linear`."""
+    """Quantize `root` in place, and return a summary and notes."""
     chosen, left = _choose(root, model, precision, kept)
     reasons = [
         f"{some_of(map(repr, dict.fromkeys(names)))} ({reason})" for reason, names in left.items()
@@ -61,6 +70,7 @@ def quantize(
             f"Use trt:{precision} or sim:{precision}, which also quantize convolutions."
         )
     per_row = precision == "int8" or rest == "bf16"  # torchao's fp8 has no other choice
+    product = _int8_linear if precision == "int8" and not compiled else torch.nn.functional.linear
     with _quietly():
         torchao = _torchao()
         config = _config(torchao, precision, per_row)
@@ -83,6 +93,8 @@ def quantize(
             "torchao stores each int8 sum in fp16 before it applies the weight's scale, "
             "which can overflow where fp16 alone does not. rest='bf16' cannot."
         )
+    if not compiled:
+        notes.append("Only +compile fuses the scaling with other work, so expect this to be slow.")
     count = chosen.total()
     summary = f"{precision} ({count} of {count + sum(map(len, left.values()))} layers), rest {rest}"
     return summary, tuple(notes)

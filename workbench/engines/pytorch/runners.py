@@ -17,6 +17,7 @@ from workbench.engines.cuda.runner import CudaRunner
 from workbench.engines.effective import TF32_SWITCH
 from workbench.engines.pytorch.arithmetic import arithmetic
 from workbench.engines.pytorch.casting import convert, kept_modules
+from workbench.engines.pytorch.quantizing import quantize
 from workbench.engines.values import as_tensor, deliver, torch_dtype
 from workbench.engines.variant import Variant
 from workbench.errors import EngineError
@@ -46,8 +47,13 @@ class Module:
         self.notes: tuple[str, ...] = ()
         own = "" if self._dtype else _own_types(self._tensors())
         if FORMATS[variant.precision].quantized:
-            self.effective, self.notes = self._quantize(
-                variant.precision, own or recipe.base, spared
+            self.effective, self.notes = quantize(
+                self._source,
+                model,
+                variant.precision,
+                own or recipe.base,
+                spared,
+                compiled=self.mode == "compile",
             )
         elif own:
             self.effective = own
@@ -117,17 +123,6 @@ class Module:
     def _tensors(self) -> tuple[torch.Tensor, ...]:
         return (*self._flat.parameters(), *self._flat.buffers())
 
-    def _quantize(self, precision: str, rest: str, kept: list[str]) -> tuple[str, tuple[str, ...]]:
-        from workbench.engines.pytorch.quantizing import linear, quantize
-
-        # Called eagerly, torchao's int8 product reads its input on the host, which no graph can.
-        # Traced, it runs the same kernels without that.
-        traced = (precision, self.mode) == ("int8", "graph")
-        product = _compiled(linear, backend="aot_eager") if traced else linear
-        summary, notes = quantize(self._source, self._model, precision, rest, kept, product)
-        unfused = "Only +compile fuses the scaling into its neighbours, so expect this to be slow."
-        return summary, (*notes, *[unfused] * (self.mode != "compile"))
-
 
 class CpuRunner(Runner):
     def __init__(self, module: Module) -> None:
@@ -186,8 +181,8 @@ class GpuRunner(CudaRunner):
         vars(self).pop("_module", None)
 
 
-def _compiled(function: Callable[..., Any], backend: str = "inductor") -> Callable[..., Any]:
-    compiled = torch.compile(function, dynamic=False, backend=backend)
+def _compiled(module: torch.nn.Module) -> Callable[..., Any]:
+    compiled = torch.compile(module, dynamic=False)
 
     def call(*inputs: torch.Tensor) -> Any:
         # All engines in a process count towards one limit, past which PyTorch quietly runs eagerly.
