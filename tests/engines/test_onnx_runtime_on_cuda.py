@@ -138,6 +138,9 @@ def test_a_graph_that_is_partly_on_the_cpu_says_so_and_is_right(precision):
         assert distinct.tolist() == [0, 1]
     assert engine.info.effective.endswith("nodes on the CPU")
     assert "'first' (Det)" in engine.info.notes[-1]
+    timer = engine.timer({"x": inputs[0]})
+    assert min(timer.device(3)) > 0
+    assert not timer.launch_bound
 
 
 @on_cuda

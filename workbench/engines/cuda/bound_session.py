@@ -33,8 +33,7 @@ class BoundSessionRunner(CudaRunner):
         places = zip(self._inputs, native.get_input_memory_infos(), strict=True)
         self.host_inputs = frozenset(name for name, place in places if place.name != "Cuda")
         self._waiting, self._queued = onnxruntime.RunOptions(), onnxruntime.RunOptions()
-        if opened.assignment.on_cpu == {}:  # or the GPU waits for the host in any case
-            self._queued.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self._queued.add_run_config_entry("disable_synchronize_execution_providers", "1")
         self._options = self._waiting
 
     def enqueue(self, feeds: Values, route: Route) -> Values:
@@ -58,6 +57,9 @@ class BoundSessionRunner(CudaRunner):
         Only a call that waits gives ONNX Runtime's pinned buffers back. Without one they pile up,
         and closing the session can abort the process.
         """
+        if self._opened.assignment.on_cpu != {}:
+            # The host takes part in the work, so its time says nothing about launching.
+            return super().measure(launch, count)[0], False
         self._options = self._queued
         try:
             return super().measure(launch, count)
