@@ -117,6 +117,24 @@ def test_reshapes_that_do_more_than_turn_the_keys_stay():
     np.testing.assert_array_equal(oracle(plan, feeds), exact(plan, feeds))
 
 
+GELUS = ["y = Gelu(sum)", "half = Mul(sum, k)\n e = Erf(half)\n y = Mul(sum, e)"]
+
+
+@pytest.mark.parametrize("activation", [*GELUS, "y = Relu(sum)"])
+@pytest.mark.parametrize("tokens", [5, 128, "T"])
+def test_a_gelu_is_set_apart_from_a_product_of_ragged_tiles(tokens, activation):
+    text = f"""g (float[N,{tokens},16] x) => (float[N,{tokens},16] y) {{
+        p = MatMul(x, w)
+        sum = Add(b, p)
+        {activation}
+    }}"""
+    model = model_from_text(text, w=normal(16, 16), b=normal(16), k=np.float32(0.7))
+    plan, feeds = plan_of(model, "fp16"), {"x": normal(2, 128 if tokens == 128 else 5, 16)}
+    assert operators(typed(plan))["Squeeze"] == (tokens == 5 and activation in GELUS)
+    plain = plan_of(model, "fp16", target=Target())
+    np.testing.assert_array_equal(oracle(plan, feeds), oracle(plain, feeds), strict=True)
+
+
 def product(call, w):
     text = f"g (float[N,128] x) => (float[N,A] y) {{ y = {call} }}"
     return model_from_text(text, w=w, b=normal(32, seed=3))

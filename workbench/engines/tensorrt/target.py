@@ -10,6 +10,7 @@ from workbench.precision.rewrites.channel_factors import ChannelFactors
 from workbench.precision.rewrites.idle_casts import IdleCasts
 from workbench.precision.rewrites.pixel_blocks import PixelBlocks
 from workbench.precision.rewrites.scaled_queries import ScaledQueries
+from workbench.precision.rewrites.separate_gelu import SeparateGelu
 from workbench.precision.rewrites.weights_by_row import WeightsByRow
 
 _FP8_CHANNELS, _FP8_LARGEST_FILTER = 16, 32
@@ -38,6 +39,7 @@ class TensorRTTarget(Target):
             TransposedKeys(),
             ScaledQueries(),
             PixelBlocks(),
+            SeparateGelu(),
             ChannelFactors(),
             WeightsByRow(),
         ]
