@@ -18,7 +18,7 @@ def few_rows(spare: FlatModule, inputs: axes.Tensors) -> axes.Tensors:
     """All rows, unless two and three give results of one form. It may change `spare`'s state."""
     batch, _ = axes.default_axes(inputs)
     forms = []
-    for rows in (2, 3):
+    for rows in (3, 2):
         few = {name: one[:rows].clone() if name in batch else one for name, one in inputs.items()}
         describer = trees.Describer()
         try:
