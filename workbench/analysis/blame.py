@@ -18,6 +18,7 @@ from workbench.engines import Variant
 from workbench.evaluation.evaluation import Evaluation, runner
 from workbench.evaluation.hearing import Damage, damage
 from workbench.evaluation.pair import Pair
+from workbench.names import some_of
 from workbench.progress import Progress, ignore
 
 _COLUMNS = ["node", "module", "op", "cause", "harm", "effect", "if_fixed", "explanation", "nodes"]
@@ -192,8 +193,7 @@ def _infinities_of_the_model(subject: Subject, scan: Scan) -> list[str]:
     ]
     if not labels:
         return []
-    listed = ", ".join(labels[:3]) + (f" and {len(labels) - 3} more" if len(labels) > 3 else "")
-    return [f"The infinities in {listed} are harmless: the model makes them in fp32 too."]
+    return [f"The infinities in {some_of(labels)} are harmless: the model makes them in fp32 too."]
 
 
 def _row(subject: Subject, finding: Finding, if_fixed: float) -> list[object]:

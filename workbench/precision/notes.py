@@ -1,8 +1,9 @@
 """A plan in words: what it really does, and where that departs from what was asked."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
+from workbench.names import some_of
 from workbench.precision.constants import clamp_limit
 from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.operators import QUANTIZED
@@ -10,7 +11,6 @@ from workbench.precision.placement import Placement
 from workbench.precision.recipe import Recipe
 from workbench.precision.survey import Peak, Role, Survey
 
-_NAMES_SHOWN = 3
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
@@ -65,17 +65,17 @@ def on_structure(
         ]
         if flow := sorted(set(stuck).intersection(_CONTROL_FLOW)):
             found.append(
-                f"The nodes inside {_some(flow)} run in {base}; the values that a branch or an "
+                f"The nodes inside {some_of(flow)} run in {base}; the values that a branch or an "
                 "iteration hands on stay in fp32."
             )
         if others := sorted(set(stuck).difference(_CONTROL_FLOW)):
-            found.append(f"Left in fp32, with no {base} form to convert to: {_some(others)}.")
+            found.append(f"Left in fp32, with no {base} form to convert to: {some_of(others)}.")
     if survey.wide:
-        found.append(f"Left in float64, as in the file: {_some(map(repr, survey.wide))}.")
+        found.append(f"Left in float64, as in the file: {some_of(map(repr, survey.wide))}.")
     if survey.untyped and precision not in ("fp32", "tf32"):
         found.append(
             "Left as they are, since they follow an operator whose result type ONNX does not "
-            f"know: {_some(map(repr, survey.untyped))}."
+            f"know: {some_of(map(repr, survey.untyped))}."
         )
     return found
 
@@ -91,14 +91,14 @@ def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
     if nested := [n for n, f in survey.nodes.items() if f.nested and f.op_type in products]:
         found.append(
             f"Layers inside If, Loop or Scan are not quantized. Left in {base}: "
-            f"{_some(map(repr, nested))}."
+            f"{some_of(map(repr, nested))}."
         )
     return found
 
 
 def on_refusals(refused: Mapping[str, str], rest: str) -> list[str]:
     return [
-        f"{rule} Left in {rest}: {_some(repr(node) for node in refused if refused[node] == rule)}."
+        f"{rule} Left in {rest}: {some_of(repr(node) for node in refused if refused[node] == rule)}."
         for rule in dict.fromkeys(refused.values())
     ]
 
@@ -111,7 +111,7 @@ def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Place
     return [
         "ONNX Runtime has no integer kernel for a convolution that is transposed, or that feeds a "
         f"kept or smoothed layer, and computes these in fp32 on INT8 values: "
-        f"{_some(map(repr, floating))}."
+        f"{some_of(map(repr, floating))}."
     ]
 
 
@@ -120,7 +120,7 @@ def on_shared_weights(survey: Survey, formats: dict[str, str]) -> list[str]:
     shared = [repr(weight) for weight, count in readers.items() if count > 1]
     note = (
         "ONNX Runtime's integer kernels need a weight for each layer, so these shared ones are "
-        f"copied: {_some(shared)}."
+        f"copied: {some_of(shared)}."
     )
     return [note] * bool(shared)
 
@@ -152,9 +152,3 @@ def on_constants(survey: Survey, peaks: dict[str, list[Peak]], held: dict[str, s
 def _and_more(cases: list[tuple[str, Peak]]) -> str:
     others = len({peak.constant for _, peak in cases}) - 1
     return f" (and likewise {others} more)" if others else ""
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    hidden = len(listed) - _NAMES_SHOWN
-    return ", ".join(listed[:_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
