@@ -1,9 +1,9 @@
 """Whether `why_slow` accounts for a difference in speed, and whether its first cause is real.
 
-    python -m benchmarks.why_slow [cpu] [fashion] [transformer] [vit]
+    python -m benchmarks.why_slow [cpu] [fashion] [transformer] [resnet50]
 
 The first cause is undone by keeping its nodes in the precision of the faster row. All cases
-but `cpu` need a GPU, and `vit` needs timm.
+but `cpu` need a GPU, and `resnet50` needs timm.
 """
 
 import sys
@@ -47,13 +47,13 @@ def small(example: str) -> Claims:
     yield from claims(wb.load(f"example:{example}"), None, "trt:fp8", "trt:fp16", 1)
 
 
-def vit() -> Claims:
+def resnet50() -> Claims:
     from benchmarks import nets
 
-    network, images = nets.vit(depth=4)
+    network, images = nets.resnet50()
     yield from claims(wb.load(network, images[:2]), images, "trt:fp8", "trt:fp16", 32)
 
 
 if __name__ == "__main__":
     examples = {name: partial(small, name) for name in ("fashion", "transformer")}
-    sys.exit(not all_hold({"cpu": cpu, **examples, "vit": vit}, sys.argv[1:] or ["cpu"]))
+    sys.exit(not all_hold({"cpu": cpu, **examples, "resnet50": resnet50}, sys.argv[1:] or ["cpu"]))
