@@ -28,7 +28,13 @@ class Transformer(nn.Module):
 
 
 def convolutional():
-    layers = nn.Conv2d(3, 64, 7, 2, 3), nn.ReLU(), nn.Conv2d(64, 64, 3, 4), nn.ReLU()
+    layers = (
+        nn.Conv2d(3, 64, 7, 2, 3),
+        nn.ReLU(),
+        nn.Conv2d(64, 64, 1),
+        nn.Conv2d(64, 64, 3, 4),
+        nn.ReLU(),
+    )
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 64, 64))
 
 

@@ -5,7 +5,17 @@ import pytest
 
 import workbench as wb
 from tests.graphs import model_from_text
-from tests.precision.helpers import error, exact, maker, node, normal, plan_of, simulate, typed
+from tests.precision.helpers import (
+    error,
+    exact,
+    maker,
+    node,
+    normal,
+    oracle,
+    plan_of,
+    simulate,
+    typed,
+)
 from workbench.errors import VariantError
 
 
@@ -70,6 +80,22 @@ def test_fp32_sums_are_asked_for_with_casts_and_no_bias_is_among_them(call):
         ("Cast", 10)
     ]
     assert plan.summary == "fp16, sums in fp32"
+
+
+def test_a_wide_sum_is_never_cast_down_and_straight_back():
+    text = """g (float[N,16,4,4] x) => (float[N,16,4,4] y, float[N,16,4,4] z) {
+        a = Conv(x, w)
+        y = Conv(a, w)
+        z = Relu(a)
+    }"""
+    model, feeds = model_from_text(text, w=normal(16, 16, 1, 1)), {"x": normal(2, 16, 4, 4)}
+    plan = plan_of(model, "fp16", accumulate="fp32")
+    proto = typed(plan)
+    casts = {one.output[0]: one for one in proto.graph.node if one.op_type == "Cast"}
+    narrowed = [name for name, one in casts.items() if one.input[0] in ("a", "y/inner")]
+    assert not any(one.input[0] in narrowed for one in casts.values())
+    assert node(proto, "y").input[0] == "a" and node(proto, "z").input[0] in narrowed
+    assert error(oracle(plan, feeds), exact(plan, feeds)) < 1e-3
 
 
 def test_the_option_is_checked_named_and_saved():

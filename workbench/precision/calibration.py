@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from functools import partial
@@ -81,26 +82,37 @@ def calibrate(
     if not sites:
         return result
     key = cache.key(*identity)
-    with cache.one_at_a_time("calibration", key, lambda: progress("waiting for calibration", None)):
-        if stored := cache.read("calibration", key):
-            _unpack(stored, sites, result)
-        else:
-            size = _measure(result, model, sites, samples, open_graph, progress)
-            limits = {
-                site: (
-                    result.limit(site, "int8", "mse", None),
-                    result.limit(site, "int8", "percentile", None),
-                )
-                for site in result.weights
-            }
-            batch = next(iter(samples.batches(min(size, _TRIAL_BATCH))))
-            result.clipped.update(try_clipping(model, limits, batch, open_graph, progress))
-            cache.write("calibration", key, _pack(result, sites))
+    if stored := cache.read("calibration", key):
+        size = _unpack(stored, sites, result)
+    else:
+        size = _measure(result, model, sites, samples, open_graph, progress)
+        cache.write("calibration", key, _pack(result, sites, size))
+    if "int8" in recipe.formats:
+        batch = next(iter(samples.batches(min(size, _TRIAL_BATCH))))
+        trial = partial(try_clipping, model, batch=batch, open_graph=open_graph, progress=progress)
+        _clip(result, sites, cache.key(key, "clipped"), trial)
     return result
 
 
-def _pack(calibration: Calibration, sites: list[Site]) -> memoryview:
-    arrays: dict[str, Any] = {"clipped": [calibration.clipped.get(site, 0.0) for site in sites]}
+def _clip(
+    calibration: Calibration, sites: list[Site], key: str, trial: Callable[..., dict[Site, float]]
+) -> None:
+    if (stored := cache.read("calibration", key)) is None:
+        limit = partial(calibration.limit, name="int8", factors=None)
+        found = trial(
+            {
+                site: (limit(site, calibrator="mse"), limit(site, calibrator="percentile"))
+                for site in calibration.weights
+            }
+        )
+        stored = np.array([found.get(site, 0.0) for site in sites], float).tobytes()
+        cache.write("calibration", key, stored)
+    limits = zip(sites, np.frombuffer(stored).tolist(), strict=True)
+    calibration.clipped.update((site, limit) for site, limit in limits if limit)
+
+
+def _pack(calibration: Calibration, sites: list[Site], batch_size: int) -> memoryview:
+    arrays: dict[str, Any] = {"batch_size": batch_size}
     for index, site in enumerate(sites):
         arrays |= {f"{part}{index}": a for part, a in vars(calibration.histograms[site]).items()}
         if site in calibration.weights:
@@ -109,15 +121,15 @@ def _pack(calibration: Calibration, sites: list[Site]) -> memoryview:
     return buffer.getbuffer()
 
 
-def _unpack(stored: bytes, sites: list[Site], calibration: Calibration) -> None:
+def _unpack(stored: bytes, sites: list[Site], calibration: Calibration) -> int:
+    """Fill in the statistics, and return how many samples fit in a batch."""
     arrays = dict(np.load(io.BytesIO(stored)))
     for index, site in enumerate(sites):
         parts = (arrays[f"{part.name}{index}"] for part in fields(Histogram))
         calibration.histograms[site] = Histogram(*parts)
         if f"weights{index}" in arrays:
             calibration.weights[site] = arrays[f"weights{index}"]
-        if limit := float(arrays["clipped"][index]):
-            calibration.clipped[site] = limit
+    return int(arrays["batch_size"])
 
 
 def _measure(

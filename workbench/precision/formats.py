@@ -50,6 +50,12 @@ class Format:
                 return _drop_bits(values, _FLOAT32_MANTISSA_BITS - self.mantissa_bits)
             return np.asarray(values).astype(self.dtype.numpy()).astype(np.float32)
 
+    def codes(self, steps: np.ndarray) -> np.ndarray:
+        """`round` for a quantized format, in its own type."""
+        values = np.clip(steps, self.min, self.max)
+        with np.errstate(invalid="ignore"):
+            return (values if self.mantissa_bits else np.rint(values)).astype(self.dtype.numpy())
+
     def grid(self, low: float, high: float, scale: float | None = None) -> np.ndarray:
         """Return the values from `low` to `high` that this format holds, in rising order.
 

@@ -97,10 +97,10 @@ def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
 
 
 def on_refusals(refused: Mapping[str, str], rest: str) -> list[str]:
-    return [
-        f"{rule} Left in {rest}: {some_of(repr(node) for node in refused if refused[node] == rule)}."
-        for rule in dict.fromkeys(refused.values())
-    ]
+    nodes: dict[str, list[str]] = {}
+    for node, rule in refused.items():
+        nodes.setdefault(rule, []).append(repr(node))
+    return [f"{rule} Left in {rest}: {some_of(names)}." for rule, names in nodes.items()]
 
 
 def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Placement) -> list[str]:

@@ -57,8 +57,13 @@ class Recipe:
         return dict(self.keep) if isinstance(self.keep, dict) else dict.fromkeys(self.keep, "fp32")
 
     @property
+    def formats(self) -> set[str]:
+        """Those that it asks any node to take, but for `rest`."""
+        return {self.precision, *self.kept.values()}
+
+    @property
     def calibrates(self) -> bool:
-        return any(name in CALIBRATED for name in (self.precision, *self.kept.values()))
+        return not self.formats.isdisjoint(CALIBRATED)
 
     @property
     def base(self) -> str:

@@ -98,8 +98,10 @@ def quantize_weight(
             steps = np.repeat(scales[blocks], INT4_BLOCK, 0)
         else:
             steps = np.repeat(scales[rows], INT4_BLOCK, 1)
-        codes = FORMATS[name].round(block / steps)
-        result[rows] = FORMATS[rest].round(codes * steps) if dtype == ir.DataType.FLOAT else codes
+        codes = FORMATS[name].codes(block / steps)
+        if dtype == ir.DataType.FLOAT:
+            codes = FORMATS[rest].round(codes.astype(np.float32) * steps)
+        result[rows] = codes
     return result
 
 

@@ -73,7 +73,8 @@ class Builders:
         self._keys = _worth_building(evaluation, variants)
         # The longest builds go first. Of copies, one is built and the others wait for it.
         wanted = [variant for variant in variants if variant.name in self._keys]
-        wanted.sort(key=lambda variant: not variant.recipe.calibrates)
+        # Calibrating for int8 serves fp8 too.
+        wanted.sort(key=lambda one: (not one.recipe.calibrates, "int8" not in one.recipe.formats))
         self._first_to_calibrate = next((one for one in wanted if one.recipe.calibrates), None)
         # By key: the builds that nobody has taken yet, and what became of the others.
         self._open = {self._keys[variant.name]: variant for variant in wanted}

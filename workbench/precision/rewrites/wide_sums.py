@@ -16,9 +16,9 @@ class WideSums(Rewrite):
     operators = tuple(PRODUCTS)
 
     def rewrite(self, node: ir.Node, editor: Editor) -> bool:
-        if node.outputs[0].dtype != _HALF or _multiplies_codes(node):
+        if not _sums_in_fp16(node):
             return False
-        # TensorRT-RTX folds the casts into a Gemm too, and then misreads an fp32 bias.
+        # TensorRT-RTX runs a product on fp16 tensor cores only if its bias comes after the casts.
         if node.op_type == "Gemm":
             editor.write_after(node)
             if (biased := with_bias(node, node.outputs[0], editor)) is not node.outputs[0]:
@@ -33,15 +33,34 @@ class WideSums(Rewrite):
             else:
                 node.replace_input_with(index, editor.cast(value, _FLOAT, f"{node.name}/widened"))
         for result in (value for value in node.outputs if value.name and value.dtype == _HALF):
-            result.type = ir.TensorType(_FLOAT)
-            editor.write_after(node)
-            editor.succeed(result, editor.cast(result, _HALF, f"{node.name}/narrowed"), "sum")
+            _narrow(node, result, editor)
         return True
 
 
-def _multiplies_codes(node: ir.Node) -> bool:
+def _sums_in_fp16(node: ir.Node) -> bool:
+    if node.op_type not in PRODUCTS or node.domain or node.outputs[0].dtype != _HALF:
+        return False
     source = operand(node, 0).producer()
-    return source is not None and source.op_type == "DequantizeLinear"
+    return source is None or source.op_type != "DequantizeLinear"
+
+
+def _narrow(node: ir.Node, result: ir.Value, editor: Editor) -> None:
+    """Only for readers that need it: TensorRT-RTX gives wrong values for a cast down and back."""
+    result.type = ir.TensorType(_FLOAT)
+    uses = [use for use in result.uses() if not _widens(*use)]
+    if not uses and not result.is_graph_output():
+        return
+    editor.write_after(node)
+    narrowed = editor.cast(result, _HALF, f"{node.name}/narrowed")
+    if result.is_graph_output():
+        editor.succeed(result, narrowed, "sum")
+    for reader, index in uses:
+        reader.replace_input_with(index, narrowed)
+
+
+def _widens(reader: ir.Node, index: int) -> bool:
+    is_product = _sums_in_fp16(reader) and index < 2
+    return is_product or (reader.op_type == "Cast" and reader.outputs[0].dtype == _FLOAT)
 
 
 def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
