@@ -94,8 +94,8 @@ def test_with_formats_gives_the_plan_that_keep_would_and_leaves_the_first_alone(
     model = load_model(mlp())
     plan = plan_of(model, "fp16")
     changed = plan.with_formats({"active": "fp32"})
-    assert changed.fingerprint == plan_of(model, "fp16", keep=["Relu"]).fingerprint
-    assert changed.fingerprint != plan.fingerprint
+    assert changed.formats == plan_of(model, "fp16", keep=["Relu"]).formats
+    assert changed.formats != plan.formats
     assert plan.formats["active"] == "fp16"
     with pytest.raises(VariantError, match="Did you mean 'active'"):
         plan.with_formats({"activ": "fp32"})

@@ -93,7 +93,9 @@ def test_exported_attention_turns_its_keys_once_at_any_length():
     )
 
 
-@pytest.mark.parametrize(("factor", "moves"), [(0.3, True), (200.0, False), ([0.3] * 4, False)])
+@pytest.mark.parametrize(
+    ("factor", "moves"), [(0.3, True), (200.0, False), (1e-4, False), ([0.3] * 4, False)]
+)
 def test_only_one_small_number_moves_from_the_keys_to_the_queries(factor, moves):
     text = """g (float[4,4] x) => (float[4,4] y) {
         queries = Mul(x, a)
@@ -188,6 +190,20 @@ def test_products_of_one_input_never_share_a_scale(precision, rest):
     readers = [maker(proto, maker(proto, node(proto, name).input[1]).input[0]) for name in "abc"]
     assert len({weights(proto)[one.input[1]].item() for one in readers}) == 3
     assert error(oracle(plan, feeds), simulate(plan, feeds)) < 0.01
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+@pytest.mark.parametrize(
+    ("first_channel", "inputs"), [(0, 1500), (1e-9, 1500), (1e-9, 1e-2), (500, 3)]
+)
+def test_one_odd_channel_spoils_no_other(precision, first_channel, inputs):
+    w = normal(128, 32, seed=1)
+    w[:, 0] *= first_channel
+    w[:, 1:] *= 0.05 if inputs > 1 else 50
+    feeds = {"x": normal(32, 128) * np.float32(inputs)}
+    plan = plan_of(product("MatMul(x, w)", w), precision, feeds)
+    reference = exact(plan, feeds)
+    assert error(oracle(plan, feeds), reference) < 1.05 * error(simulate(plan, feeds), reference)
 
 
 def test_a_weight_that_two_layers_share_is_stored_once():

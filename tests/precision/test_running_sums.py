@@ -54,6 +54,25 @@ def test_a_convolution_adds_up_its_own_groups_terms(groups, on_tensorrt):
     assert error(simulate(plan, feeds), exact(plan, feeds)) == pytest.approx(on_tensorrt, rel=0.06)
 
 
+def test_a_last_product_with_no_bias_is_added_up_in_fp32():
+    x, w = halves(64, 1024, seed=1), halves(1024, 32, seed=2)
+    model = model_from_text("g (float[N,1024] x) => (float[N,32] y) { y = MatMul(x, w) }", w=w)
+    assert error(simulate(plan_of(model, "fp16"), {"x": x}), x.astype("d") @ w) < 2.2e-4
+
+
+def test_attentions_sums_grow_no_further_past_one_block():
+    def found(terms):
+        text = f"""g (float[64,{terms}] a, float[{terms},64] b) => (float[64,64] y) {{
+            p = MatMul(a, b)
+            y = Neg(p)
+        }}"""
+        plan = plan_of(model_from_text(text), "fp16")
+        feeds = {"a": halves(64, terms, seed=1), "b": halves(terms, 64, seed=2)}
+        return error(simulate(plan, feeds), exact(plan, feeds))
+
+    assert found(2048) == pytest.approx(found(256), rel=0.1) and found(256) > 1.5 * found(64)
+
+
 def test_exact_sums_stay_exact_and_an_overflow_stays_infinite():
     x = np.zeros((3, 256), "f")
     x[0, :7], x[1], x[2] = 1, 300, -300

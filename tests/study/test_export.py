@@ -108,6 +108,29 @@ def test_a_file_says_that_only_tensorrt_has_its_rows_fp16_sums(tmp_path):
     assert "as TensorRT does" not in str(exported(study, wide.name, path)[0]["checks"])
 
 
+def test_an_export_is_simulated_with_its_own_rows_plan(tmp_path):
+    text = "g (float[N,3,8,8] x) => (float[N,8,6,6] y) { c = Conv(x, w)\n y = Relu(c) }"
+    study = compare(
+        model_from_text(text, w=normal(8, 3, 3, 3)), "ort:fp8", data=normal(16, 3, 8, 8)
+    )
+    origin, _ = exported(study, "ort:fp8", tmp_path / "fp8.onnx")
+    assert origin["plan"]["effective"].startswith("fp8 (1 of 1 layers)")
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    long_sums = torch.nn.Sequential(torch.nn.Linear(4096, 16), torch.nn.ReLU()).eval()
+    study = compare(long_sums, "torch:fp16", data=normal(32, 4096))
+    origin, said = exported(study, "torch:fp16", tmp_path / "fp16.onnx")
+    assert said == "" and "TensorRT" not in str(origin["checks"])
+
+
+def test_a_row_that_was_measured_with_other_layers_quantized_says_so(tmp_path):
+    study = compare(mlp(), "sim:fp8", data=X)
+    assert "The study measured" not in exported(study, "sim:fp8", tmp_path / "a.onnx")[1]
+    study.record.rows["sim:fp8"].effective = "simulated fp8 (1 of 2 layers), rest fp16"
+    said = exported(study, "sim:fp8", tmp_path / "a.onnx")[1]
+    assert "but the file holds fp8 (2 of 2 layers)" in said
+
+
 def test_a_file_that_a_default_session_spoils_says_which_setting_it_needs(tmp_path):
     study = compare("example:fashion", "sim:fp8")
     origin, said = exported(study, "sim:fp8", tmp_path / "fp8.onnx")
@@ -170,7 +193,7 @@ def test_a_torch_row_is_exported_only_if_its_graph_is_as_good(tmp_path):
         compare(model, "torch:fp16", data=1000 * X).export("torch:fp16", path)
     assert not path.exists()
     origin, _ = exported(compare(model, "torch:fp16", data=X), "torch:fp16", path)
-    assert origin["plan"]["backend"] == "sim"
+    assert origin["plan"]["backend"] == "torch"
 
 
 @posix_only

@@ -1,7 +1,13 @@
 """Back ends behind one contract: variants name them, and engines run them."""
 
 from workbench.engines.backend import BACKENDS, register
-from workbench.engines.building import build_engine, build_from_graph, load_engine, plan_for
+from workbench.engines.building import (
+    build_engine,
+    build_from_graph,
+    build_simulation,
+    load_engine,
+    plan_for,
+)
 from workbench.engines.choosing import (
     default_variants,
     describe_machine,
@@ -33,6 +39,7 @@ __all__ = [
     "Variant",
     "build_engine",
     "build_from_graph",
+    "build_simulation",
     "default_variants",
     "describe_machine",
     "load_engine",

@@ -15,6 +15,7 @@ from workbench.engines.example_inputs import example_feeds
 from workbench.engines.machine import hardware
 from workbench.engines.rows import why_rows_mix
 from workbench.engines.session import graph_specs, open_graph
+from workbench.engines.simulated import Simulation
 from workbench.engines.tensorrt.backend import TensorRT
 from workbench.engines.variant import Variant, parse_device
 from workbench.errors import BuildError, EngineError, UnavailableError, VariantError
@@ -51,16 +52,34 @@ def build_engine(
     progress: Progress = ignore,
 ) -> Engine:
     """Build in this process. With no profile, TensorRT gets a default one and the rest no limit."""
-    start = time.perf_counter()
     chosen = parse_variant(variant, model)
     _require(chosen, model)
+    return _build(chosen.backend, model, chosen, calibration, profiles, progress)
+
+
+def build_simulation(
+    model: Model, variant: Variant, calibration: Samples | None, progress: Progress = ignore
+) -> Engine:
+    """Simulate a variant's own plan, which a `sim` variant with its options need not have."""
+    return _build(Simulation.name, model, variant, calibration, (), progress)
+
+
+def _build(
+    backend: str,
+    model: Model,
+    chosen: Variant,
+    calibration: Samples | None,
+    profiles: Sequence[Profile] | None,
+    progress: Progress,
+) -> Engine:
+    start = time.perf_counter()
     ranges = tuple(chosen.profiles or profiles or ())
     for profile in ranges:
         profile.check(model)
     plan = partial(plan_for, model, chosen, calibration, progress)
     calibrated_on = calibration.fingerprint if calibration and chosen.recipe.calibrates else None
     request = Request(model, chosen, plan, ranges, progress, calibrated_on)
-    runner = BACKENDS[chosen.backend].build(request)
+    runner = BACKENDS[backend].build(request)
     ranges = runner.profiles or ranges
     interface = Interface(
         model.inputs,
@@ -72,7 +91,7 @@ def build_engine(
         why_not_sliced=lambda: why_rows_mix(model, ranges),
         example=lambda: example_feeds(model, ranges),
     )
-    return Engine(chosen.backend, runner, interface, time.perf_counter() - start)
+    return Engine(backend, runner, interface, time.perf_counter() - start)
 
 
 def build_from_graph(

@@ -36,7 +36,6 @@ _THREADS = min(os.cpu_count() or 1, 4)
 class Calibration:
     """Statistics that serve any keep list, calibrator and smoothing of one model."""
 
-    fingerprint: str
     synthetic: bool
     histograms: dict[Site, Histogram] = field(repr=False)
     #: For each input channel of a site: the largest weight that reads it, and their summed squares.
@@ -78,7 +77,7 @@ def calibrate(
     """Gather the statistics of every activation that a plan for `model` may quantize."""
     sites = possible_sites(survey(model)) if recipe.calibrates else []
     identity = model.fingerprint, samples.fingerprint, sites
-    result = Calibration(cache.fingerprint(*identity), samples.synthetic, {}, {})
+    result = Calibration(samples.synthetic, {}, {})
     if not sites:
         return result
     key = cache.key(*identity)

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from workbench import cache
 from workbench.errors import VariantError, did_you_mean
 from workbench.models import Model
 from workbench.precision import notes
@@ -21,6 +20,8 @@ from workbench.precision.target import Target
 
 #: The first opset with casts to each format, or with its Q/DQ and 16-bit scales.
 _OPSET_FOR = {"bf16": 13, "int8": 19, "fp8": 19, "int4": 21}
+#: Before it, a Gemm cannot do without its bias.
+_OPSET_FOR_WIDE_SUMS = 11
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,23 +116,13 @@ class Plan:
     @cached_property
     def opset(self) -> int:
         """The lowest opset that can express this plan, and never below the model's own."""
-        needed = [self.survey.opset]
+        needed = [self.survey.opset, _OPSET_FOR_WIDE_SUMS * bool(self.recipe.accumulate)]
         for node, name in self.all_formats.items():
             facts, held = self.survey.nodes[node], self.carrier(name)
             if facts.slots is not None and name != facts.native:
                 since = first_opset(facts.op_type, facts.slots, held, self.survey.opset)
                 needed += [_OPSET_FOR.get(name, 0), _OPSET_FOR.get(held, 0), since or 0]
         return max(needed)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for two plans that lower to the same graphs."""
-        options: tuple[object, ...] = type(self.target).__name__, self.sums_in_fp16
-        if any(FORMATS[name].quantized for name in self.formats.values()):
-            options += (self.rest,)
-        if self.calibration is not None and self.placement.inputs:
-            options += (self.calibration.fingerprint, self.recipe.calibrator, self.recipe.smooth)
-        return cache.fingerprint(self.model.fingerprint, self.formats, options)
 
     @cached_property
     def summary(self) -> str:

@@ -117,7 +117,9 @@ def _smoothed_blocks(
 def _scale_for(peaks: np.ndarray, number: Format, rest: str) -> np.ndarray:
     """Scales that are positive and finite in the format `rest`, and clip nothing under `peaks`."""
     holder = FORMATS[rest]
-    wanted = np.where(np.isfinite(peaks) & (peaks > 0), peaks / number.max, 1.0)
+    live = np.isfinite(peaks) & (peaks > 0)
+    # Any scale serves a channel of zeros, and one like its neighbours' keeps the scales close.
+    wanted = np.where(live, peaks, peaks[live].min() if live.any() else number.max) / number.max
     # A larger scale costs a floating format almost nothing, so fp8 avoids subnormal ones.
     subnormal = rest == "fp16" and number.mantissa_bits is None
     least = holder.smallest if subnormal else holder.smallest_normal

@@ -47,9 +47,10 @@ def weight_readers(node: ir.Node) -> list[ir.Node]:
 
 def with_bias(product: ir.Node, result: ir.Value, editor: Editor) -> ir.Value:
     """Take a product's bias, if it has one, out of it, and add it to `result`."""
-    if len(product.inputs) < 3 or (bias := product.inputs[2]) is None:
-        return result
+    bias = product.inputs[2] if len(product.inputs) > 2 else None
     product.resize_inputs(2)
+    if bias is None:
+        return result
     if (beta := product.attributes.get_float("beta", 1.0)) != 1:
         assert bias.dtype is not None
         factor = editor.constant(np.asarray(beta, bias.dtype.numpy()), f"{product.name}/beta")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench import engines
-from workbench.engines import Variant
+from workbench.engines import Engine, Variant
 from workbench.engines.readers import Reader
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
 from workbench.evaluation.scores import JUDGEMENTS, Scores
@@ -39,30 +39,26 @@ class Export:
             return self.scores, []
         variant = self.variant
         here = not engines.why_unavailable(variant, self.evaluation.model)
-        scores = self.measure(variant if here else simulated(variant), progress)
+        engine = build(self.evaluation, variant, progress) if here else self._simulation(progress)
+        scores = self._measure(engine, progress)
         note = (
             f"{variant.name} has no measured row in this study. {'Run' if here else 'Simulated'} "
             f"now, it has {summary(scores)}."
         )
         return scores, [note] * is_lossy(variant)
 
-    def measure(self, variant: Variant, progress: Progress) -> Scores:
-        with build(self.evaluation, variant, progress) as engine:
+    def simulate(self, progress: Progress) -> Scores:
+        """Of the graph that is exported, in the types that it declares."""
+        return self._measure(self._simulation(progress), progress)
+
+    def _simulation(self, progress: Progress) -> Engine:
+        model, calibration = self.evaluation.model, self.evaluation.calibration
+        return engines.build_simulation(model, self.variant, calibration, progress)
+
+    def _measure(self, engine: Engine, progress: Progress) -> Scores:
+        with engine:
             pairs = self.evaluation.pairs(runner(engine), progress)
-            return self.evaluation.scores(pairs, is_lossy(variant))
-
-
-def simulated(variant: Variant) -> Variant:
-    """The same plan in the simulation."""
-    return Variant(
-        "sim",
-        variant.precision,
-        keep=variant.keep,
-        rest=variant.recipe.rest if variant.backend == "ort" else variant.rest,
-        calibrator=variant.calibrator,
-        smooth=variant.smooth,
-        accumulate=variant.accumulate,
-    )
+            return self.evaluation.scores(pairs, is_lossy(self.variant))
 
 
 def is_judged_worse(scores: Scores, other: Scores) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from workbench import engines
-from workbench.engines import readers
+from workbench.engines import Variant, readers
 from workbench.engines.effective import TF32_SWITCH, WIDENED
 from workbench.engines.readers import Reader
 from workbench.engines.session import GRAPH_FILE, stored_graph
@@ -16,7 +16,7 @@ from workbench.files import Scratch
 from workbench.models import save_onnx
 from workbench.precision import FORMATS, lower_typed
 from workbench.progress import Progress
-from workbench.study.exporting.export import Export, is_judged_worse, simulated, summary
+from workbench.study.exporting.export import Export, is_judged_worse, summary
 from workbench.study.exporting.origin import origin
 from workbench.study.exporting.trial import Trial, is_as_good
 from workbench.study.tasks import build
@@ -62,6 +62,9 @@ def write_graph(export: Export, progress: Progress, trying: Callable[[str], None
     said += unmeasured + _on_true_arithmetic(export, progress)
     plan = engines.plan_for(evaluation.model, variant, evaluation.calibration, progress)
     graph = lower_typed(evaluation.model, plan)
+    is_quantized = FORMATS[variant.precision].quantized
+    if is_quantized and export.effective and plan.summary not in export.effective:
+        said.append(f"The study measured {export.effective}, but the file holds {plan.summary}.")
     trials: list[Trial] = []
     for reader in _readers(export, stored_graph(graph)):
         if not (reader.settings and trials[0].is_harmless):
@@ -95,18 +98,19 @@ def _as_a_graph(export: Export, progress: Progress) -> tuple[Export, list[str]]:
             "ONNX export has fixed scales, so it would be another model than this row's. "
             f"Add 'sim:{variant.precision}' or 'trt:{variant.precision}', and export that row."
         )
-    twin = simulated(variant)
+    scores = export.simulate(progress)
     if export.scores is None:
-        return replace(export, variant=twin), []
-    scores = export.measure(twin, progress)
+        note = f"{variant.name} has no measured row. Simulated now, it has {summary(scores)}."
+        return replace(export, scores=scores), [note]
     both = (
         f"{variant.name} measured PyTorch's own arithmetic: {summary(export.scores)}. The ONNX "
         f"graph in {variant.precision} rounds in other places: {summary(scores)}."
     )
     if is_judged_worse(scores, export.scores):
+        twin = Variant("sim", variant.precision, keep=variant.keep)
         raise StudyError(f"{both} Tune and export the variant {twin.name!r} in its place.")
     said = [] if is_as_good(scores, export.scores) else [both]
-    return replace(export, variant=twin, scores=scores), said
+    return replace(export, scores=scores), said
 
 
 def _on_true_arithmetic(export: Export, progress: Progress) -> list[str]:
@@ -114,7 +118,7 @@ def _on_true_arithmetic(export: Export, progress: Progress) -> list[str]:
     if export.variant.precision == "tf32":
         return ["TF32 is a switch of the runtime, so the file holds plain fp32."]
     if export.scores and export.effective.endswith(WIDENED):
-        true = export.measure(simulated(export.variant), progress)
+        true = export.simulate(progress)
         if is_judged_worse(true, export.scores):
             return [f"Its row was {WIDENED}. Simulated as on {_OWN_TYPES}, it has {summary(true)}."]
     return []
