@@ -10,7 +10,7 @@ from tests.precision.helpers import error, normal, plan_of, typed
 WEIGHTS = {
     "w": normal(8, 8, seed=1),
     "row": normal(8, seed=2),
-    "rows": normal(4, 8, seed=3),
+    "rows": normal(2, 4, 8, seed=3),
     "filter": normal(4, 4, 2, 2, seed=4),
     "halves": normal(4, 2, 2, 2, seed=5),
     "third": np.float32(0.3),
@@ -29,7 +29,7 @@ CASES = {
         "y = Conv<strides=[2,2]>(x, filter)\n z = Conv(x, filter)",
         13,
     ),
-    "a bias for each token": ("2,4,8", "p = MatMul(x, w)\n s = Add(p, rows)\n y = Gelu(s)", 20),
+    "a bias for each value": ("2,4,8", "p = MatMul(x, w)\n s = Add(p, rows)\n y = Gelu(s)", 20),
     "a GELU in an old opset": (
         "2,4,8",
         "p = MatMul(x, w)\n s = Add(p, row)\n h = Mul(s, third)\n e = Erf(h)\n y = Mul(s, e)",

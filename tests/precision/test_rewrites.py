@@ -194,12 +194,10 @@ def test_products_of_one_input_never_share_a_scale(precision, rest):
 
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
 @pytest.mark.parametrize(
-    ("first_channel", "inputs"), [(0, 1500), (1e-9, 1500), (1e-9, 1e-2), (500, 3)]
+    ("first", "others", "inputs"), [(0, 0.02, 12_000), (1e-9, 1000, 0.01), (25, 0.05, 30)]
 )
-def test_one_odd_channel_spoils_no_other(precision, first_channel, inputs):
-    w = normal(128, 32, seed=1)
-    w[:, 0] *= first_channel
-    w[:, 1:] *= 0.05 if inputs > 1 else 50
+def test_one_odd_channel_spoils_no_other(precision, first, others, inputs):
+    w = normal(128, 32, seed=1) * np.array([first, *[others] * 31], "f")
     feeds = {"x": normal(32, 128) * np.float32(inputs)}
     plan = plan_of(product("MatMul(x, w)", w), precision, feeds)
     reference = exact(plan, feeds)

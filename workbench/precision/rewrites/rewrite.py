@@ -38,11 +38,9 @@ def stored(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 def weight_readers(node: ir.Node) -> list[ir.Node]:
-    """The matrix products that read a dequantized weight; none if anything else reads it too."""
-    codes, uses = stored(node.inputs[0]), node.outputs[0].uses()
-    as_weight = all(reader.op_type in ("Gemm", "MatMul") and index == 1 for reader, index in uses)
-    is_matrix = codes is not None and len(codes.shape) == 2
-    return [use.node for use in uses] if is_matrix and as_weight else []
+    """The matrix products that read a DequantizeLinear's weight; none if it is no matrix."""
+    codes = stored(node.inputs[0])
+    return list(node.outputs[0].consumers()) if codes is not None and len(codes.shape) == 2 else []
 
 
 def with_bias(product: ir.Node, result: ir.Value, editor: Editor) -> ir.Value:
