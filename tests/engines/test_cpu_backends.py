@@ -2,6 +2,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+import workbench as wb
 from tests.engines.models import cnn, expected, images, rel_error, rows
 from tests.graphs import mlp, model_from_text, root_of_square
 from workbench.data import to_samples
@@ -105,3 +106,11 @@ def test_onnx_runtimes_errors_become_ours(capfd):
     with pytest.raises(BuildError, match="Unheard"):
         open_graph(graph)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_every_convolutions_kernel_is_traced_to_its_node(precision):
+    model = wb.load("example:fashion")
+    layers = wb.build(model, f"ort:{precision}").layers({"image": model.samples["image"][:4]})
+    traced = {node for nodes in layers.nodes for node in nodes}
+    assert {node.name for node in model.graph().graph if node.op_type == "Conv"} <= traced

@@ -72,6 +72,17 @@ def test_every_precision_builds(precision):
     assert built.settings["arithmetic"].summary.startswith(precision)
 
 
+@pytest.mark.parametrize(
+    "call", ["ConvTranspose(a, w)", "HardSwish(a)", "Mish(a)", "LpNormalization(a)"]
+)
+def test_bf16_builds_around_an_operator_that_lacks_it(call):
+    text = f"g (float[2,8,6,6] x) => (float[2,8,6,6] y) {{ a = Relu(x)\n y = {call} }}"
+    model = load_model(model_from_text(text, w=np.ones((8, 8, 1, 1), "f")))
+    arithmetic = build(model, Variant("trt", "bf16")).settings["arithmetic"]
+    assert arithmetic.summary == "bf16 (1 of 2 nodes)"
+    assert call.partition("(")[0] in arithmetic.notes[0]
+
+
 def test_int8_builds_around_convolutions_and_counts_them_out():
     built = build(load_model(cnn()), Variant("trt", "int8"), images(4))
     assert plan_of(built)

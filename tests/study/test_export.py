@@ -295,3 +295,15 @@ def test_a_variant_that_cannot_run_here_is_simulated_with_what_it_keeps(tmp_path
     for keep, word in (((), "breaks"), (["*"], "close")):
         variant = wb.Variant("trt", "fp16", device="cpu", keep=keep)
         assert f"judged {word}" in exported(study, variant, tmp_path / "a.onnx")[1]
+
+
+def test_a_study_of_an_earlier_lowering_says_so_when_it_gets_its_model(tmp_path, recwarn):
+    study, path = compare(mlp(), "sim:fp16", data=X), tmp_path / "saved.study"
+    study.save(path)
+    wb.load_study(path, mlp(), X)
+    assert not [one for one in recwarn if "earlier release" in str(one.message)]
+    released = wb.load_study(Path(__file__).parents[1] / "results" / "version_1.study")
+    study.record.lowering = released.record.lowering
+    study.save(path)
+    with pytest.warns(UserWarning, match="An earlier release measured"):
+        wb.load_study(path, mlp(), X)

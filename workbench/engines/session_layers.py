@@ -20,7 +20,11 @@ _PROFILED_CALLS = 5
 #: A normalisation, a sum and an activation.
 _MOST_FUSED = 3
 _KERNEL_EVENT = "_kernel_time"
-_FUSION_MARKS = re.compile(r"^fused |/MatMulAdd.*|/\w+Fusion/$|(_nhwc)?(_token_\d+)+$|_nhwc$")
+#: What it adds to a name when it fuses a node, or computes an fp16 value in fp32.
+_MARKS = re.compile(
+    r"^fused |/MatMulAdd.*|/\w+Fusion/$|(_nhwc)?(_token_\d+)+$|_nhwc$"
+    r"|^InsertedPrecisionFreeCast_(?=.*_nchwc)"
+)
 
 
 def host_clock(work: Callable[[], Sequence[range]]) -> list[float]:
@@ -55,7 +59,7 @@ def profiled_layers(session: Session, feeds: Arrays, clock: Clock) -> list[Layer
     named |= {str(node.name): node for node in nodes}
     layers = []
     for (name, operator), calls in times.items():
-        inside = _fused_up_to(named.get(name, named.get(_FUSION_MARKS.sub("", name))), operator)
+        inside = _fused_up_to(named.get(name, named.get(_MARKS.sub("", name))), operator)
         layers.append(Layer(name, operator, statistics.median(calls), inside))
     return layers
 

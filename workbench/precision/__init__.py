@@ -2,7 +2,7 @@
 
 from workbench.precision.calibration import Calibration, calibrate
 from workbench.precision.formats import FORMATS, Format, parse_precision
-from workbench.precision.lowering import lower_simulated, lower_typed
+from workbench.precision.lowering import LOWERING, lower_simulated, lower_typed
 from workbench.precision.plan import Plan, make_plan, needs_calibration, why_nothing_is_left
 from workbench.precision.recipe import CALIBRATORS, Recipe, select_nodes
 from workbench.precision.target import Target
@@ -11,6 +11,7 @@ from workbench.precision.trials import OpenGraph
 __all__ = [
     "CALIBRATORS",
     "FORMATS",
+    "LOWERING",
     "Calibration",
     "Format",
     "OpenGraph",

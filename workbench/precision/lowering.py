@@ -30,6 +30,8 @@ from workbench.precision.scales import mean_error, quantize_weight, weight_scale
 from workbench.precision.survey import constant_peaks
 from workbench.precision.writers import FLOAT, SimulatedWriter, TypedWriter, Writer
 
+#: Rises whenever the same variant comes to give other numbers.
+LOWERING = 2
 #: Constants up to this many values are converted at once, since back ends read them as settings.
 _SMALL = 1024
 

@@ -203,7 +203,8 @@ class Plan:
         if name == "tf32":
             return name if facts.op_type in PRODUCTS else "fp32"
         assert facts.slots is not None
-        return name if first_opset(facts.op_type, facts.slots, name, self.survey.opset) else "fp32"
+        allowed = first_opset(facts.op_type, facts.slots, name, self.survey.opset)
+        return name if allowed and not self.target.lacks(facts.op_type, name) else "fp32"
 
 
 def needs_calibration(model: Model, recipe: Recipe) -> bool:

@@ -141,12 +141,12 @@ def _parse_rest(rest: str | None) -> str:
 
 
 def _parse_accumulate(accumulate: object) -> str | None:
-    if accumulate is not None and parse_precision(accumulate) != "fp32":
+    if isinstance(accumulate, bool) or (accumulate and parse_precision(accumulate) != "fp32"):
         raise VariantError(
             f"accumulate={accumulate!r} cannot be asked for. Use 'fp32', or leave it out and the "
             "back end chooses: TensorRT adds up fp16 products in fp16."
         )
-    return None if accumulate is None else "fp32"
+    return "fp32" if accumulate else None
 
 
 def _parse_calibrator(calibrator: str | None) -> str | None:

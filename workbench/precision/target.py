@@ -22,6 +22,10 @@ class Target:
             return _INT4_RULE
         return None
 
+    def lacks(self, op_type: str, name: str) -> bool:
+        """Whether it has no form of an operator in a float format that ONNX allows."""
+        return False
+
     def within(self, layer: Layer, name: str, rest: str) -> str:
         """The float type of a quantized layer's scales and operands."""
         return rest if name == "int4" else "fp32"

@@ -131,6 +131,8 @@ class Record:
     batch_size: int = 32
     #: As `Profile.to_dict()`.
     profiles: list[dict[str, Any]] = field(default_factory=list)
+    #: The `precision.LOWERING` with which it was first measured.
+    lowering: int = 1
     #: The analyses made so far, by variant name.
     layers: dict[str, LayerAnalysis] = field(default_factory=dict)
     blame: dict[str, pd.DataFrame] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Opening a saved study, with or without the model and data that it was made from."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -26,11 +27,18 @@ from workbench.evaluation.evaluation import Evaluation
 from workbench.evaluation.task import Task, to_task
 from workbench.files import PathLike
 from workbench.models import Model
+from workbench.precision import LOWERING
 from workbench.results.record import REFERENCE, Record
 from workbench.results.storage import load_record
 from workbench.study.loading import load_for, takes_classes, with_class_names
 from workbench.study.setup import Reference, Setup, checked_reference
 from workbench.study.study import Study
+
+_EARLIER_LOWERING = (
+    "An earlier release measured this study's rows. Graphs in fp16, bf16, int8 and fp8 have "
+    "changed since, so new analyses, rows and exports may not agree with them. Run compare again "
+    "to get rows that do."
+)
 
 
 def load_study(
@@ -100,6 +108,8 @@ def load_study(
         task=judged_by,
         reopened=True,
     )
+    if record.lowering < LOWERING:
+        warnings.warn(_EARLIER_LOWERING, stacklevel=2)
     return Study(record, setup, evaluation)
 
 

@@ -26,7 +26,7 @@ from workbench.evaluation.probing.settling import Settled, why_singly
 from workbench.evaluation.task import Task
 from workbench.evaluation.whole_data import Metric
 from workbench.models import Arrays, Model, TensorSpec
-from workbench.precision import needs_calibration, select_nodes
+from workbench.precision import LOWERING, needs_calibration, select_nodes
 from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record
 from workbench.results.tables import RESERVED_COLUMNS
 from workbench.results.tensors import KEPT_INPUT_BYTES, Keeper
@@ -120,6 +120,7 @@ class Setup:
             custom_reference=self.custom_reference,
             batch_size=batch_size,
             profiles=[profile.to_dict() for profile in profiles],
+            lowering=LOWERING,
         )
         return evaluation, record
 

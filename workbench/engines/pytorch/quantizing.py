@@ -67,7 +67,7 @@ def quantize(
         why = f"It leaves {'; '.join(reasons)}" if left else "The model has no layer with a weight"
         raise BuildError(
             f"torchao has no layer to quantize to {precision} in this model. {why}. "
-            f"Use trt:{precision} or sim:{precision}, which also quantize convolutions."
+            f"Use trt:{precision} or sim:{precision}, which quantize the graph's layers."
         )
     per_row = precision == "int8" or rest == "bf16"  # torchao's fp8 has no other choice
     product = _int8_linear if precision == "int8" and not compiled else torch.nn.functional.linear

@@ -14,6 +14,7 @@ from workbench.precision.rewrites.separate_gelu import SeparateGelu
 from workbench.precision.rewrites.weights_by_row import WeightsByRow
 
 _FP8_CHANNELS, _FP8_LARGEST_FILTER = 16, 32
+_WITHOUT_BF16 = ("ConvTranspose", "HardSwish", "LpNormalization", "Mish")
 
 
 class TensorRTTarget(Target):
@@ -26,6 +27,9 @@ class TensorRTTarget(Target):
                 f"filter of at most {_FP8_LARGEST_FILTER} values, and no groups."
             )
         return super().why_not(layer, name)
+
+    def lacks(self, op_type: str, name: str) -> bool:
+        return name == "bf16" and op_type in _WITHOUT_BF16
 
     def within(self, layer: Layer, name: str, rest: str) -> str:
         # 16-bit scales overflow without `ChannelFactors`, which knows only matrix products.
