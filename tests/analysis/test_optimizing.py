@@ -1,6 +1,7 @@
 """The search's decisions, with scripted measurements: no test can rely on a real speed."""
 
 import uuid
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,18 +9,26 @@ import pytest
 from tests.analysis.cases import evaluation_of
 from tests.study.optimizing_cases import rows, wide_and_narrow
 from workbench.analysis.budget import Budget
-from workbench.analysis.confirming import Check
+from workbench.analysis.optimizing.contender import Contender, leader_of
 from workbench.analysis.optimizing.explaining import Explanation
 from workbench.analysis.optimizing.layer_times import LayerTimes, time_groups
 from workbench.analysis.optimizing.search import CAREFUL, GLANCE, Optimizer
-from workbench.analysis.profiling import Side
+from workbench.analysis.profiling import Side, TimedLayer
 from workbench.engines import Variant, parse_variant
-from workbench.errors import EngineError
+from workbench.errors import Cancelled, EngineError
 from workbench.evaluation.scores import TaskInfo
 from workbench.models import load_model
 from workbench.precision import select_nodes
 from workbench.progress import ignore
-from workbench.results.analyses import CANNOT_BE_MET, MET, LayerGroup, Search, SearchStep
+from workbench.results.analyses import (
+    CANCELLED,
+    CANNOT_BE_MET,
+    MET,
+    OUT_OF_TIME,
+    Check,
+    LayerGroup,
+    Search,
+)
 from workbench.timing.rounds import Timing
 
 TASK = TaskInfo("classification", 0.02, ["y"], "the share of answers changed", "accuracy")
@@ -34,6 +43,9 @@ def graph():
 
 class Script:
     """Each group takes 10 ms in floats, and `low` when quantized, whatever `profile` says."""
+
+    #: How many samples tuning keeps back, and how the search ends if it is stopped.
+    unseen, ending = 50, OUT_OF_TIME
 
     def __init__(self, graph, low, profile=None, harms=None, others=None, noise=0.0, tuned=None):
         self.graph, self.low, self.profile = graph, low, profile or low
@@ -76,22 +88,25 @@ class Script:
     def tune(self, variant, seconds):
         self.tunings.append(variant.name)
         found = variant.replace(keep=self.tuned or ())
-        outcome, steps = MET if self.tuned else CANNOT_BE_MET, [SearchStep("", 0.01, 0.5)]
-        notes = ["", "On 50 samples that the search never saw, it gives 0.01."]
-        return Search("", found.to_dict(), 0.02, "harm", True, 0.01, 0.5, steps, notes, outcome)
+        check = Check(0.01 if self.unseen else np.nan, 0.01, samples=self.unseen, searched=True)
+        outcome = MET if self.tuned else CANNOT_BE_MET
+        return Search("", found.to_dict(), 0.02, "harm", True, outcome=outcome, check=check)
 
     def close(self, contenders):
         pass
 
-    def found_an_answer(self):
+    def found_an_answer(self, answer):
         pass
 
-    def run(self, *later):
-        search = Optimizer(self, self.graph, [])
+    def run(self, *later, slow_to_build=()):
+        search, ending = Optimizer(self, self.graph, []), MET
         waves = [["trt:fp16"], ["trt:int8", *later]]
-        search.run([list(map(parse_variant, wave)) for wave in waves])
+        try:
+            search.run([list(map(parse_variant, wave)) for wave in waves], slow_to_build)
+        except Cancelled:
+            ending = self.ending
         budget = Budget(max_harm=0.02)
-        self.found = Explanation(search, self.graph, budget, TASK, False, MET).optimization([])
+        self.found = Explanation(search, self.graph, budget, TASK, False, ending).optimization([])
         self.text = " ".join(self.found.notes)
         self.results = {one.name: one.result for one in self.found.engines}
         return search.best and search.best.variant
@@ -165,7 +180,7 @@ def test_a_tuned_plan_wins_only_if_it_is_still_faster(graph, wide, winner):
     low, profile = {"first": 1, "wide": wide, "narrow": 10}, dict.fromkeys(GROUPS, 5)
     script = Script(graph, low, profile, harms={"first": 0.3}, tuned={"node:first": "fp16"})
     assert script.run().name == winner
-    assert ("the search never saw" in script.text) == (winner != "trt:fp16")
+    assert ("neither the search nor calibration saw" in script.text) == (winner != "trt:fp16")
 
 
 def test_with_nothing_within_the_budget_nothing_is_chosen(graph):
@@ -195,3 +210,144 @@ def test_a_profile_without_times_is_not_read_as_a_lack_of_gain(monkeypatch):
     evaluation = evaluation_of(wide_and_narrow(wide=8, blocks=1), rows(4))
     with pytest.raises(EngineError, match="no time for any of its layers"):
         time_groups(evaluation, [Variant("ort", "fp32"), Variant("ort", "int8")], {}, ignore)
+
+
+@pytest.mark.parametrize("ending", [OUT_OF_TIME, CANCELLED])
+def test_a_faster_engine_that_was_never_checked_is_not_called_a_tie(graph, ending):
+    class Stopped(Script):
+        def confirm(self, one):
+            if one.quantized:
+                raise Cancelled("Cancelled.")
+            super().confirm(one)
+
+    script = Stopped(graph, dict.fromkeys(GROUPS, 5))
+    script.ending = ending
+    assert script.run().name == "trt:fp16" and script.results["trt:int8"] == "not checked"
+    assert "30 ms at batch 1. `trt:int8` was timed at 15 ms, but the search" in script.text
+    assert "not shown to differ" not in script.text
+
+
+def test_a_lead_in_a_few_noisy_calls_is_not_called_a_tie_either(graph):
+    class Stopped(Script):
+        def time(self, contenders, effort):
+            if effort != GLANCE and len(contenders) > 1:
+                raise Cancelled("Cancelled.")
+            super().time(contenders, effort)
+
+    script = Stopped(graph, dict.fromkeys(GROUPS, 7), noise=0.3)
+    assert script.run().name == "trt:fp16" and script.results["trt:int8"] == "not checked"
+    assert "`trt:int8` was timed at 21 ms" in script.text
+
+
+def test_a_mix_is_the_fastest_only_if_the_search_came_to_its_end(graph):
+    class Stopped(Script):
+        def build(self, contenders):
+            if contenders[0].name == "torch:fp16":
+                raise Cancelled("Cancelled.")
+            super().build(contenders)
+
+    script = Stopped(graph, {"first": 14, "wide": 4, "narrow": 20})
+    script.run()
+    assert "`trt:int8 mix` is the fastest" in script.text
+    script.run(slow_to_build=[Variant("torch", "fp16")])
+    assert "`trt:int8 mix` leads" in script.text and "fastest" not in script.text
+
+
+def test_a_tuned_plan_with_no_sample_kept_back_is_not_confirmed(graph):
+    low, profile = {"first": 1, "wide": 5, "narrow": 10}, dict.fromkeys(GROUPS, 5)
+    script = Script(graph, low, profile, harms={"first": 0.3}, tuned={"node:first": "fp16"})
+    script.unseen = 0
+    assert script.run().name == "trt:fp16" and script.results["trt:int8 tuned"] == "not confirmed"
+    assert "No sample could be kept from tuning" in script.text
+
+
+def test_a_plan_whose_tuning_missed_the_budget_is_not_entered(graph):
+    class Missing(Script):
+        def tune(self, variant, seconds):
+            return replace(super().tune(variant, seconds), outcome=CANNOT_BE_MET)
+
+    low = dict.fromkeys(GROUPS, 5)
+    script = Missing(graph, low, harms={"first": 0.3}, tuned={"node:first": "fp16"})
+    assert script.run().name == "trt:fp16" and "trt:int8 tuned" not in script.results
+
+
+def test_a_figure_may_flatter_only_if_others_missed(graph):
+    for harms in ({}, {"first": 0.3}):
+        script = Script(graph, dict.fromkeys(GROUPS, 5), harms=harms)
+        script.run()
+        assert ("may flatter it" in script.text) == bool(harms)
+
+
+def test_an_engine_that_is_slow_to_build_can_still_win(graph):
+    compiled = parse_variant("torch:fp16+compile")
+    script = Script(graph, dict.fromkeys(GROUPS, 20), others={compiled.name: 10})
+    assert script.run(slow_to_build=[compiled]) == compiled
+
+
+def test_a_mix_far_ahead_is_still_timed_in_turns_with_the_best_uniform_engine(graph):
+    class Noting(Script):
+        def time(self, contenders, effort):
+            super().time(contenders, effort)
+            self.last = {one.name for one in contenders}
+
+    script = Noting(graph, {"first": 1, "wide": 1, "narrow": 30})
+    assert script.run().name == "trt:int8 mix"
+    assert script.last == {"trt:int8 mix", "trt:fp16"}
+
+
+def test_engines_that_were_not_timed_in_turns_are_said_to_be(graph):
+    class Apart(Script):
+        def time(self, contenders, effort):
+            for one in contenders:
+                super().time([one], effort)
+
+    for kind in (Script, Apart):
+        script = kind(graph, dict.fromkeys(GROUPS, 9))
+        script.run()
+        assert ("did not fit in memory together" in script.text) == (kind is Apart)
+
+
+def test_a_leader_that_fails_in_a_later_timing_is_not_the_answer(graph):
+    class Failing(Script):
+        def time(self, contenders, effort):
+            super().time(contenders, effort)
+            if effort != GLANCE and len(contenders) > 1:
+                next(one for one in contenders if one.name == "trt:fp16").failure = "It crashed."
+                raise Cancelled("Cancelled.")
+
+    script = Failing(graph, dict.fromkeys(GROUPS, 9))
+    assert script.run() is None
+    assert script.results == {"trt:fp16": "failed", "trt:int8": "not checked"}
+    assert script.text.endswith("`trt:fp16` failed. It crashed. The search reached its time limit.")
+
+
+def timed(variant, ms):
+    return Contender(variant, timing=Timing(np.full(20, ms), np.full(20, ms)), fully_timed=True)
+
+
+def test_a_lead_within_what_two_builds_differ_by_is_a_tie_and_a_uniform_engine_takes_it():
+    uniform, mix = Variant("trt", "int8"), Variant("trt", "int8", keep=["node:first"])
+    assert leader_of([timed(mix, 9.9), timed(uniform, 10)]).variant == uniform
+    assert leader_of([timed(mix, 9.7), timed(uniform, 10)]).variant == mix
+
+
+def test_the_groups_that_gain_clearly_are_a_mix_of_their_own():
+    groups = [LayerGroup([], "", "", "int8", "fp16", ms, 10) for ms in (9, 4, 12)]
+    assert LayerTimes(Variant("trt", "int8"), groups, 30, NODES).suggested() == [{0, 1}, {1}]
+
+
+def test_each_group_gets_its_own_engines_time_and_its_share_of_a_fused_kernel(monkeypatch):
+    def side(name, kernels):
+        layers = [TimedLayer(ms, frozenset(nodes), "", nodes) for nodes, ms in kernels.items()]
+        return Side(name, sum(kernels.values()), layers)
+
+    # The weights of `first` are twice the size of those of `up`.
+    sides = [
+        side("ort:fp32", {("first", "up"): 9, ("down",): 1, ("narrow0",): 2}),
+        side("ort:int8", {("first",): 1, ("up",): 2, ("down",): 3, ("narrow0",): 7}),
+    ]
+    monkeypatch.setattr("workbench.analysis.optimizing.layer_times.time_layers", lambda *_: sides)
+    evaluation = evaluation_of(wide_and_narrow(wide=8, blocks=1), rows(4))
+    (times,) = time_groups(evaluation, [Variant("ort", "fp32"), Variant("ort", "int8")], {}, ignore)
+    found = {one.nodes[0]: (one.float_ms, one.low_ms) for one in times.groups}
+    assert found == {"first": (6, 1), "up": (4, 5), "narrow0": (2, 7)}

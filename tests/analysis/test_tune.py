@@ -113,7 +113,7 @@ def test_an_overflow_that_only_an_unseen_sample_has_tightens_the_plan():
     assert search.met
     assert "square" in kept(evaluation, tuned)
     assert "y" not in kept(evaluation, tuned)
-    assert "plan 2" in search.notes[1]
+    assert "Others were checked on them and missed" in search.notes[1]
 
 
 def test_a_variant_within_its_budget_is_unchanged():

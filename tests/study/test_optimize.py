@@ -7,8 +7,10 @@ import workbench as wb
 from tests.analysis.cases import normal
 from tests.graphs import mlp, model_from_text
 from tests.study.optimizing_cases import let_int8_win, rows, wide_and_narrow
-from workbench.errors import Cancelled, StudyError
-from workbench.study import optimizing
+from workbench.analysis.optimizing.search import CAREFUL, GLANCE, USUAL
+from workbench.errors import BuildError, Cancelled, StudyError
+from workbench.study import optimizing, tasks
+from workbench.study.timing import Timekeeper
 
 QUICK = {"time_budget": 0.05, "progress": False}
 BOTH = {"variants": ["ort:fp32", "ort:int8"], "progress": False}
@@ -50,7 +52,9 @@ def test_a_winner_that_is_a_row_already_keeps_its_name(int8_wins):
 def test_harm_is_confirmed_on_samples_that_did_not_calibrate(int8_wins, count, unseen):
     study = study_of(count=count)
     assert study.optimize(max_harm=0.4, **BOTH).name == "ort:int8"
-    assert f"over {unseen} samples that did not calibrate it" in repr(study.candidates())
+    text = " ".join(study.candidates().attrs["notes"])
+    assert f"On {unseen} samples that did not calibrate it" in text
+    assert ("calibrated without them" in text) == (count == 40)
     assert 0 < study.table().harm["ort:int8"] <= 0.4
 
 
@@ -107,16 +111,89 @@ def test_a_search_that_is_out_of_time_at_once_still_gives_a_confirmed_engine():
 
 
 def test_the_time_limit_stops_a_build_that_never_ends(monkeypatch):
-    study, really = study_of(), optimizing._open
+    study = study_of()
 
     def endless_in_int8(evaluation, variant, progress):
         time.sleep(1e4 * (variant.precision == "int8"))
-        return really(evaluation, variant, progress)
+        return tasks.effective_precision(evaluation, variant, progress)  # a worker's is not patched
 
-    monkeypatch.setattr(optimizing, "_open", endless_in_int8)
+    monkeypatch.setattr(tasks, "effective_precision", endless_in_int8)
     assert study.optimize(time_limit=5, progress=False).precision != "int8"
     assert study.record.optimizations[0].outcome == "out of time"
     assert study.candidates().result["ort:int8"] == "not reached"
+
+
+def test_the_time_limit_waits_for_another_answer_if_the_leader_has_failed(int8_wins, monkeypatch):
+    scripted = optimizing._InWorkers.time
+
+    def fails_as_the_alarm_rings(self, contenders, effort):
+        scripted(self, contenders, effort)
+        if effort == USUAL and len(contenders) > 1 and self._answer.name == "ort:fp32":
+            self._answer.failure, self._seconds = "It crashed.", 1e-3
+            self._expire()
+
+    monkeypatch.setattr(optimizing._InWorkers, "time", fails_as_the_alarm_rings)
+    study = study_of()
+    assert study.optimize(max_error=0.1, progress=False).name == "ort:int8"
+    assert study.candidates().result["ort:fp32"] == "failed"
+    assert study.record.optimizations[0].outcome == "out of time"
+
+
+def test_a_leader_that_fails_just_after_the_time_limit_loses_no_measurements(monkeypatch):
+    def time_is_up(self, answer):
+        really(self, answer)
+        answer.failure = "It crashed."
+
+    study, really = study_of(), optimizing._InWorkers.found_an_answer
+    monkeypatch.setattr(optimizing._InWorkers, "found_an_answer", time_is_up)
+    with pytest.raises(StudyError, match=r"`ort:fp32` failed. It crashed. .* its time limit"):
+        study.optimize(time_limit=1e-3, progress=False)
+    assert study.candidates().result["ort:fp32"] == "failed"
+
+
+def test_the_studys_own_rows_take_part(int8_wins):
+    mine = wb.Variant("ort", "int8", calibrator="max", keep=["node:hidden"], name="mine")
+    study = study_of(variants=[mine])
+    assert study.optimize(max_error=0.1, time_limit=1e-3, progress=False) == mine
+
+
+def test_the_first_shape_is_timed_and_a_close_call_for_longer(monkeypatch):
+    schedules, really = [], optimizing._InWorkers.time
+
+    def keeper(setup, *rest):
+        schedules.append(setup.schedule)
+        return Timekeeper(setup, *rest)
+
+    def at_every_effort(self, contenders, effort):
+        for each in (GLANCE, USUAL, CAREFUL):
+            really(self, contenders, each)
+
+    monkeypatch.setattr(optimizing, "Timekeeper", keeper)
+    monkeypatch.setattr(optimizing._InWorkers, "time", at_every_effort)
+    study = study_of(batch_sizes=[2, 8])
+    study.optimize(variants="ort:fp32", progress=False)
+    assert "ms at batch 2" in study.candidates().attrs["notes"][0]
+    assert schedules[CAREFUL].time_budget > schedules[USUAL].time_budget == QUICK["time_budget"]
+
+
+def test_a_build_that_failed_ahead_is_not_tried_again(int8_wins, monkeypatch):
+    monkeypatch.setattr(optimizing, "build_ahead", lambda *_: {"ort:int8": BuildError("No room.")})
+    study = study_of()
+    assert study.optimize(max_error=0.1, **BOTH).name == "ort:fp32"
+    assert study.candidates().loc["ort:int8", ["result", "note"]].tolist() == ["failed", "No room."]
+
+
+def test_the_conclusion_says_what_else_was_held_to_a_budget():
+    model = model_from_text(
+        """g (float[N,16] x) => (float[N,10] logits, float[N,16] embedding) {
+            embedding = Tanh(x)
+            logits = MatMul(x, w)
+        }""",
+        w=normal(16, 10),
+    )
+    study = study_of(model, task="classification")
+    study.optimize(variants="ort:fp32", progress=False)
+    assert "Output 'embedding' was also held to" in study.candidates().attrs["notes"][-1]
 
 
 def test_cancel_gives_the_leader_so_far_and_with_none_it_raises(int8_wins):

@@ -1,6 +1,7 @@
 """Several real TensorRT builds at once, with no GPU."""
 
 import threading
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -10,9 +11,10 @@ from tests.graphs import mlp
 from tests.study import no_card
 from tests.study.no_card import noted, wait_for
 from workbench import cache
-from workbench.engines import BACKENDS, machine
-from workbench.errors import Cancelled
-from workbench.study import comparing, prebuilding, workers
+from workbench.engines import BACKENDS, machine, worker_environment
+from workbench.engines.tensorrt import library
+from workbench.errors import Cancelled, EngineError
+from workbench.study import build_times, comparing, prebuilding, tasks, workers
 
 pytest.importorskip("tensorrt_rtx")
 
@@ -109,6 +111,20 @@ def test_extra_workers_give_way_to_a_reference_that_runs_out_of_memory(model, x,
     assert set(study.table()["status"]) == {"ok"}
 
 
+def test_extra_workers_give_way_to_a_row_that_runs_out_of_memory(model, x, ask, monkeypatch):
+    ask("fp16.stall")
+
+    def measure(evaluation, variant, *arguments, progress):
+        if any(psutil.pid_exists(pid) for _, pid in no_card.noted("started")):
+            raise EngineError("CUDA out of memory")
+        really(evaluation, variant, *arguments, progress)
+
+    really = tasks.measure
+    monkeypatch.setattr(tasks, "measure", measure)
+    study = wb.compare(model, ["trt:fp16", "sim:fp16"], data=x, latency=False, reference=after(1))
+    assert set(study.table()["status"]) == {"ok"}
+
+
 def test_rows_appear_while_others_build_and_cancel_ends_every_worker(model, x, ask):
     ask("fp16.hang", "int4.hang")
     job = wb.start(model, ["trt:fp16", "trt:int4", "sim:fp16"], data=x, reference=after(2))
@@ -183,3 +199,26 @@ def test_cores_memory_and_the_cache_bound_the_workers(model, x, monkeypatch, lim
     limit(monkeypatch)
     builders = prebuilding.Builders(evaluation, variants, workers.WorkerPool(), None)
     assert len(builders._threads) == expected
+
+
+def test_a_worker_takes_only_the_builds_of_its_own_environment(model, x):
+    true, fast = wb.Variant("trt", "fp32"), wb.Variant("trt", "tf32")
+    builders = prebuilding.Builders(prepared(model, x), [true, fast], workers.WorkerPool(), None)
+    assert [builders._take({}), builders._take({})] == [fast, None]
+    assert builders._take(worker_environment(true)) == true
+
+
+def test_other_calibration_samples_make_another_build_only_where_they_are_used(model, x):
+    evaluation = prepared(model, x)
+    other = replace(evaluation, calibration=evaluation.calibration.take(range(5)))
+    for precision, count in [("int8", 2), ("fp16", 1)]:
+        variant = wb.Variant("trt", precision)
+        assert len({build_times.key(one, variant) for one in (evaluation, other)}) == count
+
+
+def test_a_tensorrt_that_times_its_kernels_builds_nothing_ahead(model, x, monkeypatch):
+    monkeypatch.setattr(library.load(), "compiles_at_run_time", False)
+    variants = [wb.Variant("trt", "fp16"), wb.Variant("trt", "bf16")]
+    assert not prebuilding.Builders(
+        prepared(model, x), variants, workers.WorkerPool(), None
+    ).started

@@ -2,15 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 import numpy as np
 
 from workbench.analysis.budget import Budget
-from workbench.engines import Engine, Variant
+from workbench.engines import BACKENDS, Engine, Variant
 from workbench.evaluation.comparison import Comparison
-from workbench.evaluation.evaluation import Evaluation, Run, runner
+from workbench.evaluation.evaluation import Evaluation, Run, is_lossy, runner
 from workbench.evaluation.hearing import outcomes
 from workbench.evaluation.holdout import Holdout
 from workbench.evaluation.jury import Jury
@@ -19,27 +19,7 @@ from workbench.evaluation.scores import CLOSE
 from workbench.evaluation.tasks.relative_error import RelativeError
 from workbench.evaluation.tensor_errors import sample_errors
 from workbench.progress import Progress
-
-
-@dataclasses.dataclass
-class Check:
-    #: What the budget limits. `unseen` is NaN if no sample could be kept from the search.
-    unseen: float = math.nan
-    overall: float = math.nan
-    passed: bool = True
-    #: The upper end of the interval of the unseen samples' harm.
-    upper: float = math.nan
-    #: Why it passed or failed, where the figures do not show it.
-    reason: str = ""
-    #: The unseen sample with the largest relative error, and that error.
-    worst_position: int = 0
-    worst_error: float = 0.0
-    #: How many were unseen.
-    samples: int = 0
-
-    @property
-    def score(self) -> float:
-        return float(np.fmax(self.unseen, self.overall))
+from workbench.results.analyses import Check
 
 
 def confirm(
@@ -51,7 +31,11 @@ def confirm(
     engine: Engine | None = None,
 ) -> Check:
     """`lossy` says whether any node is still in low precision. `engine` is the row's, if open."""
-    check = Check(samples=len(holdout.unseen))
+    check = Check(
+        samples=len(holdout.unseen),
+        searched=bool(holdout.searched),
+        recalibrates=holdout.recalibrates,
+    )
     with ExitStack() as stack:
         if holdout.unseen and holdout.recalibrates:
             with holdout.evaluation.build(variant, progress) as without_them:
@@ -101,6 +85,32 @@ def _on_all(budget: Budget, evaluation: Evaluation, run: Run, progress: Progress
     if budget.measure == "harm":
         return outcomes([evaluation.jury.main], pairs)[0].harm.value
     return budget.score(evaluation, pairs)
+
+
+def evidence(
+    check: Check, variant: Variant, budget: Budget, synthetic: bool, shown: Callable[[float], str]
+) -> str:
+    """What was measured, on what, and why it may not hold. `shown` writes a figure."""
+    where = "on the real engine" if BACKENDS[variant.backend].timed else "in simulation"
+    if not check.samples:
+        return f"Checked {where}, but there were too few samples to keep any from the search."
+    if variant.recipe.calibrates:
+        saw = "neither the search nor calibration saw" if check.searched else "did not calibrate it"
+    else:
+        saw = "the search never saw" * check.searched
+    measure = {"harm": "a harm of ", "rel_error": "an error of "}.get(budget.measure, "")
+    text = f"On {check.samples:,} samples{saw and f' that {saw}'}, "
+    text += f"it gives {measure}{shown(check.unseen)}"
+    if math.isfinite(check.upper) and is_lossy(variant):
+        text += f" (at most {shown(check.upper)})"
+    text += f" {where}. {check.reason}".rstrip()
+    if check.recalibrates:
+        text += " For that check it was calibrated without them; its row is calibrated on all."
+    if check.after_misses and is_lossy(variant):
+        text += " Others were checked on them and missed, so the figure may flatter it."
+    if synthetic:
+        text += " The samples are synthetic: search again on real ones before you rely on it."
+    return text
 
 
 def notes_on_the_task(jury: Jury) -> list[str]:

@@ -11,7 +11,6 @@ import onnx_ir as ir
 import pandas as pd
 
 from workbench import engines
-from workbench.analysis.kernel_trace import layer_times, traced_calls
 from workbench.analysis.origins import Origins
 from workbench.engines import Timer, Variant
 from workbench.evaluation.evaluation import Evaluation
@@ -66,8 +65,7 @@ def time_layers(
                 calls[at] += timer.device(_CALLS)[1:]  # the first finds cold caches
                 tables[at].append(engine.layers(feeds))
         profiles = [_summary(pd.concat(rounds)) for rounds in tables]
-        on_tensorrt = all(variant.backend == "trt" for variant in variants)
-        traced = _traced(timers, profiles, progress) if on_tensorrt else None
+        traced = _traced(variants, timers, profiles, progress)
     return [
         Side(one.name, statistics.median(times), _layers(evaluation, one, table), bool(traced))
         for one, times, table in zip(variants, calls, traced or profiles, strict=True)
@@ -81,15 +79,21 @@ def _summary(rounds: pd.DataFrame) -> pd.DataFrame:
 
 
 def _traced(
-    timers: Sequence[Timer], profiles: Sequence[pd.DataFrame], progress: Progress
+    variants: Sequence[Variant],
+    timers: Sequence[Timer],
+    profiles: Sequence[pd.DataFrame],
+    progress: Progress,
 ) -> list[pd.DataFrame] | None:
     """The same tables with the times of traced kernels, if every engine's can be had."""
+    backends = [engines.BACKENDS[variant.backend] for variant in variants]
+    if not all(backend.traces_kernels for backend in backends):
+        return None
     found: list[list[dict[str, float]]] = [[] for _ in timers]
     for done in range(_TRACED_ROUNDS):
         progress("tracing the kernels", done / _TRACED_ROUNDS)
-        for timer, table, calls in zip(timers, profiles, found, strict=True):
+        for backend, timer, table, calls in zip(backends, timers, profiles, found, strict=True):
             kinds = dict(zip(table.index, table["type"], strict=True))
-            calls += filter(None, (layer_times(kinds, call) for call in traced_calls(timer)))
+            calls += backend.trace_layers(timer.device, kinds)
     if not all(found):
         return None
     pairs = zip(profiles, found, strict=True)

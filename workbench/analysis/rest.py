@@ -16,7 +16,8 @@ def notes_on_rest(evaluation: Evaluation, variant: Variant, error: float) -> lis
     """`error` is the variant's own. If it is large, fp16 alone is tried on the first batch."""
     if not (FORMATS[variant.precision].quantized and variant.recipe.rest == "fp16"):
         return []
-    if not error > _WRECKED or variant.backend == "torch":  # which rounds in other places
+    # A back end with no graph rounds in other places.
+    if not error > _WRECKED or not engines.BACKENDS[variant.backend].has_graph:
         return []
     formats = variant.recipe.kept.items()
     kept = {pattern: "fp16" if FORMATS[name].quantized else name for pattern, name in formats}

@@ -7,19 +7,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.profiling import CASTS, QUANTIZES, REORDERS, Side, TimedLayer, time_layers
+from workbench.analysis.profiling import CASTS, QUANTIZES, REORDERS, Side, TimedLayer
 from workbench.analysis.program import Program
 from workbench.analysis.workload import Workload
-from workbench.engines import Variant
 from workbench.evaluation.evaluation import Evaluation
-from workbench.models import Arrays
-from workbench.progress import Progress
 
 _COLUMNS = ["cause", "nodes", "extra_ms", "explanation"]
 _CONVERTING = {
     QUANTIZES: "only quantize or dequantize values",
     CASTS: "only cast values to another type",
     REORDERS: "only rearrange values for the next kernel",
+}
+_HOW = {
+    True: "traced kernel by kernel",
+    False: "timed layer by layer, less the time that the profiler adds to each engine",
 }
 #: Starting a kernel takes some microseconds in any precision, which is much of one this short.
 _SMALL_MS = 0.02
@@ -36,11 +37,8 @@ class Cause(NamedTuple):
     explanation: str
 
 
-def explain_slowness(
-    evaluation: Evaluation, variants: list[Variant], feeds: Arrays, batch: int, progress: Progress
-) -> pd.DataFrame:
-    """`variants` are the slow one, and the one that it is held against."""
-    ours, theirs = time_layers(evaluation, variants, feeds, progress)
+def explain_slowness(evaluation: Evaluation, ours: Side, theirs: Side, batch: int) -> pd.DataFrame:
+    """`ours` is the slow engine, and `theirs` the one that it is held against."""
     program = Program(evaluation.model.graph())
     work = Workload.measure(program, evaluation.samples).operations * batch
     operations = {
@@ -63,11 +61,7 @@ def compare_layers(ours: Side, theirs: Side, operations: dict[str, float]) -> pd
         [cause for cause in causes if abs(cause.extra_ms) > _NOTHING_MS], columns=_COLUMNS
     )
     table = table.sort_values("extra_ms", ascending=False, ignore_index=True)
-    how = (
-        "traced kernel by kernel"
-        if ours.traced
-        else "timed layer by layer, less the time that the profiler adds to each engine"
-    )
+    how = " or ".join(dict.fromkeys(_HOW[side.traced] for side in (ours, theirs)))
     notes = [
         f"A call takes {ours.ms:.3g} ms in {ours.name} and {theirs.ms:.3g} ms in {theirs.name}, a "
         f"difference of {measured:.3g} ms. The causes were {how}. They add up to "
@@ -82,7 +76,7 @@ def compare_layers(ours: Side, theirs: Side, operations: dict[str, float]) -> pd
         "against": theirs.name,
         "difference_ms": measured,
         "rough": rough,
-        "traced": ours.traced,
+        "traced": ours.traced and theirs.traced,
         "notes": notes,
     }
     return table

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench import engines
 from workbench.analysis.budget import Budget, checked_time_limit
-from workbench.analysis.confirming import Check, confirm, notes_on_the_task
+from workbench.analysis.confirming import confirm, evidence, notes_on_the_task
 from workbench.analysis.findings import figure
 from workbench.analysis.patterns import keep_patterns
 from workbench.analysis.planner import Candidate, Planner
@@ -19,7 +19,7 @@ from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.evaluation.holdout import Holdout
 from workbench.progress import Progress, ignore
-from workbench.results.analyses import CANNOT_BE_MET, MET, OUT_OF_TIME, Search, SearchStep
+from workbench.results.analyses import CANNOT_BE_MET, MET, OUT_OF_TIME, Check, Search, SearchStep
 
 #: The search aims this far under the budget, since other samples will differ a little.
 _MARGIN = 0.98
@@ -243,7 +243,12 @@ class _Tuning:
             )
         else:
             search.outcome, verdict = MET, f"The budget ({goal}) is met: {summary}; {share}."
-        search.notes = [verdict, self._evidence(check, len(checked) - (not subject.simulated))]
+        rounds, synthetic = (
+            len(checked) - (not subject.simulated),
+            subject.evaluation.samples.synthetic,
+        )
+        search.check = dataclasses.replace(check, after_misses=rounds > 1)
+        search.notes = [verdict, evidence(search.check, variant, budget, synthetic, figure)]
         spanning = [one for _, one in checked if one.unseen <= budget.limit < one.upper]
         if spanning and search.outcome != MET:
             search.notes.append(
@@ -255,25 +260,3 @@ class _Tuning:
         if search.outcome == MET and self._time_used() >= 1:
             search.notes.append("The time limit ended the search, so a cheaper plan may exist.")
         return search
-
-    def _evidence(self, check: Check, rounds: int) -> str:
-        unseen, subject = len(self._holdout.unseen), self._subject
-        where = "in simulation" if subject.simulated else "on the real engine"
-        if not unseen:
-            return f"Checked {where}, but there were too few samples to keep any from the search."
-        others = (
-            "neither the search nor calibration saw"
-            if subject.variant.recipe.calibrates
-            else "the search never saw"
-        )
-        text = f"On {unseen:,} samples that {others}, it gives {figure(check.unseen)}"
-        if self._budget.measure == "harm":
-            text += f" (at most {figure(check.upper)})"
-        text += f" {where}. {check.reason}".rstrip()
-        if self._holdout.recalibrates:
-            text += " For that check it was calibrated without them; its row is calibrated on all."
-        if rounds > 1:
-            text += f" This was plan {rounds} to be checked on them, so the figure may flatter it."
-        if subject.evaluation.samples.synthetic:
-            text += " The samples are synthetic: tune again on real ones before you rely on it."
-        return text

@@ -121,6 +121,12 @@ class Backend(ABC):
     options: tuple[str, ...] = ()
     #: The format of the nodes that a quantized variant does not quantize.
     rest = "fp16"
+    #: Whether it runs the lowered ONNX graph, so that the analyses can simulate and name its nodes.
+    has_graph = True
+    #: Whether its speed is that of an engine that could be deployed.
+    timed = True
+    #: Whether `trace_layers` can answer. The tracer then stays loaded in the process.
+    traces_kernels = False
 
     @abstractmethod
     def why_unavailable(self, variant: Variant, model: Model | None) -> str | None: ...
@@ -142,6 +148,12 @@ class Backend(ABC):
     def builds_ahead(self) -> bool:
         """True if a build ends in the disk cache, and other work on the device cannot alter it."""
         return False
+
+    def trace_layers(
+        self, time_calls: Callable[[int], object], kinds: Mapping[str, str]
+    ) -> list[dict[str, float]]:
+        """Each layer's ms within a few ordinary calls. `kinds` has the layers in their order."""
+        return []
 
     def default_device(self) -> str:
         return "cpu"

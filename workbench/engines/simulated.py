@@ -22,6 +22,7 @@ class Simulation(Backend):
     name = "sim"
     aliases = ("simulated", "simulation")
     options = ("rest", "calibrator", "smooth", "accumulate")
+    timed = False
 
     def library(self) -> str:
         return f"onnxruntime {onnxruntime.__version__}"

@@ -50,6 +50,35 @@ class SearchStep:
 
 
 @dataclass
+class Check:
+    """A plan on its own engine, against a budget."""
+
+    #: What the budget limits. `unseen` is NaN if no sample could be kept from the search.
+    unseen: float = math.nan
+    overall: float = math.nan
+    passed: bool = True
+    #: The upper end of the interval of the unseen samples' harm.
+    upper: float = math.nan
+    #: Why it passed or failed, where the figures do not show it.
+    reason: str = ""
+    #: The unseen sample with the largest relative error, and that error.
+    worst_position: int = 0
+    worst_error: float = 0.0
+    #: How many were unseen.
+    samples: int = 0
+    #: Whether other samples were searched for this plan.
+    searched: bool = False
+    #: Whether `unseen` is from a twin of the engine, calibrated without those samples.
+    recalibrates: bool = False
+    #: Whether other plans missed the budget on the same samples.
+    after_misses: bool = False
+
+    @property
+    def score(self) -> float:
+        return float(np.fmax(self.unseen, self.overall))
+
+
+@dataclass
 class Search:
     """A search for the plan that meets a budget, or its best so far."""
 
@@ -70,6 +99,8 @@ class Search:
     notes: list[str] = field(default_factory=list)
     #: One of the four endings; empty while it runs, and in a study that was saved without one.
     outcome: str = ""
+    #: How the plan was confirmed; None in the same cases, and if it was cancelled.
+    check: Check | None = None
 
 
 @dataclass

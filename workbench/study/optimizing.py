@@ -10,7 +10,6 @@ from typing import Any
 
 from workbench import analysis, engines
 from workbench.analysis.budget import Budget, checked_time_limit
-from workbench.analysis.confirming import Check, confirm, notes_on_the_task
 from workbench.analysis.optimizing.contender import Contender
 from workbench.analysis.optimizing.explaining import Explanation
 from workbench.analysis.optimizing.layer_times import LayerTimes, time_groups
@@ -18,8 +17,6 @@ from workbench.analysis.optimizing.search import CAREFUL, GLANCE, Optimizer
 from workbench.analysis.optimizing.uniform import Waves, settings, usual_waves
 from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError, UnavailableError, WorkbenchError
-from workbench.evaluation.evaluation import Evaluation, is_lossy
-from workbench.evaluation.holdout import Holdout
 from workbench.names import unused_name
 from workbench.progress import Progress
 from workbench.results.analyses import CANCELLED, MET, OUT_OF_TIME, Optimization, Search
@@ -62,7 +59,7 @@ def find_fastest(
             search.run(waves, slow_to_build)
             ending = MET if instruments.seconds_left() > 0 else OUT_OF_TIME
         except (Cancelled, KeyboardInterrupt):
-            if search.best is None or not search.best.standing:
+            if search.best is None and not instruments.expired:
                 raise
             ending = OUT_OF_TIME if instruments.expired else CANCELLED
         finally:
@@ -83,7 +80,7 @@ def _waves(state: StudyState, variants: Variants | None) -> tuple[Waves, list[Va
         return [[*rows, *first], *later], slow_to_build
     given = checked_variants(model, variants)
     for variant in given:
-        if variant.backend == "sim":
+        if not engines.BACKENDS[variant.backend].timed:
             raise StudyError(
                 f"{variant.name} is simulated, so it has no speed. Name variants of real back ends."
             )
@@ -116,6 +113,7 @@ class _InWorkers:
         self._setup = dataclasses.replace(setup, timed_feeds=setup.timed_feeds[:1])
         self._start, self._seconds = time.monotonic(), seconds
         self._alarm: threading.Timer | None = None
+        self._answer: Contender | None = None
         self.expired = False
         self.caveats: list[str] = []
 
@@ -124,8 +122,9 @@ class _InWorkers:
     def seconds_left(self) -> float:
         return self._seconds - (time.monotonic() - self._start)
 
-    def found_an_answer(self) -> None:
+    def found_an_answer(self, answer: Contender) -> None:
         """A build cannot be asked to hurry, so the time limit stops the workers as Cancel does."""
+        self._answer = answer
         if self.seconds_left() <= 0:
             self._expire()
         elif self._alarm is None and self._seconds < threading.TIMEOUT_MAX:
@@ -138,8 +137,10 @@ class _InWorkers:
             self._alarm.cancel()
 
     def _expire(self) -> None:
-        self.expired |= not self._pool.cancelled.is_set()
-        self._pool.cancelled.set()
+        """If the answer has failed since, the search goes on to the next."""
+        if self._answer and self._answer.standing:
+            self.expired |= not self._pool.cancelled.is_set()
+            self._pool.cancelled.set()
 
     # Measurements
 
@@ -151,7 +152,7 @@ class _InWorkers:
             try:
                 if one.name in failures:
                     raise failures[one.name]
-                one.effective = self._call(one.variant, _open, one.variant)
+                one.effective = self._call(one.variant, tasks.effective_precision, one.variant)
             except Cancelled:
                 raise
             except WorkbenchError as error:
@@ -198,7 +199,9 @@ class _InWorkers:
         variant = contender.variant
         self._ensure_expected(variant)
         try:
-            contender.check, caveats = self._call(variant, _confirm, variant, self._budget)
+            contender.check, caveats = self._call(
+                variant, tasks.check_budget, variant, self._budget
+            )
         except Cancelled:
             raise
         except WorkbenchError as error:
@@ -237,28 +240,3 @@ class _InWorkers:
         """How much is left to try is not known, so the bar shows the share of the time limit."""
         used = min((time.monotonic() - self._start) / self._seconds, 1)
         self._progress(stage, used or None)
-
-
-# In a worker
-
-
-def _open(evaluation: Evaluation, variant: Variant, progress: Progress) -> str:
-    has_room = tasks.open_engine(evaluation, variant, False, progress)
-    effective = tasks.opened(variant.name).info.effective
-    if not has_room:
-        tasks.close_engines([variant.name])
-    return effective
-
-
-def _confirm(
-    evaluation: Evaluation, variant: Variant, budget: Budget, progress: Progress
-) -> tuple[Check, list[str]]:
-    """Speed alone chose the variant, so every sample that did not calibrate it is unseen."""
-    holdout = Holdout(budget.prepared(evaluation), variant.recipe.calibrates)
-    if not holdout.unseen:
-        return Check(passed=False, reason="No sample is left that did not calibrate it."), []
-    tasks.open_engine(evaluation, variant, False, progress)
-    check = confirm(
-        variant, budget, holdout, is_lossy(variant), progress, tasks.opened(variant.name)
-    )
-    return check, notes_on_the_task(holdout.evaluation.jury) * (budget.measure == "harm")

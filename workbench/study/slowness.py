@@ -5,14 +5,17 @@ from collections.abc import Callable
 import pandas as pd
 
 from workbench import analysis, engines
+from workbench.analysis.profiling import time_layers
 from workbench.engines import Variant
 from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.progress import Progress
 from workbench.results.record import Record, Row
 from workbench.study.setup import Setup
-from workbench.study.workers import WorkerPool
+from workbench.study.workers import Environment, WorkerPool
 from workbench.timing.rounds import Timing, differs, is_known, speedup
+
+_APART = "as true fp32 needs a process with TF32 off"
 
 
 def were_found_for(causes: pd.DataFrame, other: Row | None, batch: int | None) -> bool:
@@ -32,7 +35,7 @@ def paired_timings(
 
 
 def _rival(record: Record, row: Row) -> Row:
-    """The fastest other row on the same back end and device."""
+    """The fastest other row on the same back end and device, that can be profiled beside it."""
     rivals = [
         other
         for other in record.rows.values()
@@ -43,13 +46,24 @@ def _rival(record: Record, row: Row) -> Row:
     if not rivals:
         raise StudyError(
             f"No other row was timed on {row.backend}, so there is nothing to hold {row.name} "
-            f"against. Add one, such as '{row.backend}:fp32'."
+            "against. Add one in another precision."
         )
-    return min(rivals, key=lambda other: other.timings[0].median.middle)
+    beside = [other for other in rivals if _environment(other) == _environment(row)]
+    if not beside:
+        raise StudyError(
+            f"{row.name} and {rivals[0].name} cannot be profiled in turns, {_APART}. Pass "
+            f"against={rivals[0].name!r} to profile one after the other."
+        )
+    return min(beside, key=lambda other: other.timings[0].median.middle)
+
+
+def _environment(row: Row) -> Environment:
+    assert row.variant is not None
+    return engines.worker_environment(Variant.from_dict(row.variant))
 
 
 def _timing(row: Row, batch: int | None) -> Timing:
-    if row.backend == "torch" or not row.timings:
+    if not row.timings or not engines.BACKENDS[row.backend].has_graph:
         raise StudyError(
             f"{row.name} has no timed layers. Only trt and ort rows do, in a study with latency."
         )
@@ -74,11 +88,19 @@ def find_causes(
             f"{' and '.join(timings)} were not timed here at one shape. Run wb.compare with both."
         )
     variants = [variant_of(name).replace(name=name) for name in timings]
-    environment = max(map(engines.worker_environment, variants), key=len)
-    arguments = evaluation, variants, setup.timed_feeds[ours.position], ours.batch
-    if variants[0].backend == "trt":  # the tracer stays loaded, and could slow later timings
-        pool.worker(environment).reusable = False
-    causes = pool.call(environment, analysis.explain_slowness, *arguments, progress=progress)
+    first, second = map(engines.worker_environment, variants)
+    feeds, sides = setup.timed_feeds[ours.position], []
+    for group in [variants] if first == second else [variants[:1], variants[1:]]:
+        environment = engines.worker_environment(group[0])
+        if engines.BACKENDS[group[0].backend].traces_kernels:  # which could slow later timings
+            pool.worker(environment).reusable = False
+        sides += pool.call(environment, time_layers, evaluation, group, feeds, progress=progress)
+    causes = pool.call(first, analysis.explain_slowness, evaluation, *sides, ours.batch)
+    if first != second:
+        causes.attrs["notes"].append(
+            f"The engines were profiled one after the other, {_APART}, so a busy moment may have "
+            "hit one."
+        )
     ratio = speedup(theirs, ours)
     shown = is_known(ratio, ours, theirs) and differs(ratio)
     slower = shown and ratio.middle > 1 and causes.attrs["difference_ms"] > 0

@@ -7,14 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from workbench import analysis
+from workbench.analysis.confirming import confirm, notes_on_the_task
 from workbench.engines import BACKENDS, Engine, Timer, Variant, plan_for
 from workbench.errors import DataError, EngineError
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
+from workbench.evaluation.holdout import Holdout
 from workbench.evaluation.pair import Pair
 from workbench.models import Arrays, available_memory
 from workbench.precision import FORMATS
 from workbench.progress import Progress
 from workbench.results import closeness, storage
+from workbench.results.analyses import Check
 from workbench.results.record import Row
 from workbench.results.tensors import KEPT_INPUT_BYTES, Keeper, move_to_disk
 from workbench.results.worst import WorstKeeper
@@ -89,8 +92,25 @@ def open_engine(
     return _has_room(evaluation)
 
 
-def opened(key: str) -> Engine:
-    return _open[key]
+def effective_precision(evaluation: Evaluation, variant: Variant, progress: Progress) -> str:
+    """The engine stays open if there is room."""
+    has_room = open_engine(evaluation, variant, False, progress)
+    effective = _open[variant.name].info.effective
+    if not has_room:
+        close_engines([variant.name])
+    return effective
+
+
+def check_budget(
+    evaluation: Evaluation, variant: Variant, budget: analysis.Budget, progress: Progress
+) -> tuple[Check, list[str]]:
+    """Speed alone chose the variant, so every sample that did not calibrate it is unseen."""
+    holdout = Holdout(budget.prepared(evaluation), variant.recipe.calibrates)
+    if not holdout.unseen:
+        return Check(passed=False, reason="No sample is left that did not calibrate it."), []
+    open_engine(evaluation, variant, False, progress)
+    check = confirm(variant, budget, holdout, is_lossy(variant), progress, _open[variant.name])
+    return check, notes_on_the_task(holdout.evaluation.jury) * (budget.measure == "harm")
 
 
 def set_timer(key: str, feeds: Arrays) -> None:

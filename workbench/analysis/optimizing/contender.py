@@ -1,12 +1,12 @@
 """One engine in a search, and all that is known of it so far."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from workbench.analysis.confirming import Check
-from workbench.engines import Variant
+from workbench.engines import BACKENDS, Variant
 from workbench.engines.effective import WIDENED
 from workbench.precision import FORMATS
+from workbench.results.analyses import Check
 from workbench.timing.rounds import RESOLUTION, Interval, Timing, speedup
 
 
@@ -21,8 +21,6 @@ class Contender:
     check: Check | None = None
     #: Why it could not be built, timed or run.
     failure: str = ""
-    #: For a plan that tuning found: how tuning confirmed it.
-    evidence: list[str] = field(default_factory=list)
     #: Whether tuning has tried to bring it within the budget.
     was_tuned: bool = False
 
@@ -43,6 +41,15 @@ class Contender:
         return FORMATS[self.variant.precision].quantized
 
     @property
+    def has_graph(self) -> bool:
+        """Mixing and tuning both choose formats for a graph's nodes."""
+        return BACKENDS[self.variant.backend].has_graph
+
+    @property
+    def from_tuning(self) -> bool:
+        return self.check is not None and self.check.searched
+
+    @property
     def missed(self) -> bool:
         return self.check is not None and not self.check.passed
 
@@ -59,6 +66,11 @@ class Contender:
         """Whether it is faster by more than noise, and than two builds of one engine differ."""
         ratio = self.speedup_over(other)
         return ratio.low > 1 and ratio.middle > 1 + RESOLUTION
+
+    def may_beat(self, other: "Contender") -> bool:
+        """A few calls seldom prove a lead, and must not pass for a tie."""
+        ahead = self.speedup_over(other).middle > 1 + RESOLUTION
+        return self.beats(other) or (ahead and not self.fully_timed)
 
 
 def fastest(contenders: list[Contender]) -> Contender | None:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from workbench.analysis.budget import Budget
+from workbench.analysis.confirming import evidence
 from workbench.analysis.findings import figure
 from workbench.analysis.optimizing.contender import Contender, fastest
 from workbench.analysis.optimizing.layer_times import LayerTimes
 from workbench.analysis.optimizing.search import Optimizer
-from workbench.evaluation.evaluation import is_lossy
 from workbench.evaluation.scores import TaskInfo
 from workbench.precision import select_nodes
 from workbench.results.analyses import (
@@ -74,7 +74,13 @@ class Explanation:
             lead = f"{among}, {answer} {within}: `{best.name}` takes {speed}"
         else:
             rival = fastest([one for one in others if one.uniform])
-            lead = f"{among}, `{best.name}` is the fastest {within}: it takes {speed}"
+            place = "is the fastest" if self.ending == MET else "leads"
+            lead = f"{among}, `{best.name}` {place} {within}: it takes {speed}"
+        if ahead := fastest([one for one in others if one.may_beat(best)]):
+            return (
+                f"{lead}. `{ahead.name}` was timed at {ahead.ms:.3g} ms, but the search stopped "
+                "before it was checked."
+            )
         if rival is None:
             return f"{lead}."
         if not best.beats(rival):
@@ -96,7 +102,7 @@ class Explanation:
         if kept:
             most = min(kept, key=lambda one: one.gain_ms)
             yield f"It would lose most in {_with_times(most)}."
-        if best.evidence:
+        if best.from_tuning:
             yield "Tuning chose the layers to keep out of it so as to meet the budget."
 
     def _on_quantizing(self, best: Contender) -> Iterator[str]:
@@ -111,7 +117,7 @@ class Explanation:
             )
             yield f"Fewer bits need not be faster: {', and '.join(ratios)}."
         mixes = [one for one in timed if not one.uniform and not one.missed]
-        if first := fastest(mixes):
+        if (first := fastest(mixes)) and not first.may_beat(best):
             yield (
                 f"No mix of precisions was shown to be faster within the budget: the best, "
                 f"`{first.name}`, takes {first.ms:.3g} ms."
@@ -127,7 +133,7 @@ class Explanation:
         for one in missed[:_MOST_NAMED]:
             ratio = one.speedup_over(best).middle
             yield f"`{one.name}` is {ratio:.2f}× faster, but {self._miss(one)}"
-        if not best.evidence and any(one.was_tuned for one in missed):
+        if not best.from_tuning and any(one.was_tuned for one in missed):
             yield "Tuning found no plan that meets the budget and keeps a gain."
 
     def _on_the_ending(self) -> Iterator[str]:
@@ -140,22 +146,10 @@ class Explanation:
             yield f"The search {cause}, so a faster engine may exist."
 
     def _evidence(self, best: Contender) -> str:
-        check = best.check
-        assert check is not None
-        if best.evidence:
-            return " ".join(best.evidence)
-        text = f"Its {self._measure} is {self._figure(check.unseen)}"
-        if math.isfinite(check.upper) and is_lossy(best.variant):
-            text += f" (at most {self._figure(check.upper)})"
-        apart = " that did not calibrate it" * best.variant.recipe.calibrates
-        text += f" on the real engine, over {check.samples:,} samples{apart}. {check.reason}"
-        text = text.rstrip()
-        misses = sum(one.missed for one in self.search.contenders)
-        if misses and is_lossy(best.variant):
-            text += " Others were checked on them and missed, so the figure may flatter it."
-        if self.synthetic:
-            text += " The samples are synthetic: optimize again on real ones before you rely on it."
-        return text
+        assert best.check is not None
+        misses = best.check.after_misses or any(one.missed for one in self.search.contenders)
+        check = dataclasses.replace(best.check, after_misses=misses)
+        return evidence(check, best.variant, self.budget, self.synthetic, self._figure)
 
     def _miss(self, one: Contender) -> str:
         check = one.check
@@ -174,11 +168,13 @@ class Explanation:
 
     def _no_answer(self) -> str:
         contenders = self.search.contenders
-        lead = f"No engine is confirmed within the budget ({self._goal})."
-        if checked := [(one.check.score, one) for one in contenders if one.check]:
-            _, nearest = min(checked, key=lambda pair: math.inf if math.isnan(pair[0]) else pair[0])
-            return f"{lead} `{nearest.name}` comes nearest, but {self._miss(nearest)}"
-        return f"{lead} None ran. `{contenders[0].name}`: {contenders[0].failure}"
+        text = f"No engine is confirmed within the budget ({self._goal})."
+        if missed := [(one.check.score, one) for one in contenders if one.check and one.missed]:
+            _, nearest = min(missed, key=lambda pair: math.inf if math.isnan(pair[0]) else pair[0])
+            text += f" `{nearest.name}` comes nearest, but {self._miss(nearest)}"
+        if failed := next((one for one in contenders if one.failure), None):
+            text += f" `{failed.name}` failed. {failed.failure}"
+        return text + " The search reached its time limit." * (self.ending != MET)
 
     # Tables
 
@@ -189,12 +185,12 @@ class Explanation:
         elif one.missed:
             result = "over budget" if self._is_over(one) else "not confirmed"
             note = check.reason if check else ""
-        elif (best := self.search.best) is None or one is best:
+        elif one is (best := self.search.best):
             result = "chosen"
-        elif best.beats(one):
-            result = "slower"
+        elif best is None or one.may_beat(best):
+            result = "not checked"
         else:
-            result = "not checked" if one.beats(best) else "no faster"
+            result = "slower" if best.beats(one) else "no faster"
         return TimedEngine(
             one.name,
             one.variant.to_dict(),

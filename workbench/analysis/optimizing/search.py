@@ -7,7 +7,6 @@ from typing import Protocol
 
 import onnx_ir as ir
 
-from workbench.analysis.confirming import Check
 from workbench.analysis.optimizing.contender import Contender, fastest, leader_of
 from workbench.analysis.optimizing.layer_times import LayerTimes, Mix
 from workbench.analysis.optimizing.uniform import Waves, settings, unquantized
@@ -50,8 +49,8 @@ class Instruments(Protocol):
 
     def tune(self, variant: Variant, seconds: float) -> Search | None: ...
 
-    def found_an_answer(self) -> None:
-        """From now on, the time limit may end the search."""
+    def found_an_answer(self, answer: Contender) -> None:
+        """While it stands, the time limit may end the search."""
 
 
 class Optimizer:
@@ -62,12 +61,17 @@ class Optimizer:
         self._instruments, self._graph, self._taken = instruments, graph, taken
         self.contenders: list[Contender] = []
         self.layer_times: list[LayerTimes] = []
-        self.best: Contender | None = None
+        self._leader: Contender | None = None
         #: Whether the last timing could not take all of its engines in turns.
         self.timed_apart = False
         #: The most that one engine's time has changed. Others may have been as unlucky.
         self._drift = 1.0
         self._profiled: set[Contender] = set()
+
+    @property
+    def best(self) -> Contender | None:
+        """None also between the leader's failure in a later timing and the next confirmation."""
+        return self._leader if self._leader and self._leader.standing else None
 
     def run(self, waves: Waves, slow_to_build: Sequence[Variant] = ()) -> None:
         """The first wave is always finished, and later ones are until there is an answer."""
@@ -122,11 +126,10 @@ class Optimizer:
             if leader.check is None:
                 self._instruments.confirm(leader)
             if leader.standing:
-                self.best = leader
+                self._leader = leader
                 self._instruments.close([one for one in self.contenders if one not in near])
-                self._instruments.found_an_answer()
+                self._instruments.found_an_answer(leader)
                 return
-        self.best = None
 
     def _near(self) -> list[Contender]:
         """Those that might lead, those that would but for the budget, and the best uniform one."""
@@ -160,7 +163,7 @@ class Optimizer:
     def _mix(self) -> None:
         families: dict[Contender, list[Contender]] = {}
         for one in list(self.contenders):
-            plain = one.quantized and one.uniform and one.variant.backend != "torch"
+            plain = one.quantized and one.uniform and one.has_graph
             if plain and math.isfinite(one.ms) and one not in self._profiled:
                 self._profiled.add(one)
                 (floats,) = self._race([unquantized(one.variant)])
@@ -204,19 +207,20 @@ class Optimizer:
             start = one.variant
             kind, seconds = (start.backend, start.precision), self._instruments.seconds_left()
             worthwhile = one.missed and one.ms * _WORTH_TUNING < self._best_ms
-            if not worthwhile or start.backend == "torch" or kind in done or seconds <= 0:
+            if not worthwhile or not one.has_graph or kind in done or seconds <= 0:
                 continue
             done.add(kind)
             search = self._instruments.tune(start, _TUNING_SHARE * seconds)
             one.was_tuned = search is not None
-            if search and search.outcome == MET:
+            if search and search.check and search.outcome == MET:
                 found = Variant.from_dict(search.variant).replace(on_network=start.on_network)
                 tuned = self._enter_plan(found, "tuned")
                 if tuned.check is None:
-                    tuned.check = Check(search.confirmed, search.steps[-1].error)
-                    tuned.evidence = search.notes[1:2]
+                    tuned.check = search.check
                     # With too few samples to keep any back, tuning passes a plan on those it saw.
-                    tuned.check.passed = not math.isnan(search.confirmed)
+                    if not search.check.samples:
+                        reason = "No sample could be kept from tuning."
+                        tuned.check = dataclasses.replace(search.check, passed=False, reason=reason)
                 self._race([tuned.variant])
 
     @property

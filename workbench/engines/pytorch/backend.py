@@ -17,6 +17,8 @@ class PyTorch(Backend):
     def default_device(self) -> str:
         return "cuda" if machine.gpus() and not machine.why_no_cuda_torch() else "cpu"
 
+    has_graph = False
+
     def library(self) -> str:
         versions = {name: machine.installed_version(name) for name in ("torch", "torchao")}
         return ", ".join(f"{name} {version}" for name, version in versions.items() if version)

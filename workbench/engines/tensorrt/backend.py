@@ -1,7 +1,7 @@
 """The `trt` back end."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from workbench.engines import effective, machine
 from workbench.engines.backend import Backend, Request, Runner
 from workbench.engines.saved import spec_from_json
 from workbench.engines.session_runners import OptimisedRunner
-from workbench.engines.tensorrt import library
+from workbench.engines.tensorrt import kernel_trace, library
 from workbench.engines.tensorrt.builder import PLAN_FILE
 from workbench.engines.tensorrt.chain import Chain, Link
 from workbench.engines.tensorrt.partition import Part, partition
@@ -33,6 +33,7 @@ class TensorRT(Backend):
         *("rest", "calibrator", "smooth", "accumulate", "fallback"),
         *("workspace", "optimization_level", "cache_file", "on_network"),
     )
+    traces_kernels = True
 
     def default_device(self) -> str:
         return "cuda"
@@ -73,6 +74,12 @@ class TensorRT(Backend):
     def builds_ahead(self) -> bool:
         # Standard TensorRT picks its kernels by timing them, which needs a quiet GPU.
         return library.load().compiles_at_run_time
+
+    def trace_layers(
+        self, time_calls: Callable[[int], object], kinds: Mapping[str, str]
+    ) -> list[dict[str, float]]:
+        calls = kernel_trace.traced_calls(time_calls)
+        return list(filter(None, (kernel_trace.layer_times(kinds, call) for call in calls)))
 
     def build(self, request: Request) -> Runner:
         variant = request.variant

@@ -2,7 +2,7 @@
 
 import pytest
 
-from workbench.analysis.kernel_trace import Kernel, layer_times
+from workbench.engines.tensorrt.kernel_trace import Kernel, layer_times
 
 LAYERS = {
     "__myl_Cast_myl1_0": "kgen",

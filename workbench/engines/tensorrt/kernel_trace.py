@@ -7,10 +7,8 @@ TensorRT's profiler starts the layers one by one, with no CUDA graph and no over
 import re
 import statistics
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
-
-from workbench.engines import Timer
 
 _CALLS = 5
 #: Layers of these kinds order the streams, and start no kernel.
@@ -25,13 +23,13 @@ class Kernel(NamedTuple):
     end_ms: float
 
 
-def traced_calls(timer: Timer) -> list[list[Kernel]]:
+def traced_calls(time_calls: Callable[[int], object]) -> list[list[Kernel]]:
     """The kernels of a few calls; none if this machine lets nobody trace them."""
     import torch
 
     try:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
-            timer.device(_CALLS - 1)  # a timer begins with one call more
+            time_calls(_CALLS - 1)  # a timer begins with one call more
     except (RuntimeError, AssertionError):
         return []
     kernels = [
