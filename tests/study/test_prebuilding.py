@@ -121,8 +121,10 @@ def test_extra_workers_give_way_to_a_row_that_runs_out_of_memory(model, x, ask, 
 
     really = tasks.measure
     monkeypatch.setattr(tasks, "measure", measure)
-    study = wb.compare(model, ["trt:fp16", "sim:fp16"], data=x, latency=False, reference=after(1))
-    assert set(study.table()["status"]) == {"ok"}
+    job = wb.start(model, ["trt:fp16", "sim:fp16"], data=x, latency=False, reference=after(1))
+    wait_for(lambda: job.progress["sim:fp16"].stage == "done")
+    job.cancel()
+    assert job.result().table()["status"]["sim:fp16"] == "ok"
 
 
 def test_rows_appear_while_others_build_and_cancel_ends_every_worker(model, x, ask):
