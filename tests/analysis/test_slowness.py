@@ -162,8 +162,7 @@ def test_the_default_rival_is_the_fastest_that_runs_in_the_same_process(study):
         )[1]
 
     assert rival("trt:int8", int8=5, bf16=3, fp16=2, tf32=4, fp32=1) == "trt:fp16"
-    with pytest.raises(StudyError, match=r"TF32 off. Pass against='trt:tf32'"):
-        rival("trt:fp32", fp32=2, tf32=1)
+    assert rival("trt:fp32", fp32=2, tf32=1) == "trt:tf32"
 
 
 @pytest.fixture

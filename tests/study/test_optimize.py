@@ -8,7 +8,7 @@ from tests.analysis.cases import normal
 from tests.graphs import mlp, model_from_text
 from tests.study.optimizing_cases import let_int8_win, rows, wide_and_narrow
 from workbench.analysis.optimizing.search import CAREFUL, GLANCE, USUAL
-from workbench.errors import BuildError, Cancelled, StudyError
+from workbench.errors import BuildError, Cancelled, StudyError, TaskError
 from workbench.study import optimizing, tasks
 from workbench.study.timing import Timekeeper
 
@@ -40,6 +40,24 @@ def test_the_choice_is_a_real_timed_row_and_its_reasons_are_saved_and_reported(t
     assert again.candidates().equals(tried) and again.verdict == study.verdict
     page = again.report(tmp_path / "a.html").read_text("utf-8")
     assert "Every engine that was tried" in page and "256 → 256" in page
+
+
+def test_a_budget_that_the_task_cannot_take_is_refused_before_any_build(monkeypatch):
+    study = study_of(task="classification")
+    monkeypatch.setattr(optimizing._InWorkers, "build", None)
+    with pytest.raises(TaskError, match=r"write 0\.02 for 2%"):
+        study.optimize(max_harm=2, progress=False)
+
+
+def test_a_lone_engine_is_not_the_answer_and_a_shift_in_its_time_is_told():
+    study = study_of()
+    timing = study.record.rows["ort:fp32"].timing
+    timing.device_ms = timing.device_ms * 50
+    study.optimize(max_error=0.1, variants="ort:fp32", time_limit=1e-3, progress=False)
+    notes = " ".join(study.candidates().attrs["notes"])
+    assert "With no rival timed, plain fp32 is within the budget" in notes
+    assert "The machine's load has changed" in notes and "no search stops before" in notes
+    assert "`ort:fp32` gives an error" in notes
 
 
 def test_a_winner_that_is_a_row_already_keeps_its_name(int8_wins):
@@ -107,7 +125,7 @@ def test_a_search_that_is_out_of_time_at_once_still_gives_a_confirmed_engine():
     study = study_of()
     assert study.optimize(time_limit=1e-3, progress=False).name == "ort:fp32"
     assert "reached its time limit" in repr(study.candidates())
-    assert "plain fp32 leads" in study.verdict
+    assert "plain fp32 is within" in study.verdict
 
 
 def test_the_time_limit_stops_a_build_that_never_ends(monkeypatch):

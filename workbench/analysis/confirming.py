@@ -88,7 +88,12 @@ def _on_all(budget: Budget, evaluation: Evaluation, run: Run, progress: Progress
 
 
 def evidence(
-    check: Check, variant: Variant, budget: Budget, synthetic: bool, shown: Callable[[float], str]
+    check: Check,
+    variant: Variant,
+    budget: Budget,
+    synthetic: bool,
+    shown: Callable[[float], str],
+    subject: str = "it",
 ) -> str:
     """What was measured, on what, and why it may not hold. `shown` writes a figure."""
     where = "on the real engine" if BACKENDS[variant.backend].timed else "in simulation"
@@ -100,7 +105,7 @@ def evidence(
         saw = "the search never saw" * check.searched
     measure = {"harm": "a harm of ", "rel_error": "an error of "}.get(budget.measure, "")
     text = f"On {check.samples:,} samples{saw and f' that {saw}'}, "
-    text += f"it gives {measure}{shown(check.unseen)}"
+    text += f"{subject} gives {measure}{shown(check.unseen)}"
     if math.isfinite(check.upper) and is_lossy(variant):
         text += f" (at most {shown(check.upper)})"
     text += f" {where}. {check.reason}".rstrip()

@@ -69,8 +69,8 @@ def compare_layers(ours: Side, theirs: Side, operations: dict[str, float]) -> pd
     ]
     if rough:
         notes.append(
-            "The layers' own times do not account for that difference to within "
-            f"{_ACCOUNTED:.0%}, so take the causes as a rough guide."
+            "As the profiler gave them, before any fitting, the layers' times miss that difference "
+            f"by over {_ACCOUNTED:.0%}, so take the causes as a rough guide."
         )
     table.attrs = {
         "against": theirs.name,

@@ -33,6 +33,16 @@ from workbench.timing.rounds import Schedule
 _A_GLANCE = Schedule(warmup=2, runs=5)
 #: A close call is timed this many times as long.
 _CARE = 4
+#: From these ratios, a change in an engine's time and a late end are worth a note.
+_SHIFTED, _OVERRUN = 1.3, 1.2
+
+
+def require_timing(state: StudyState) -> None:
+    if not state.live()[0].timed_feeds:
+        raise StudyError(
+            "Optimizing goes by measured times, and this study takes none: it was opened from a "
+            "file, or made without latency. Run wb.compare again, with latency."
+        )
 
 
 def find_fastest(
@@ -43,17 +53,13 @@ def find_fastest(
     progress: Progress,
 ) -> tuple[Variant | None, Optimization]:
     """The choice has the name of the row that it is, or that it will be."""
-    setup, evaluation = state.live()
+    evaluation = state.live()[1]
     seconds = checked_time_limit(time_limit)
-    if not setup.timed_feeds:
-        raise StudyError(
-            "Optimizing goes by measured times, and this study takes none: it was opened from a "
-            "file, or made without latency. Run wb.compare again, with latency."
-        )
     waves, slow_to_build = _waves(state, variants)
     graph, ending = evaluation.model.graph(), MET
     with state.work() as pool:
         instruments = _InWorkers(state, pool, budget, seconds, progress)
+        instruments.check_the_budget()
         search = Optimizer(instruments, graph, list(state.record.rows))
         try:
             search.run(waves, slow_to_build)
@@ -69,7 +75,25 @@ def find_fastest(
     assert state.record.task is not None
     synthetic = evaluation.samples.synthetic
     explanation = Explanation(search, graph, budget, state.record.task, synthetic, ending)
-    return best.variant if best else None, explanation.optimization(instruments.caveats)
+    caveats = [*instruments.caveats, *_on_the_load(state, search.contenders)]
+    if (taken := seconds - instruments.seconds_left()) > _OVERRUN * seconds:
+        caveats.append(f"It took {taken:.0f} s, as no search stops before an engine is confirmed.")
+    return best.variant if best else None, explanation.optimization(caveats)
+
+
+def _on_the_load(state: StudyState, contenders: list[Contender]) -> list[str]:
+    """Where the search and the study disagree on the time of one engine."""
+    for one in contenders:
+        row = state.record.rows.get(one.name)
+        if row and row.timing and one.timing:
+            times = one.ms, row.timing.median.middle
+            if max(times) > _SHIFTED * min(times):
+                return [
+                    f"The search timed `{one.name}` at {times[0]:.3g} ms, and the study at "
+                    f"{times[1]:.3g} ms. The machine's load has changed, so take the ratios as "
+                    "rough, or search again when it is quiet."
+                ]
+    return []
 
 
 def _waves(state: StudyState, variants: Variants | None) -> tuple[Waves, list[Variant]]:
@@ -143,6 +167,12 @@ class _InWorkers:
             self._pool.cancelled.set()
 
     # Measurements
+
+    def check_the_budget(self) -> None:
+        """One that the task cannot take is the caller's mistake, and no engine's failure."""
+        variant = engines.reference_variant(self._setup.model)
+        self._ensure_expected(variant)
+        self._call(variant, tasks.check_task, self._budget)
 
     def build(self, contenders: Sequence[Contender]) -> None:
         variants = [one.variant for one in contenders]

@@ -15,8 +15,6 @@ from workbench.study.setup import Setup
 from workbench.study.workers import Environment, WorkerPool
 from workbench.timing.rounds import Timing, differs, is_known, speedup
 
-_APART = "as true fp32 needs a process with TF32 off"
-
 
 def were_found_for(causes: pd.DataFrame, other: Row | None, batch: int | None) -> bool:
     """What the caller leaves open matches anything."""
@@ -35,7 +33,7 @@ def paired_timings(
 
 
 def _rival(record: Record, row: Row) -> Row:
-    """The fastest other row on the same back end and device, that can be profiled beside it."""
+    """The fastest other row on the same back end and device; if possible, in the same process."""
     rivals = [
         other
         for other in record.rows.values()
@@ -49,12 +47,7 @@ def _rival(record: Record, row: Row) -> Row:
             "against. Add one in another precision."
         )
     beside = [other for other in rivals if _environment(other) == _environment(row)]
-    if not beside:
-        raise StudyError(
-            f"{row.name} and {rivals[0].name} cannot be profiled in turns, {_APART}. Pass "
-            f"against={rivals[0].name!r} to profile one after the other."
-        )
-    return min(beside, key=lambda other: other.timings[0].median.middle)
+    return min(beside or rivals, key=lambda other: other.timings[0].median.middle)
 
 
 def _environment(row: Row) -> Environment:
@@ -98,8 +91,8 @@ def find_causes(
     causes = pool.call(first, analysis.explain_slowness, evaluation, *sides, ours.batch)
     if first != second:
         causes.attrs["notes"].append(
-            f"The engines were profiled one after the other, {_APART}, so a busy moment may have "
-            "hit one."
+            "The engines were profiled one after the other, as true fp32 needs a process with "
+            "TF32 off, so a busy moment may have hit one."
         )
     ratio = speedup(theirs, ours)
     shown = is_known(ratio, ours, theirs) and differs(ratio)

@@ -285,7 +285,7 @@ class Study:
         layer by layer. `candidates()` explains the choice. An interrupt or `cancel()` returns the
         best engine so far. If none is within the budget, it raises.
         """
-        self._state.live()
+        optimizing.require_timing(self._state)
         task = self.record.measured_row(REFERENCE).scores.task
         if max_harm is not None and max_error is not None:
             raise StudyError("optimize takes one budget: max_harm or max_error.")

@@ -101,6 +101,10 @@ def effective_precision(evaluation: Evaluation, variant: Variant, progress: Prog
     return effective
 
 
+def check_task(evaluation: Evaluation, budget: analysis.Budget, progress: Progress) -> str:
+    return budget.prepared(evaluation).jury.info.name
+
+
 def check_budget(
     evaluation: Evaluation, variant: Variant, budget: analysis.Budget, progress: Progress
 ) -> tuple[Check, list[str]]:

@@ -70,6 +70,7 @@ class Explanation:
         if best.uniform:
             plain = f"{'uniform' if best.quantized else 'plain'} {best.variant.precision}"
             answer = f"{plain} is the answer" if self.ending == MET else f"{plain} leads"
+            answer = answer if count > 1 else f"{plain} is"
             rival = fastest(others)
             lead = f"{among}, {answer} {within}: `{best.name}` takes {speed}"
         else:
@@ -149,7 +150,9 @@ class Explanation:
         assert best.check is not None
         misses = best.check.after_misses or any(one.missed for one in self.search.contenders)
         check = dataclasses.replace(best.check, after_misses=misses)
-        return evidence(check, best.variant, self.budget, self.synthetic, self._figure)
+        return evidence(
+            check, best.variant, self.budget, self.synthetic, self._figure, f"`{best.name}`"
+        )
 
     def _miss(self, one: Contender) -> str:
         check = one.check
