@@ -81,15 +81,18 @@ def calibrate(
     if not sites:
         return result
     key = cache.key(*identity)
-    if stored := cache.read("calibration", key):
-        size = _unpack(stored, sites, result)
-    else:
-        size = _measure(result, model, sites, samples, open_graph, progress)
-        cache.write("calibration", key, _pack(result, sites, size))
-    if "int8" in recipe.formats:
-        batch = next(iter(samples.batches(min(size, _TRIAL_BATCH))))
-        trial = partial(try_clipping, model, batch=batch, open_graph=open_graph, progress=progress)
-        _clip(result, sites, cache.key(key, "clipped"), trial)
+    with cache.one_at_a_time("calibration", key, lambda: progress("waiting for calibration", None)):
+        if stored := cache.read("calibration", key):
+            size = _unpack(stored, sites, result)
+        else:
+            size = _measure(result, model, sites, samples, open_graph, progress)
+            cache.write("calibration", key, _pack(result, sites, size))
+        if "int8" in recipe.formats:
+            batch = next(iter(samples.batches(min(size, _TRIAL_BATCH))))
+            trial = partial(
+                try_clipping, model, batch=batch, open_graph=open_graph, progress=progress
+            )
+            _clip(result, sites, cache.key(key, "clipped"), trial)
     return result
 
 
