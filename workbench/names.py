@@ -1,4 +1,4 @@
-"""A name that is not taken yet."""
+"""A name that is not taken yet, and a list of names cut short."""
 
 from collections.abc import Collection, Iterable
 

@@ -214,10 +214,10 @@ def needs_calibration(model: Model, recipe: Recipe) -> bool:
 
 def why_nothing_is_left(model: Model, recipe: Recipe, target: Target) -> str | None:
     """The target's rules, if they keep every layer from a quantized precision."""
-    plan = Plan(recipe, model, None, _chosen(model, recipe), target)
-    if not FORMATS[recipe.precision].quantized or not plan.refused:
+    if not FORMATS[recipe.precision].quantized:
         return None
-    left = len(plan.refused) < len(plan.layers)
+    plan = Plan(recipe, model, None, _chosen(model, recipe), target)
+    left = not plan.refused or len(plan.refused) < len(plan.layers)
     return None if left else " ".join(dict.fromkeys(plan.refused.values()))
 
 

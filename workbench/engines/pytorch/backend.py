@@ -13,11 +13,10 @@ class PyTorch(Backend):
     options = ("mode", "rest")
     # With fp16, torchao's int8 sums overflow, and its fp8 has one scale for a whole batch.
     rest = "bf16"
+    has_graph = False
 
     def default_device(self) -> str:
         return "cuda" if machine.gpus() and not machine.why_no_cuda_torch() else "cpu"
-
-    has_graph = False
 
     def library(self) -> str:
         versions = {name: machine.installed_version(name) for name in ("torch", "torchao")}

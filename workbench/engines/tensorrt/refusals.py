@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from workbench.engines.tensorrt import library
 from workbench.engines.variant import Variant
+from workbench.names import some_of
 
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _INTEGER_OPERATORS = ("QLinear", "QGemm", "DynamicQuantize", "MatMulInteger", "ConvInteger")
@@ -46,8 +47,7 @@ def explain_failure(graph: ir.Model, log: str) -> str:
 
 
 def name_nodes(nodes: Sequence[ir.Node]) -> str:
-    named = ", ".join(f"{node.name!r} ({node.op_type})" for node in nodes[:_MOST_NAMED])
-    return named + (f" and {len(nodes) - _MOST_NAMED} more" if len(nodes) > _MOST_NAMED else "")
+    return some_of((f"{node.name!r} ({node.op_type})" for node in nodes), _MOST_NAMED)
 
 
 def _quantizer_fault(node: ir.Node) -> str | None:
