@@ -105,7 +105,7 @@ def test_each_engine_gets_the_time_of_its_own_calls(monkeypatch):
 
 @pytest.fixture(scope="module")
 def study():
-    model, _ = conv_net()
+    model, _ = conv_net(classes=8192)  # so that the head too takes a time that can be told
     variants = ["ort:int8", "sim:fp16"]
     return wb.compare(model, variants, data=normal(8, 16, 8, 8), batch_sizes=[1, 8], runs=20)
 

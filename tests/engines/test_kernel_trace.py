@@ -27,6 +27,11 @@ def test_each_layer_gets_the_time_that_its_kernel_adds_to_the_call():
     assert layer_times(LAYERS, CALL) == dict(zip(LAYERS, [2, 10, 0, 1, 4, 12], strict=True))
 
 
+def test_the_kernel_that_adds_up_a_split_product_belongs_to_that_product():
+    call = [*CALL, Kernel("void cudnn::fusion::splitk_reduce_contiguous_kernel<__half, 4>", 41, 44)]
+    assert layer_times(LAYERS, call) == dict(zip(LAYERS, [2, 10, 0, 1, 4, 15], strict=True))
+
+
 @pytest.mark.parametrize("call", [[], CALL[:-1], [*CALL, Kernel("reduce", 41, 42)], CALL * 2])
 def test_kernels_that_do_not_pair_off_with_the_layers_give_no_times(call):
     assert layer_times(LAYERS, call) is None

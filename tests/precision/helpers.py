@@ -80,10 +80,10 @@ def normal(*shape, seed=0, deviation=1.0):
     return np.random.default_rng(seed).normal(0, deviation, shape).astype("f")
 
 
-def conv_net(opset=17):
+def conv_net(opset=17, classes=16):
     """A stem, a residual block and a classifier, with feeds for it."""
     model = model_from_text(
-        """g (float[N,16,8,8] x) => (float[N,16] y) {
+        f"""g (float[N,16,8,8] x) => (float[N,{classes}] y) {{
             stem = Conv<pads=[1,1,1,1]>(x, w0, b0)
             skip = Relu(stem)
             inner = Conv<pads=[1,1,1,1]>(skip, w1, b0)
@@ -94,14 +94,14 @@ def conv_net(opset=17):
             pooled = GlobalAveragePool(block)
             flat = Flatten(pooled)
             y = Gemm<transB=1>(flat, w3, b1)
-        }""",
+        }}""",
         opset,
         w0=normal(64, 16, 3, 3, seed=1, deviation=0.1),
         w1=normal(64, 64, 3, 3, seed=2, deviation=0.05),
         w2=normal(64, 64, 3, 3, seed=3, deviation=0.05),
-        w3=normal(16, 64, seed=4, deviation=0.1),
+        w3=normal(classes, 64, seed=4, deviation=0.1),
         b0=normal(64, seed=5, deviation=0.1),
-        b1=normal(16, seed=6, deviation=0.1),
+        b1=normal(classes, seed=6, deviation=0.1),
     )
     return model, {"x": normal(4, 16, 8, 8)}
 

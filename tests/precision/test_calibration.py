@@ -18,7 +18,9 @@ def dense(w):
 
 
 def limit_of(x, calibrator):
-    plan = plan_of(dense(np.eye(x.shape[1], dtype="f")), "int8", {"x": x}, calibrator=calibrator)
+    plan = plan_of(
+        dense(np.eye(x.shape[1], dtype="f")), "int8", {"x": x}, calibrator=calibrator, rest="fp32"
+    )
     return plan.scale("x") * 127
 
 
@@ -28,7 +30,7 @@ def heavy_tails():
 
 
 def test_max_clips_nothing(heavy_tails):
-    assert limit_of(heavy_tails, "max") == pytest.approx(np.abs(heavy_tails).max(), rel=1e-3)
+    assert limit_of(heavy_tails, "max") == pytest.approx(np.abs(heavy_tails).max(), rel=1e-6)
 
 
 @pytest.mark.parametrize(("calibrator", "share"), [("percentile", 99.99), ("percentile:99", 99)])
@@ -72,9 +74,13 @@ def test_padding_is_left_out():
     ids = np.array([[1, 2, 3, 0, 0], [4, 5, 6, 7, 0], [8, 9, 0, 0, 0]])
     feeds = {"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64)}
     plan = plan_of(
-        model_from_text(text, table=table, w=normal(8, 8)), "int8", feeds, calibrator="max"
+        model_from_text(text, table=table, w=normal(8, 8)),
+        "int8",
+        feeds,
+        calibrator="max",
+        rest="fp32",
     )
-    assert plan.scale("embedded") * 127 == pytest.approx(np.abs(table[1:]).max(), rel=1e-3)
+    assert plan.scale("embedded") * 127 == pytest.approx(np.abs(table[1:]).max(), rel=1e-6)
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
@@ -90,8 +96,10 @@ def test_dead_inputs_and_weights_still_get_usable_scales(precision, smooth):
 def test_an_infinity_in_an_activation_does_not_set_its_range():
     text = "g (float[N,2] x) => (float[N,2] y) { log = Log(x)\n y = MatMul(log, w) }"
     feeds = {"x": np.array([[0, np.e**2]], "f")}
-    plan = plan_of(model_from_text(text, w=normal(2, 2)), "int8", feeds, calibrator="max")
-    assert plan.scale("log") * 127 == pytest.approx(2, rel=1e-3)
+    plan = plan_of(
+        model_from_text(text, w=normal(2, 2)), "int8", feeds, calibrator="max", rest="fp32"
+    )
+    assert plan.scale("log") * 127 == pytest.approx(2, rel=1e-6)
 
 
 @pytest.mark.parametrize("outliers_matter", [True, False])

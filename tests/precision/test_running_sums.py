@@ -101,20 +101,22 @@ def test_fp32_sums_are_asked_for_with_casts_and_no_bias_is_among_them(call):
     assert plan.summary == "fp16, sums in fp32"
 
 
-def test_a_wide_sum_is_never_cast_down_and_straight_back():
-    text = """g (float[N,16,4,4] x) => (float[N,16,4,4] y, float[N,16,4,4] z) {
+@pytest.mark.parametrize("half", [False, True], ids=["read by a Relu", "an fp16 output"])
+def test_a_wide_sum_is_never_cast_down_and_straight_back(half):
+    kind, dtype, other = ("float16", "e", "a") if half else ("float", "f", "z")
+    text = f"""g ({kind}[N,16,4,4] x) => ({kind}[N,16,4,4] y, {kind}[N,16,4,4] {other}) {{
         a = Conv(x, w)
         y = Conv(a, w)
-        z = Relu(a)
-    }"""
-    model, feeds = model_from_text(text, w=normal(16, 16, 1, 1)), {"x": normal(2, 16, 4, 4)}
+        {"" if half else "z = Relu(a)"}
+    }}"""
+    model = model_from_text(text, w=normal(16, 16, 1, 1).astype(dtype))
+    feeds = {"x": normal(2, 16, 4, 4).astype(dtype)}
     plan = plan_of(model, "fp16", accumulate="fp32")
     proto = typed(plan)
-    casts = {one.output[0]: one for one in proto.graph.node if one.op_type == "Cast"}
-    narrowed = [name for name, one in casts.items() if one.input[0] in ("a", "y/inner")]
-    assert not any(one.input[0] in narrowed for one in casts.values())
-    assert node(proto, "y").input[0] == "a" and node(proto, "z").input[0] in narrowed
-    assert error(oracle(plan, feeds), exact(plan, feeds)) < 1e-3
+    first, second = (one for one in proto.graph.node if one.op_type == "Conv")
+    assert second.input[0] == first.output[0]
+    assert maker(proto, "a").op_type == "Cast"
+    assert error(oracle(plan, feeds), exact(plan, feeds)) < (3e-3 if half else 1e-3)
 
 
 def test_the_option_is_checked_named_and_saved():

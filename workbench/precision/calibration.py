@@ -1,8 +1,7 @@
 """Run samples through a model once, and keep the statistics that quantizing it needs."""
 
 import io
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from functools import partial
@@ -15,7 +14,7 @@ from workbench import cache
 from workbench.data import Batch, Samples
 from workbench.errors import DataError
 from workbench.models import Arrays, Model
-from workbench.precision.constants import find_constants
+from workbench.precision.constants import THREADS, find_constants
 from workbench.precision.formats import FORMATS
 from workbench.precision.placement import Site, possible_sites
 from workbench.precision.ranges import Histogram
@@ -28,8 +27,6 @@ from workbench.progress import Progress, ignore
 _BATCH_BYTES = 64 * 2**20
 _LARGEST_BATCH = 32
 _TRIAL_BATCH = 16
-#: More threads than this would wait for the interpreter.
-_THREADS = min(os.cpu_count() or 1, 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,13 +145,11 @@ def _measure(
     progress("calibrating", 0.0)
     graph = model.graph()
     values = ir.convenience.create_value_mapping(graph.graph)
-    result.weights.update(_weigh_channels(model, graph.graph, values))
     watched = dict.fromkeys(values[name] for name, _ in sites)
     graph.graph.outputs.extend(
         value for value in watched if not value.is_graph_output() and not value.is_graph_input()
     )
     run = open_graph(graph)
-
     one_sample = run(next(iter(samples.batches(1))).feeds)
     size = _BATCH_BYTES // max(1, sum(getattr(a, "nbytes", 0) for a in one_sample.values()))
     size, histograms, done = int(np.clip(size, 1, _LARGEST_BATCH)), result.histograms, 0
@@ -165,13 +160,17 @@ def _measure(
             histograms[site] = Histogram.empty(channels.shape[1])
         histograms[site].add(channels)
 
-    for batch in samples.batches(size):
-        tensors = {**batch.feeds, **run(batch.feeds)}
-        with ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(partial(count, batch, tensors), sites))
-        done += batch.count
-        progress("calibrating", done / len(samples))
-
+    with ThreadPoolExecutor(THREADS) as pool:
+        weights = pool.submit(_weigh_channels, model, graph.graph, values)
+        counting: Iterable[None] = ()
+        for batch in samples.batches(size):  # each runs while the one before it is counted
+            tensors = {**batch.feeds, **run(batch.feeds)}
+            list(counting)
+            counting = pool.map(partial(count, batch, tensors), sites)
+            done += batch.count
+            progress("calibrating", done / len(samples))
+        list(counting)
+        result.weights.update(weights.result())
     return size
 
 

@@ -1,5 +1,6 @@
 """A graph's float constants: finding them, and converting them only when they are read."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ import onnx_ir as ir
 from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.operators import MOVES, native_format
 
+#: More threads than this would wait for the interpreter.
+THREADS = min(os.cpu_count() or 1, 4)
 _BLOCK_ELEMENTS = 2**18
 #: Past this size, a constant that a format cannot hold is taken to stand for infinity.
 _MASK_SIZE = 1e5

@@ -1,6 +1,7 @@
 """The number formats: what each can hold, and how a value rounds into it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import ml_dtypes
 import numpy as np
@@ -52,9 +53,20 @@ class Format:
 
     def codes(self, steps: np.ndarray) -> np.ndarray:
         """`round` for a quantized format, in its own type."""
-        values = np.clip(steps, self.min, self.max)
-        with np.errstate(invalid="ignore"):
-            return (values if self.mantissa_bits else np.rint(values)).astype(self.dtype.numpy())
+        if self.mantissa_bits is None:
+            with np.errstate(invalid="ignore"):
+                return np.rint(np.clip(steps, self.min, self.max)).astype(self.dtype.numpy())
+        # The upper half of a float32, and whether its lower half is zero, decide its code.
+        bits = np.asarray(steps, np.float32).view(np.uint32)
+        return self._code_table.take((bits | (bits & 0xFFFF) + 0xFFFF) >> 16).view(
+            self.dtype.numpy()
+        )
+
+    @cached_property
+    def _code_table(self) -> np.ndarray:
+        """Threads can look codes up side by side, where ml_dtypes converts in one at a time."""
+        halves = (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32)
+        return self.round(halves).astype(self.dtype.numpy()).view(np.uint8)
 
     def grid(self, low: float, high: float, scale: float | None = None) -> np.ndarray:
         """Return the values from `low` to `high` that this format holds, in rising order.

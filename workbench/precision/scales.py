@@ -1,12 +1,14 @@
 """The arithmetic of quantizing: scales for activations and weights, and outlier smoothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
 from workbench.precision.calibration import Calibration
-from workbench.precision.constants import row_blocks
+from workbench.precision.constants import THREADS, row_blocks
 from workbench.precision.formats import FORMATS, Format
 from workbench.precision.layers import INT4_BLOCK, Layer
 from workbench.precision.placement import Pair, Site
@@ -14,6 +16,8 @@ from workbench.precision.recipe import DEFAULT_CALIBRATOR, Recipe
 
 #: Smoothing factors stay within this ratio of 1, so that fp16 holds them and their products.
 _LARGEST_FACTOR = 2.0**10
+
+Result = TypeVar("Result")
 
 
 def smoothing_factors(calibration: Calibration, site: Site, strength: float) -> np.ndarray:
@@ -65,15 +69,16 @@ def weight_scales(
     weight: np.ndarray, layer: Layer, name: str, rest: str, factors: np.ndarray | None
 ) -> np.ndarray:
     """One scale for each output channel, or in INT4 for each block of its inputs."""
-    peaks = []
-    for _, block in _smoothed_blocks(weight, layer, factors):
+
+    def peak(_: slice, block: np.ndarray) -> np.ndarray:
         sizes = np.abs(block)
         if name == "int4":
             split = list(sizes.shape)
             split[layer.input_axis : layer.input_axis + 1] = [-1, INT4_BLOCK]
-            peaks.append(sizes.reshape(split).max(layer.input_axis + 1))
-        else:
-            peaks.append(sizes.max(tuple(a for a in range(sizes.ndim) if a != layer.output_axis)))
+            return sizes.reshape(split).max(layer.input_axis + 1)
+        return sizes.max(tuple(a for a in range(sizes.ndim) if a != layer.output_axis))
+
+    peaks = _each_block(peak, weight, layer, factors)
     stacked = name == "int4" or layer.output_axis == 0
     return _scale_for(np.concatenate(peaks) if stacked else np.max(peaks, 0), FORMATS[name], rest)
 
@@ -89,7 +94,8 @@ def quantize_weight(
 ) -> np.ndarray:
     """Return a weight's codes in the format's own `dtype`, or as float32 what they stand for."""
     result = np.empty(weight.shape, dtype.numpy())
-    for rows, block in _smoothed_blocks(weight, layer, factors):
+
+    def fill(rows: slice, block: np.ndarray) -> None:
         if name != "int4":
             along = scales[rows] if layer.output_axis == 0 else scales
             steps = along.reshape(-1, *(1,) * (weight.ndim - 1 - layer.output_axis))
@@ -102,16 +108,25 @@ def quantize_weight(
         if dtype == ir.DataType.FLOAT:
             codes = FORMATS[rest].round(codes.astype(np.float32) * steps)
         result[rows] = codes
+
+    _each_block(fill, weight, layer, factors)
     return result
 
 
-def _smoothed_blocks(
-    weight: np.ndarray, layer: Layer, factors: np.ndarray | None
-) -> Iterator[tuple[slice, np.ndarray]]:
+def _each_block(
+    work: Callable[[slice, np.ndarray], Result],
+    weight: np.ndarray,
+    layer: Layer,
+    factors: np.ndarray | None,
+) -> list[Result]:
     divisors = None if factors is None else np.broadcast_to(layer.spread(factors), weight.shape)
-    for rows in row_blocks(weight, INT4_BLOCK):
+
+    def smoothed(rows: slice) -> Result:
         block = weight[rows].astype(np.float32, copy=False)
-        yield rows, block if divisors is None else block / divisors[rows]
+        return work(rows, block if divisors is None else block / divisors[rows])
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(smoothed, row_blocks(weight, INT4_BLOCK)))
 
 
 def _scale_for(peaks: np.ndarray, number: Format, rest: str) -> np.ndarray:

@@ -15,6 +15,8 @@ _CALLS = 5
 _IDLE_KINDS = ("signal", "wait")
 #: A generated kernel and its layer have one name, up to this ending.
 _ENDING = re.compile(r"_0x[0-9a-f]+$|_myl\d+_\d+$")
+#: A product that is split along its inner axis has a second kernel, which adds up the parts.
+_SECOND_HALF = re.compile("split_?k_?reduce", re.IGNORECASE)
 
 
 class Kernel(NamedTuple):
@@ -28,7 +30,8 @@ def traced_calls(time_calls: Callable[[int], object]) -> list[list[Kernel]]:
     import torch
 
     try:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+        kinds = [torch.profiler.ProfilerActivity.CUDA]
+        with torch.profiler.profile(activities=kinds, acc_events=True) as trace:
             time_calls(_CALLS - 1)  # a timer begins with one call more
     except (RuntimeError, AssertionError):
         return []
@@ -68,12 +71,17 @@ def _shares(call: Sequence[Kernel]) -> list[tuple[str, float]]:
         busy_until = max(busy_until, end)
     # Tracing itself puts a short pause after every kernel, and a long one after the first.
     usual = statistics.median(waits or [0])
-    shares, owed = [], 0.0
+    shares: list[tuple[str, float]] = []
+    owed = 0.0
     for at, (kernel, wait, work) in enumerate(zip(call, waits, works, strict=True)):
         owed += work + (max(wait - usual, 0) if at > 1 else 0)
-        if not kernel.name.startswith("Memset"):  # it clears memory for the next kernel
+        if kernel.name.startswith("Memset"):  # it clears memory for the next kernel
+            continue
+        if shares and _SECOND_HALF.search(kernel.name):
+            shares[-1] = shares[-1][0], shares[-1][1] + owed
+        else:
             shares.append((kernel.name, owed))
-            owed = 0.0
+        owed = 0.0
     return shares
 
 

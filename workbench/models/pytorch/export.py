@@ -1,5 +1,6 @@
 """From a flat module to an ONNX graph, as dynamic as the module allows."""
 
+import gc
 import io
 import logging
 import warnings
@@ -170,14 +171,19 @@ def _trace(
 
 
 def _run_exporter(source: Any, inputs: tuple[torch.Tensor, ...], dynamic_shapes: Any) -> Any:
-    return torch.onnx.export(
-        source,
-        inputs,
-        dynamo=True,
-        dynamic_shapes=dynamic_shapes,
-        opset_version=OPSET,
-        verbose=False,
-    )
+    # It makes millions of objects, and each collection would walk all of PyTorch's own again.
+    gc.freeze()
+    try:
+        return torch.onnx.export(
+            source,
+            inputs,
+            dynamo=True,
+            dynamic_shapes=dynamic_shapes,
+            opset_version=OPSET,
+            verbose=False,
+        )
+    finally:
+        gc.unfreeze()
 
 
 def _finish(model: ir.Model, inputs: Tensors, outputs: Ranks, axes: Axes) -> dict[str, str | int]:

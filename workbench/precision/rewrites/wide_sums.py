@@ -47,15 +47,14 @@ def _sums_in_fp16(node: ir.Node) -> bool:
 def _narrow(node: ir.Node, result: ir.Value, editor: Editor) -> None:
     """Only for readers that need it: TensorRT-RTX gives wrong values for a cast down and back."""
     result.type = ir.TensorType(_FLOAT)
-    uses = [use for use in result.uses() if not _widens(*use)]
-    if not uses and not result.is_graph_output():
+    if all(_widens(*use) for use in result.uses()) and not result.is_graph_output():
         return
     editor.write_after(node)
     narrowed = editor.cast(result, _HALF, f"{node.name}/narrowed")
-    if result.is_graph_output():
-        editor.succeed(result, narrowed, "sum")
-    for reader, index in uses:
-        reader.replace_input_with(index, narrowed)
+    editor.succeed(result, narrowed, "sum")
+    for reader, index in list(narrowed.uses()):
+        if _widens(reader, index):
+            reader.replace_input_with(index, result)
 
 
 def _widens(reader: ir.Node, index: int) -> bool:
