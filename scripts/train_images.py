@@ -1,14 +1,13 @@
 """Train the bundled image examples on Fashion-MNIST, on a CPU.
 
-    python scripts/train_images.py fashion
-    python scripts/train_images.py denoise
+    python -m scripts.train_images fashion
+    python -m scripts.train_images denoise
 
 The images come from Debian's `dataset-fashion-mnist`, or from the folder given as `--data`.
 """
 
 import argparse
 import gzip
-import json
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
@@ -18,9 +17,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from workbench.models import load_model, save_onnx
+from scripts.bundling import bundle
+from workbench.models import load_model
 
-EXAMPLES = Path(__file__).parent.parent / "workbench" / "examples"
 CREDIT = (
     "Images and labels: Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf. "
     "Copyright 2017 Zalando SE, MIT licence."
@@ -115,12 +114,9 @@ def fit(
     net.to(memory_format=torch.contiguous_format).eval().requires_grad_(False)
 
 
-def bundle(name: str, net: nn.Module, samples: dict[str, torch.Tensor], **about: object) -> None:
-    folder = EXAMPLES / name
+def save(name: str, net: nn.Module, samples: dict[str, torch.Tensor], **about: object) -> None:
     graph = load_model(net, next(iter(samples.values()))[:2]).graph()
-    save_onnx(graph, folder / "model.onnx")
-    np.savez_compressed(folder / "samples.npz", **{k: v.numpy() for k, v in samples.items()})
-    (folder / "about.json").write_text(json.dumps({**about, "credit": CREDIT}, indent=2) + "\n")
+    bundle(name, graph, {k: v.numpy() for k, v in samples.items()}, **about, credit=CREDIT)
 
 
 def train_fashion(folder: Path) -> None:
@@ -135,7 +131,7 @@ def train_fashion(folder: Path) -> None:
     images, labels = read_split(folder, "t10k")
     right = torch.cat([net(part)["logits"].argmax(1) for part in images.split(500)]) == labels
     print(f"accuracy: {right.float().mean():.2%} of all, {right[:400].float().mean():.2%} bundled")
-    bundle(
+    save(
         "fashion",
         net,
         {"image": images[:400], "labels": labels[:400]},
@@ -157,7 +153,7 @@ def train_denoise(folder: Path) -> None:
     noisy = add_noise(clean)
     for name, pictures in {"noisy": noisy, "denoised": net(noisy)["clean"]}.items():
         print(f"{name}: {-10 * functional.mse_loss(pictures, clean).log10():.1f} dB")
-    bundle(
+    save(
         "denoise",
         net,
         {"noisy": noisy},

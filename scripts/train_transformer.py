@@ -1,6 +1,6 @@
 """Train `example:transformer`, which names the most frequent digit in a list.
 
-    python scripts/train_transformer.py
+    python -m scripts.train_transformer
 
 Large trained transformers grow very large activations, and one this small does not. So the fault
 is planted: a few layers train with a fixed gain, which is then folded into their weights. That
@@ -12,18 +12,15 @@ gives three overflows in fp16, of the kinds that GPT-2 and T5 have:
 3. Block 2 writes values above 65,504, but only once the norm before it has been repaired.
 """
 
-import json
 import math
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-import workbench.examples
-from workbench.models import load_model, save_onnx
+from scripts.bundling import bundle
+from workbench.models import load_model
 
-FOLDER = Path(workbench.examples.__file__).parent / "transformer"
 DIGITS, PADDING = 10, 10
 SHORTEST, LONGEST = 6, 20
 WIDTH, HEADS, HIDDEN = 48, 4, 96
@@ -157,12 +154,9 @@ def save(net: MostFrequentDigit) -> None:
     accuracy = (net(ids, mask).argmax(1) == labels).float().mean().item()
     print(f"Accuracy on {SAMPLES} new lists: {accuracy:.1%}")
 
-    FOLDER.mkdir(exist_ok=True)
     model = load_model(net, (ids[:2], mask[:2]), name="transformer")
     graph = model.graph()
     graph.graph.outputs[0].name = "logits"
-    save_onnx(graph, FOLDER / "model.onnx")
-    np.savez_compressed(FOLDER / "samples.npz", **samples)
     about = {
         "description": (
             "A three-block transformer that names the most frequent digit in a padded list. It "
@@ -171,7 +165,7 @@ def save(net: MostFrequentDigit) -> None:
         ),
         "class_names": [str(digit) for digit in range(DIGITS)],
     }
-    (FOLDER / "about.json").write_text(json.dumps(about, indent=2) + "\n")
+    bundle("transformer", graph, samples, **about)
 
 
 if __name__ == "__main__":

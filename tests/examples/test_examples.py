@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,12 @@ def test_the_denoiser_removes_most_of_the_noise():
 def test_the_examples_fit_in_two_mebibytes():
     files = [f for f in Path(examples.__file__).parent.glob("*/*") if f.suffix != ".pyc"]
     assert sum(file.stat().st_size for file in files) < 2 * 2**20
+
+
+def test_a_python_without_lzma_is_told_what_it_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "lzma", None)
+    with pytest.raises(ModelError, match="without its `lzma` module"):
+        load_example("fashion")
 
 
 def test_a_misspelt_example_suggests_the_nearest():

@@ -1,5 +1,6 @@
-"""The bundled models. Each is a folder with model.onnx, samples.npz and about.json."""
+"""The bundled models. Each is a folder with model.onnx.xz, samples.npz.xz and about.json."""
 
+import io
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -30,16 +31,32 @@ def load_example(name: str) -> Model:
         hint = did_you_mean(short, [example.removeprefix(PREFIX) for example in known])
         raise ModelError(f"There is no example {name!r}.{hint} There are {', '.join(known)}.")
     about = _about(short)
-    with np.load(_FOLDER / short / "samples.npz") as stored:
-        samples = dict(stored)
+    with np.load(_unpacked(short, "samples.npz")) as stored:
+        samples = {key: _as_input(values) for key, values in stored.items()}
     labels = samples.pop("labels", None)
     return replace(
-        load_model(_FOLDER / short / "model.onnx", name=PREFIX + short),
+        load_model(_unpacked(short, "model.onnx"), name=PREFIX + short),
         description=" ".join(filter(None, [about["description"], about.get("credit")])),
         samples=samples,
         labels=labels,
         class_names=tuple(about["class_names"]) if "class_names" in about else None,
     )
+
+
+def _unpacked(name: str, file: str) -> io.BytesIO:
+    try:
+        import lzma
+    except ImportError as error:
+        raise ModelError(
+            "The examples are packed with xz, and this Python was built without its `lzma` module. "
+            "Install liblzma's headers and build it again, or use another Python."
+        ) from error
+    return io.BytesIO(lzma.decompress((_FOLDER / name / f"{file}.xz").read_bytes()))
+
+
+def _as_input(values: np.ndarray) -> np.ndarray:
+    """Pictures are stored as bytes, and read as floats from 0 to 1."""
+    return values / np.float32(255) if values.dtype == np.uint8 else values
 
 
 def _about(name: str) -> dict[str, Any]:
