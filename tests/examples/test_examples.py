@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import workbench as wb
 from workbench import examples
 from workbench.data import to_samples
 from workbench.engines import open_graph
@@ -35,6 +37,33 @@ def test_the_denoiser_removes_most_of_the_noise():
     model, clean = load_example("denoise"), load_example("fashion").samples["image"][:128]
     denoised = open_graph(model.graph())(model.samples)["clean"]
     assert np.mean((denoised - clean) ** 2) < np.mean((model.samples["noisy"] - clean) ** 2) / 3
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ("Ben has 12 black kites. Ivan gives him 5 more.", " Now Ben has 17 black kites.  "),
+        ("Eva buys 10 bags with 8 coins in each.", " So Eva has 80 coins in all.  "),
+        ("Hugo flies to Latvia with a goat.", " The capital is Riga, and the goat likes it.  "),
+    ],
+)
+def test_the_language_model_ends_stories_rightly_whatever_pads_them(start, end):
+    about = Path(examples.__file__).parent / "language" / "about.json"
+    characters = json.loads(about.read_text())["vocabulary"]
+    run, text = open_graph(load_example("language").graph()), start
+    for _ in end:
+        ids = np.array([[characters.index(one) for one in "Zoe" + text]])
+        mask = (np.arange(ids.size) >= 3).astype(np.int64)[None]
+        logits = run({"input_ids": ids, "attention_mask": mask})["logits"]
+        text += characters[logits[0, -1].argmax()]
+    assert text == start + end
+
+
+def test_plain_int4_harms_the_language_model_and_int8_does_not():
+    study = wb.compare("example:language", ["sim:int8", "sim:int4"], latency=False, progress=False)
+    table = study.table()
+    assert study.task.name == "language" and 1 < table["score"]["reference"] < 1.2
+    assert table["judgement"]["sim:int8"] == "close" and table["harm_low"]["sim:int4"] > 0.05
 
 
 def test_the_examples_fit_in_two_mebibytes():
