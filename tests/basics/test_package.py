@@ -24,6 +24,7 @@ def test_a_study_has_exactly_these_public_members():
         *("variants", "live", "plot", "assert_close", "add", "start", "cancel"),
         *("layers", "blame", "inspect", "tune", "export", "save", "report"),
         *("task", "layout", "changes", "why_slow", "record", "optimize", "candidates"),
+        "generate",
     }
 
 

@@ -24,7 +24,7 @@ class Vocabulary:
         return self.class_names[number] if 0 <= number < len(self.class_names) else int(number)
 
     def token(self, number: int) -> str | int:
-        reader = self.tokenizer and _reader(self.tokenizer)
+        reader = self.tokenizer and read_tokenizer(self.tokenizer)
         if not reader or number < 0:
             return int(number)
         # A decoder drops the space before the first token, so give it one to begin with.
@@ -33,7 +33,10 @@ class Vocabulary:
         return text.removeprefix(reader.decode(lead, skip_special_tokens=False)) or int(number)
 
     def text(self, numbers: Iterable[int]) -> str:
-        reader, listed = self.tokenizer and _reader(self.tokenizer), [int(n) for n in numbers]
+        reader, listed = (
+            self.tokenizer and read_tokenizer(self.tokenizer),
+            [int(n) for n in numbers],
+        )
         return reader.decode(listed) if reader else " ".join(map(str, listed))
 
 
@@ -49,7 +52,7 @@ def tokenizer_json(given: Any) -> str:
         fast = getattr(given, "tokenizer", given)  # a processor holds one
         fast = getattr(fast, "backend_tokenizer", fast)
         text = fast.to_str() if hasattr(fast, "to_str") else ""
-    if _reader(text) is None:
+    if read_tokenizer(text) is None:
         raise TaskError(
             "tokenizer= takes a fast tokenizer of transformers, or the path of a tokenizer.json, "
             "and needs the package `tokenizers`."
@@ -58,7 +61,7 @@ def tokenizer_json(given: Any) -> str:
 
 
 @lru_cache(maxsize=1)
-def _reader(content: str) -> Any:
+def read_tokenizer(content: str) -> Any:
     try:
         from tokenizers import Tokenizer
 

@@ -40,6 +40,7 @@ def load_example(name: str) -> Model:
         samples=samples,
         labels=labels,
         class_names=tuple(about["class_names"]) if "class_names" in about else None,
+        characters=tuple(about.get("vocabulary", ())),
     )
 
 

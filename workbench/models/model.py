@@ -1,8 +1,10 @@
 """A model as the workbench holds it: an unchanging snapshot on disk."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -65,6 +67,12 @@ class Model:
     architecture: str = ""
     #: The tokenizer.json that came with it.
     tokenizer: Path | None = None
+    #: For a model that reads characters: the one that each token stands for.
+    characters: tuple[str, ...] = ()
+    #: The name or folder by which transformers finds its tokenizer.
+    pretrained: str = ""
+    #: Its generation config, with the limits on positions in its config.
+    config: Mapping[str, Any] = field(default_factory=dict)
     #: Why two runs on the same input may differ, if they may.
     varies: str = ""
     #: The file that it was read from, and those that hold its weights.
@@ -79,7 +87,7 @@ class Model:
     def meaning(self) -> tuple[object, ...]:
         """What the files beside the graph say of its outputs, which `fingerprint` leaves out."""
         words = self.tokenizer and cache.file_digest(self.tokenizer)
-        return self.architecture, self.class_names, words
+        return self.architecture, self.class_names, words, sorted(self.config.items())
 
     def graph(self) -> ir.Model:
         """A fresh copy that is safe to rewrite. Its weights are read-only maps of the disk."""

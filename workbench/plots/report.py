@@ -11,6 +11,7 @@ from workbench.errors import StudyError
 from workbench.files import PathLike, atomic_write, user_path
 from workbench.plots import judged, markup, summary
 from workbench.plots.figure import Figure, figure_json, packed_plotly
+from workbench.plots.generations import generation_html
 from workbench.plots.latency import timed_rows
 from workbench.plots.optimization import conclusion_html, measurements_html
 from workbench.plots.picture import picture_html
@@ -79,6 +80,7 @@ def _sections(record: Record) -> dict[str, str]:
             for found in reversed(record.optimizations)
         ),
         "What changed": plot.changes(ranked).content if record.task and ranked else "",
+        "What it writes": "".join(generation_html(record, name) for name in record.generations),
         "Latency": _figure(plot.latency) + summary.latency_table(record)
         if timed_rows(record)
         else "",

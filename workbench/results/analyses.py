@@ -1,4 +1,4 @@
-"""What the per-layer analyses and a search leave in a record."""
+"""What the per-layer analyses, a search and `generate` leave in a record."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,6 +9,8 @@ import pandas as pd
 
 #: How a search ends.
 MET, CANNOT_BE_MET, OUT_OF_TIME, CANCELLED = "met", "cannot be met", "out of time", "cancelled"
+#: Why a generated text stops: its end token, `max_new_tokens`, the model's limit, or its logits.
+ENDED, LONG_ENOUGH, FULL, NOT_FINITE = "ended", "long enough", "full", "not finite"
 
 
 @dataclass
@@ -154,3 +156,44 @@ class Optimization:
     layers: list[LayerGroup] = field(default_factory=list)
     #: The conclusion, then its reasons.
     notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Written:
+    """What one engine wrote for one prompt."""
+
+    #: The new tokens, with the end token if it came.
+    tokens: list[int]
+    #: One of the four ways in which a text stops.
+    ending: str
+    #: The token of the language that it detected, if it had to.
+    language: int | None = None
+    text: str = ""
+    #: Where the first token that differs starts and stops in `text`; empty if none does.
+    marked: list[int] = field(default_factory=list)
+
+
+@dataclass
+class TextPair:
+    prompt: str
+    reference: Written
+    variant: Written
+    #: How many new tokens they share; None if they share all.
+    first_difference: int | None = None
+    #: The reference's and the variant's, if they detected different ones.
+    languages: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Generation:
+    """One call of `generate`."""
+
+    pairs: list[TextPair]
+    max_new_tokens: int
+    #: Whether each text goes on from its prompt, rather than answering it.
+    continues: bool
+    #: The most tokens that the model reads, if there is a limit.
+    limit: int | None = None
+    notes: list[str] = field(default_factory=list)
+    #: Of the prompts and the rules, so that another variant can reuse the reference's tokens.
+    fingerprint: str = ""

@@ -13,7 +13,7 @@ import pandas as pd
 from workbench.data import TensorLayout
 from workbench.errors import StudyError, did_you_mean
 from workbench.evaluation.scores import Scores, TaskInfo
-from workbench.results.analyses import LayerAnalysis, LayerSample, Optimization, Search
+from workbench.results.analyses import Generation, LayerAnalysis, LayerSample, Optimization, Search
 from workbench.results.tensors import KeptTensor
 from workbench.results.worst import WorstSample
 from workbench.timing.rounds import Timing
@@ -144,6 +144,8 @@ class Record:
     slowness: dict[str, pd.DataFrame] = field(default_factory=dict)
     #: Each call of `optimize`, the latest last.
     optimizations: list[Optimization] = field(default_factory=list)
+    #: The last `generate` of each variant.
+    generations: dict[str, Generation] = field(default_factory=dict)
 
     @property
     def task(self) -> TaskInfo | None:

@@ -28,7 +28,11 @@ def measure_callable(
 
 
 def _outputs(model: Model, function: Callable[..., Any], batch: Batch) -> BySample:
-    inputs = [np.array(batch.feeds[spec.name]) for spec in model.inputs]
+    return batch.read(call_reference(model, function, batch.feeds))
+
+
+def call_reference(model: Model, function: Callable[..., Any], feeds: Arrays) -> Arrays:
+    inputs = [np.array(feeds[spec.name]) for spec in model.inputs]
     try:
         result = _call(function, inputs)
     except Exception as error:
@@ -36,7 +40,7 @@ def _outputs(model: Model, function: Callable[..., Any], batch: Batch) -> BySamp
             f"The reference callable raised {type(error).__name__}: {error}. It is called "
             "with one NumPy array for each of the model's inputs, in order."
         ) from error
-    return batch.read(_by_name(result, [spec.name for spec in model.outputs]))
+    return _by_name(result, [spec.name for spec in model.outputs])
 
 
 def _call(function: Callable[..., Any], inputs: list[np.ndarray]) -> Any:

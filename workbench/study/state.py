@@ -155,6 +155,7 @@ class StudyState:
                 f"The layers and blame of {', '.join(analysed)} were dropped, as they came from "
                 "samples that now calibrate. Ask for them again."
             )
+        record.generations = self.record.generations  # no row so far was calibrated
         record.searches, record.optimizations = self.record.searches, self.record.optimizations
         self.record, self.evaluation = record, evaluation
         return True

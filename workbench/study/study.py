@@ -20,13 +20,13 @@ from workbench.evaluation.whole_data import Metric
 from workbench.files import PathLike, user_path
 from workbench.names import unused_name
 from workbench.progress import Progress
-from workbench.results import closeness, storage, tables
+from workbench.results import closeness, generations, storage, tables
 from workbench.results.analyses import CANCELLED, MET, LayerSample, Search
 from workbench.results.record import REFERENCE, Record
 from workbench.results.shown import shown
 from workbench.results.text import summary_text
 from workbench.results.verdict import verdict
-from workbench.study import optimizing, slowness, tasks
+from workbench.study import generating, optimizing, slowness, tasks
 from workbench.study.exporting import handing_over
 from workbench.study.exporting.export import Export
 from workbench.study.job import Job
@@ -37,6 +37,8 @@ from workbench.study.state import StudyState
 
 if TYPE_CHECKING:
     from workbench.plots import StudyPlots
+
+_NEW_TOKENS = 32
 
 
 class Study:
@@ -223,6 +225,33 @@ class Study:
                 )
             record.slowness = record.slowness | {row.name: causes}
         return shown(causes, causes.attrs["notes"])
+
+    def generate(
+        self,
+        variant: str | Variant,
+        prompts: Any = None,
+        max_new_tokens: int = _NEW_TOKENS,
+        *,
+        tokenizer: Any = None,
+        progress: bool | Progress = True,
+    ) -> pd.DataFrame:
+        """The greedy text of the reference and of a variant for each prompt.
+
+        A prompt is text or token ids; for a speech model it is a waveform, a .wav file or
+        features. Left out, the prompts come from the data. `first_difference` counts the new
+        tokens that the two share, and is missing where they share all.
+        """
+        name = self.record.measured_row(str(variant)).name
+        length, found = generating.checked_length(max_new_tokens), self.record.generations.get(name)
+        as_saved = found and prompts is None and length in (_NEW_TOKENS, found.max_new_tokens)
+        if found is None or self.live or not as_saved:
+            with self._state.work() as pool, watch(progress) as report:
+                found = generating.generate(
+                    self._state, name, prompts, length, tokenizer, pool, report
+                )
+            self.record.generations = self.record.generations | {name: found}
+        notes = [generations.conclusion(found, name), *found.notes]
+        return shown(generations.generation_table(found, name), notes)
 
     def tune(
         self,

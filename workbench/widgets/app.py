@@ -13,9 +13,10 @@ from workbench.widgets import headings, notebook
 from workbench.widgets.choices import Choices, DataChoice, ModelChoice, TaskChoice
 from workbench.widgets.code import Passed
 from workbench.widgets.code_page import CodePage, shown_code
-from workbench.widgets.controls import Words, row, set_class
+from workbench.widgets.controls import Words, reveal, row, set_class
 from workbench.widgets.data_page import DataPage
 from workbench.widgets.export_page import ExportPage
+from workbench.widgets.generate_page import GeneratePage
 from workbench.widgets.layers_page import LayersPage
 from workbench.widgets.model_page import ModelPage
 from workbench.widgets.optimize_page import OptimizePage
@@ -65,7 +66,7 @@ class Workbench(ui.VBox):
         activity, errors = state.activity, ErrorsPage(state)
         pages: list[Page] = [
             *(kind(state) for kind in (ModelPage, DataPage, TaskPage, VariantsPage, ShapesPage)),
-            *(kind(state) for kind in (SummaryPage, ChangesPage, LatencyPage)),
+            *(kind(state) for kind in (SummaryPage, ChangesPage, GeneratePage, LatencyPage)),
             errors,
             SamplesPage(state, errors),
             *(kind(state) for kind in (LayersPage, TunePage, OptimizePage, ExportPage, CodePage)),
@@ -153,6 +154,7 @@ class Workbench(ui.VBox):
             self._cancel.disabled = activity.stop is None
             for title, page in self._pages.items():
                 self._tabs[title].disabled = not self._can_open(page)
+                reveal(self._tabs[title], page.applies)
             of_results = state.results is not None and not isinstance(self._page, ChoicePage)
             self._heading.show((headings.of_results if of_results else headings.of_choices)(state))
             self._notice.show(headings.notice(state) if of_results else "")

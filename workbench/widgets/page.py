@@ -1,7 +1,7 @@
 """What the pages of the widget share."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -35,6 +35,11 @@ class Page(ui.VBox):
         if (study := self.state.study) is None:
             raise wb.WorkbenchError("There are no results yet. Press Run.")
         return study
+
+    @property
+    def applies(self) -> bool:
+        """Whether it has a tab at all."""
+        return True
 
     def draw(self) -> None:
         """Bring the page up to date with the state and with its own pickers."""
@@ -75,12 +80,15 @@ class Page(ui.VBox):
     def button(self, label: str, action: Callable[[], None], **options: Any) -> ui.Button:
         return button(self.state.activity, label, action, **options)
 
-    def offer_variants(self, picker: ui.Dropdown, *, with_layers: bool = False) -> None:
-        """List the variants that ran. The first choice is the worst of them."""
+    def offer_variants(
+        self, picker: ui.Dropdown, *, with_layers: bool = False, prefer: Collection[str] = ()
+    ) -> None:
+        """List the variants that ran. The first choice is the worst, of `prefer` if possible."""
         record = self.study.record
         rows = [row for row in record.measured if not with_layers or has_layers(record, row.name)]
         names = [row.name for row in rows]
-        worst = next((row.name for row in worst_first(record) if row.name in names), None)
+        first = [name for name in names if name in prefer] or names
+        worst = next((row.name for row in worst_first(record) if row.name in first), None)
         offer(picker, names, worst)
 
 

@@ -19,10 +19,12 @@ class Call:
     keywords: Arguments = field(default_factory=dict)
     #: A line of comment to put above it.
     remark: str = ""
+    printed: bool = False
 
     def written(self, opening: str) -> str:
         text = code.call(opening + self.function, *self.arguments, **self.keywords)
         text += ".show()" * self.function.startswith("plot.")
+        text = f"print({text})" if self.printed else text
         return f"# {self.remark}\n{text}" if self.remark else text
 
 

@@ -66,6 +66,12 @@ FOR_CLICKS = {
     "and latency=False skips the timing. Add a variant": (
         "and the Shapes tab can switch timing off. Tick a variant"
     ),
+    # Generating
+    "Pass tokenizer=, or prompts that are token ids.": "Name one under Tokenizer, or type ids.",
+    "are token ids. Pass tokenizer=.": "are token ids. To read them, name one under Tokenizer.",
+    "Pass its processor as tokenizer=, or prompts that are features.": (
+        "Leave the prompts empty, to take them from the data."
+    ),
     # Results
     "max_harm is confirmed on samples": "A budget on harm is confirmed on samples",
     "its best plan; study.add(variant) measures it.": "its best plan; the Tune tab can measure it.",

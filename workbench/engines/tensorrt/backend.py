@@ -34,6 +34,7 @@ class TensorRT(Backend):
         *("workspace", "optimization_level", "cache_file", "on_network"),
     )
     traces_kernels = True
+    builds_for_profiles = True
 
     def default_device(self) -> str:
         return "cuda"

@@ -50,7 +50,10 @@ def with_its_config(model: Model, network: Any) -> Model:
     if not _is_transformer(network):
         return model
     config = network.config.to_dict() | {"architectures": [type(network).__name__]}
-    return with_config(model, config, _tokenizer_file(network.name_or_path))
+    name, generation = network.name_or_path, getattr(network, "generation_config", None)
+    found_by = str(Path(name).absolute()) if name and Path(name).is_dir() else name
+    settings = generation.to_dict() if generation else None
+    return with_config(model, config, _tokenizer_file(name), settings, found_by)
 
 
 def _tokenizer_file(name: str) -> Path | None:

@@ -1,0 +1,1 @@
+"""Greedy decoding that runs the whole prefix again for each token."""
