@@ -43,11 +43,11 @@ def _read(
         return whole[len(before) :] if joins else tokenizer.decode(tokens)
 
     whole = text(len(written.tokens))
+    special = "" if whole else tokenizer.decode(written.tokens[:1], special=True)
+    written = replace(written, text=whole, marked=[], special=special)
     if first is None:
-        return replace(written, text=whole, marked=[])
+        return written
     # One character may take several tokens, and a special token takes none.
     sizes = (_shared(whole, text(n)) for n in range(first, len(written.tokens) + 1))
     start = next(sizes)
-    return replace(
-        written, text=whole, marked=[start, next((n for n in sizes if n > start), start)]
-    )
+    return replace(written, marked=[start, next((n for n in sizes if n > start), start)])

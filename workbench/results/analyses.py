@@ -171,6 +171,8 @@ class Written:
     text: str = ""
     #: Where the first token that differs starts and stops in `text`; empty if none does.
     marked: list[int] = field(default_factory=list)
+    #: Where `text` is empty because every token is a special one: the first of them.
+    special: str = ""
 
 
 @dataclass

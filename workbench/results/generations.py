@@ -49,6 +49,8 @@ def pair_note(found: Generation, pair: TextPair, variant: str) -> str:
             count = len(written.tokens)
             when = f"after {count} token{'s' * (count > 1)}" if count else "at once"
             said.append(f"{name} gives NaN or infinite logits {when}, so it writes no further.")
+        elif written.special:
+            said.append(f"{name} writes no text, only special tokens such as {written.special}.")
     if FULL in (pair.reference.ending, pair.variant.ending):
         said.append(f"The text stops early, as the model reads at most {found.limit:,} tokens.")
     if pair.languages:
