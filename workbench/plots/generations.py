@@ -25,17 +25,20 @@ def generation_html(record: Record, variant: str) -> str:
         for pair in found.pairs
     )
     cards = "".join(_card(record, variant, pair) for pair in found.pairs[:_MOST_SHOWN])
+    guide = "The prompt is in grey italics. " * found.continues + _HOW_TO_READ * differs
     more = [f"These are the first {_MOST_SHOWN} prompts."] * (len(found.pairs) > _MOST_SHOWN)
     return (
         f'<div class="pwb-changes"><p><b>{escape(conclusion(found, variant))}</b> '
-        f'{_HOW_TO_READ * differs}</p><div class="pwb-cards">{cards}</div>'
+        f'{guide}</p><div class="pwb-cards">{cards}</div>'
         f"{markup.bullet_list(map(prose, [*more, *found.notes]))}</div>"
     )
 
 
 def _card(record: Record, variant: str, pair: TextPair) -> str:
     found, first = record.generations[variant], pair.first_difference
-    if first is None:
+    if NOT_FINITE in (pair.reference.ending, pair.variant.ending):
+        caption = "Breaks off"
+    elif first is None:
         caption = f"The same {counted(len(pair.variant.tokens), 'token')}"
     else:
         caption = f"Differs after {counted(first, 'token')}" if first else "Differs from the start"

@@ -32,10 +32,10 @@ def conclusion(found: Generation, variant: str) -> str:
             return "this prompt"
         return f"{'all' if some == count else f'{some} of'} {count} prompts"
 
-    if same:
+    if differing := count - same - sum(broken):
+        said.append(f"{variant} departs from the reference's text for {among(differing)}.")
+    elif same:
         said.append(f"{variant} writes the same as the reference for {among(same)}.")
-    elif differing := count - sum(broken):
-        said.append(f"{variant} writes another text than the reference for {among(differing)}.")
     for name, side in {"The reference": "reference", variant: "variant"}.items():
         if stopped := sum(getattr(pair, side).ending == NOT_FINITE for pair in found.pairs):
             said.append(f"{name} gives NaN or infinite logits for {among(stopped)}.")

@@ -30,7 +30,7 @@ class GeneratePage(Page):
         self._variant = field(ui.Dropdown, "Variant")
         self._length = field(ui.BoundedIntText, "New tokens", 150, value=32, min=1, max=4096)
         self._tokenizer = text_box("Tokenizer", 260, placeholder="a name or a folder")
-        self._prompts = field(ui.Textarea, "Prompts", rows=3, continuous_update=False)
+        self._prompts = field(ui.Textarea, "Prompts", rows=4, continuous_update=False)
         self._start = self.button("Write the texts", self._submit, button_style="primary")
         self._help, self._texts = Words(), Markup()
         self._roles: tuple[wb.Study, Roles | None] | None = None
