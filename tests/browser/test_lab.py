@@ -232,3 +232,16 @@ def test_a_student_finds_the_fastest_engine_with_one_click(lab):
         expect(notebook.tab("Optimize").locator(".pwb-time").first).to_be_visible()
         first, last = (notebook.button(tab).bounding_box() for tab in ("Model", "Export"))
         assert first["y"] == last["y"]
+
+
+def test_a_prompt_typed_just_before_the_click_is_continued_on_both_sides(lab):
+    cells = IMPORT, "wb.Workbench('example:language')"
+    with lab.open(lab.write("generate.ipynb", *cells)) as notebook:
+        notebook.run_all()
+        notebook.tick_only("sim:fp16")
+        notebook.run()
+        notebook.turn_to("Generate")
+        notebook.widget.locator("textarea:visible").fill("Mia flies to Peru with a goat.")
+        notebook.click("Write the texts")
+        texts = notebook.widget.locator(".pwb-written")
+        expect(texts).to_contain_text(["goat. The capital is Lima"] * 2)

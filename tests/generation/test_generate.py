@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import numpy as np
 import onnx
@@ -35,6 +36,14 @@ def test_prompts_of_any_length_give_the_greedy_text(study):
     assert list(table.prompt) == PROMPTS and table.first_difference.isna().all()
     assert list(table.reference) == list(table.text) == [by_hand(one, 10) for one in PROMPTS]
     assert "the same as the reference for all 3 prompts" in repr(table)
+
+
+def test_the_bundled_model_takes_text_without_transformers(monkeypatch):
+    for package in ("transformers", "tokenizers"):
+        monkeypatch.setitem(sys.modules, package, None)
+    study = wb.compare("example:language", ["ort:fp32"], latency=False)
+    table = study.generate("ort:fp32", "Ben has 12 black kites. Ivan gives him 5 more.", 28)
+    assert table.reference[0] == " Now Ben has 17 black kites."
 
 
 def test_a_variant_writes_on_its_own_engine_and_the_first_difference_is_counted(study):
