@@ -127,8 +127,6 @@ class Backend(ABC):
     timed = True
     #: Whether `trace_layers` can answer. The tracer then stays loaded in the process.
     traces_kernels = False
-    #: Whether other profiles give another engine, rather than only other checks of its inputs.
-    builds_for_profiles = False
 
     @abstractmethod
     def why_unavailable(self, variant: Variant, model: Model | None) -> str | None: ...

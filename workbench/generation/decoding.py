@@ -83,7 +83,8 @@ def write_with(
     profiles: Sequence[Profile] = variant.profiles or evaluation.profiles
     shapes = [shapes_of(model, feeds) for feeds in decoder.extreme_feeds()]
     if wanted and not any(all(map(profile.fits, shapes)) for profile in profiles):
-        if variant.profiles or BACKENDS[variant.backend].builds_for_profiles:
+        # On a CPU, the profiles that the data gave only check the inputs.
+        if variant.profiles or BACKENDS[variant.backend].device(variant) != "cpu":
             notes.append(
                 f"The profiles of {variant.name} do not cover the growing text, so its engine was "
                 "built again, in the same precisions, for those lengths."

@@ -34,7 +34,6 @@ class TensorRT(Backend):
         *("workspace", "optimization_level", "cache_file", "on_network"),
     )
     traces_kernels = True
-    builds_for_profiles = True
 
     def default_device(self) -> str:
         return "cuda"
