@@ -17,6 +17,7 @@ class Logger(trt.ILogger):
 
 
 def verdict(path, logger):
+    """A file such as `a.SM120.onnx` is built for that compute capability alone."""
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)
@@ -26,6 +27,9 @@ def verdict(path, logger):
     for tensor in map(network.get_input, range(network.num_inputs)):
         profile.set_shape(tensor.name, *([[4 if size < 0 else size for size in tensor.shape]] * 3))
     config.add_optimization_profile(profile)
+    for capability in path.suffixes[:-1]:
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(getattr(trt.ComputeCapability, capability[1:]), 0)
     built = builder.build_serialized_network(network, config)
     return "parsed, refused" if built is None else "parsed, built"
 

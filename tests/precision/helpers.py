@@ -11,18 +11,17 @@ from tests.graphs import model_from_text
 from workbench.data import to_samples
 from workbench.engines import BACKENDS, Variant, open_graph
 from workbench.models import Model, load_model
-from workbench.precision import Recipe, calibrate, lower_simulated, lower_typed, make_plan
+from workbench.precision import lower_simulated, lower_typed, make_plan, prepare_plan
 
 
 def plan_of(source, precision, feeds=None, target=None, **options):
     """For the simulation's target, unless another is given."""
     model = source if isinstance(source, Model) else load_model(source)
-    recipe = Recipe(precision, **options)
-    target = target or BACKENDS["sim"].target(Variant("sim", precision, **options))
-    calibration = None
-    if recipe.calibrates:
-        calibration = calibrate(model, recipe, to_samples(model, feeds), open_graph)
-    return make_plan(model, recipe, calibration, target)
+    variant = Variant("sim", precision, **options)
+    recipe, target = variant.recipe, target or BACKENDS["sim"].target(variant)
+    if feeds is None:
+        return make_plan(model, recipe, None, target)
+    return prepare_plan(model, recipe, to_samples(model, feeds), open_graph, target)
 
 
 def checked(graph):

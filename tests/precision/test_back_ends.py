@@ -24,11 +24,13 @@ from tests.precision.helpers import (
 from workbench.engines.session import session_options
 from workbench.precision import FORMATS
 
+#: TensorRT has no dynamic int8, and test_schemes.py builds the block formats for Blackwell.
+ELSEWHERE = ("int8-dynamic", "nvfp4", "mxfp8")
 BUILDS = [
     (net, precision, rest, smooth)
     for net in (conv_net, matmul_net)
     for precision, rest, smooth in [
-        *((name, "fp16", None) for name in FORMATS),
+        *((name, "fp16", None) for name in FORMATS if name not in ELSEWHERE),
         ("int8", "fp32", None),
         ("int8", "fp16", 0.5),
         ("fp8", "bf16", None),
@@ -45,7 +47,9 @@ def tensorrt_verdicts(tmp_path_factory):
     paths = [folder / f"{index}.onnx" for index in range(len(BUILDS))]
     for path, (net, precision, rest, smooth) in zip(paths, BUILDS, strict=True):
         model, feeds = net()
-        onnx.save(typed(plan_of(model, precision, feeds, rest=rest, smooth=smooth)), path)
+        onnx.save(
+            typed(plan_of(model, precision, feeds, rest=rest, smooth=smooth, symmetric=True)), path
+        )
     script = Path(__file__).with_name("build_with_tensorrt.py")
     subprocess.run([sys.executable, script, *paths], check=True)
     return dict(zip(BUILDS, (p.with_suffix(".txt").read_text() for p in paths), strict=True))

@@ -12,6 +12,10 @@ from workbench.precision.ranges import Histogram
 INT8 = FORMATS["int8"]
 
 
+#: With scales that are exact, and are the range over 127.
+PLAIN = {"rest": "fp32", "symmetric": True, "smooth": False}
+
+
 def dense(w):
     text = f"g (float[N,{len(w)}] x) => (float[N,{w.shape[1]}] y) {{ y = MatMul(x, w) }}"
     return load_model(model_from_text(text, w=w))
@@ -19,7 +23,7 @@ def dense(w):
 
 def limit_of(x, calibrator):
     plan = plan_of(
-        dense(np.eye(x.shape[1], dtype="f")), "int8", {"x": x}, calibrator=calibrator, rest="fp32"
+        dense(np.eye(x.shape[1], dtype="f")), "int8", {"x": x}, calibrator=calibrator, **PLAIN
     )
     return plan.scale("x") * 127
 
@@ -78,7 +82,7 @@ def test_padding_is_left_out():
         "int8",
         feeds,
         calibrator="max",
-        rest="fp32",
+        **PLAIN,
     )
     assert plan.scale("embedded") * 127 == pytest.approx(np.abs(table[1:]).max(), rel=1e-6)
 
@@ -96,9 +100,7 @@ def test_dead_inputs_and_weights_still_get_usable_scales(precision, smooth):
 def test_an_infinity_in_an_activation_does_not_set_its_range():
     text = "g (float[N,2] x) => (float[N,2] y) { log = Log(x)\n y = MatMul(log, w) }"
     feeds = {"x": np.array([[0, np.e**2]], "f")}
-    plan = plan_of(
-        model_from_text(text, w=normal(2, 2)), "int8", feeds, calibrator="max", rest="fp32"
-    )
+    plan = plan_of(model_from_text(text, w=normal(2, 2)), "int8", feeds, calibrator="max", **PLAIN)
     assert plan.scale("log") * 127 == pytest.approx(2, rel=1e-6)
 
 
@@ -152,7 +154,7 @@ def test_smoothing_rescues_a_layer_from_one_huge_channel(layer, shape, axis, wei
     sizes, unknown = ",".join(map(str, shape)), ",".join("?" * len(shape))
     text = f"g (float[N,{sizes}] x) => (float[N,{unknown}] y) {{ y = {layer} }}"
     model, feeds = load_model(model_from_text(text, w=w)), {"x": x}
-    plain, smoothed = (plan_of(model, "int8", feeds, smooth=strength) for strength in (None, True))
+    plain, smoothed = (plan_of(model, "int8", feeds, smooth=strength) for strength in (False, True))
     assert error(simulate(plain, feeds), exact(plain, feeds)) > 0.2
     assert error(simulate(smoothed, feeds), exact(plain, feeds)) < 0.03
 

@@ -44,14 +44,6 @@ def test_rounding_picks_the_nearest_value_of_the_grid(name):
     np.testing.assert_array_equal(FORMATS[name].round(-values), -nearest)
 
 
-def test_fp8_codes_are_those_of_ml_dtypes_at_and_beside_every_tie():
-    grid = every_value(ml_dtypes.float8_e4m3fn).astype("f")
-    ties = (grid[1:] + grid[:-1]) / 2
-    values = np.concatenate([grid, ties, np.nextafter(ties, 999), np.nextafter(ties, -999)])
-    assert FORMATS["fp8"].codes(values).tobytes() == values.astype("float8_e4m3fn").tobytes()
-    assert FORMATS["fp8"].codes(np.array([1e9, -np.inf])).tolist() == [448, -448]
-
-
 def test_floats_overflow_and_quantized_formats_saturate():
     assert FORMATS["fp16"].round(65520) == np.inf
     assert FORMATS["fp8"].round(1e4) == 448

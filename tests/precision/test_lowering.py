@@ -159,7 +159,7 @@ def test_a_convolution_does_not_round_what_a_kept_layer_reads():
     model, feeds = conv_net()
     plan = plan_of(model, "int8", feeds, rest="fp32", keep=["node:branch"])
     assert maker(typed(plan), "inner").op_type == "Conv"
-    assert "'inner'" in plan.notes[0]
+    assert "'inner'" in plan.notes[-1]
 
 
 def test_a_residual_sum_reads_its_skip_quantized_and_its_convolution_directly():

@@ -167,7 +167,7 @@ def test_an_int8_product_has_one_fp16_scale_and_overflows_no_sooner_than_its_res
     w = np.ones((128, 32), "f") * np.geomspace(1, 40, 32, dtype="f")
     w[1::2, 1:] *= -1  # only the channel with the smallest weights has a large sum
     feeds = {"x": np.full((4, 128), 400, "f")}
-    plan = plan_of(product("MatMul(x, w)", w), "int8", feeds)
+    plan = plan_of(product("MatMul(x, w)", w), "int8", feeds, rest="fp16")
     proto = typed(plan)
     turned = maker(proto, node(proto, "y").input[1])
     scale = weights(proto)[maker(proto, turned.input[0]).input[1]]

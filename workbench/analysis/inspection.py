@@ -47,8 +47,9 @@ def inspect_layer(
     edges = (np.arange(first, end + 1, dtype=np.uint32) << _BIN_SHIFT).view(np.float32)
     quantizer = subject.mixer.quantizer(at)
     number, scale = FORMATS[subject.mixer.stored[at]], None
+    limit = number.max
     if quantizer and quantizer.scale is not None:
-        number, scale = FORMATS[quantizer.format], quantizer.scale
+        number, scale, limit = FORMATS[quantizer.format], quantizer.scale, quantizer.limit
     return LayerSample(
         node=subject.program.layers[at].name,
         precision=number.name,
@@ -57,7 +58,7 @@ def inspect_layer(
         bin_edges=np.clip(edges.astype(float), 1e-45, FORMATS["fp32"].max),
         counts=np.asarray(counts)[first:end],
         smallest=number.smallest * (scale or 1),
-        limit=number.max * (scale or 1),
+        limit=limit,
         scale=scale,
     )
 

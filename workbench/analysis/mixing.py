@@ -1,7 +1,7 @@
 """A plan's steps, and mixes of them with exact ones."""
 
 from bisect import bisect
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,8 +10,9 @@ import numpy as np
 
 from workbench.analysis.program import Change, Program, Step, is_float
 from workbench.analysis.statistics import Spread
-from workbench.precision import FORMATS, Plan, lower_simulated
+from workbench.precision import FORMATS, SCHEMES, Plan, Recipe, lower_simulated
 from workbench.precision.running_sums import push_factor, running_sums
+from workbench.precision.schemes import STATIC, scheme
 
 #: A search treats a tensor as overflowing from this share of the limit, as new data may go higher.
 HEADROOM = 0.5
@@ -22,14 +23,24 @@ class Quantizer:
     """How a quantized layer reads its activation."""
 
     format: str
-    #: None where only the weights are quantized.
-    scale: float | None
+    step: scheme.Step
     #: What smoothing multiplies the activation by, shaped to broadcast.
     factors: np.ndarray | None
 
     @property
+    def rounds(self) -> bool:
+        """False where only the weights are quantized."""
+        return SCHEMES[self.format].inputs != "float"
+
+    @property
+    def scale(self) -> float | None:
+        """None unless the activation has one fixed grid."""
+        return self.step.scale if self.format in STATIC else None
+
+    @property
     def limit(self) -> float:
-        return FORMATS[self.format].max * (self.scale or np.nan)
+        """The largest magnitude on that grid."""
+        return (FORMATS[self.format].max + abs(self.step.zero)) * (self.scale or np.nan)
 
     @property
     def smallest(self) -> float:
@@ -44,20 +55,20 @@ class Quantizer:
 
     def read(self, array: np.ndarray) -> np.ndarray:
         """The smoothed activation, on the format's grid."""
-        if self.scale is None:
-            return array
-        return FORMATS[self.format].round(self.smooth(array), self.scale)
+        return SCHEMES[self.format].round_input(self.smooth(array), self.step)
 
 
 class Mixer:
     """Positions are those of `program.steps`. Weights are converted when a step is first needed."""
 
-    def __init__(self, program: Program, exact: list[Step], plan: Plan) -> None:
-        self.program, self.exact, self.plan = program, exact, plan
+    def __init__(
+        self, program: Program, exact: list[Step], plan: Plan, replan: Callable[[Recipe], Plan]
+    ) -> None:
+        self.program, self.exact, self.plan, self._replan = program, exact, plan, replan
         #: Each step's format; "" where it handles no floats.
         self.formats = [plan.all_formats.get(layer.name, "") for layer in program.layers]
         #: The float format in which each step's results are held.
-        self.stored = [plan.carrier(name or "fp32") for name in self.formats]
+        self.stored = [plan.held(layer.name) for layer in program.layers]
         #: The steps that round to a float format, and that `keep` can hold at fp32.
         self.rounding = [at for at in range(len(exact)) if self.keepable(at, rounding=True)]
         #: Each quantized layer, with the nodes that are fused into its kernel.
@@ -83,7 +94,8 @@ class Mixer:
         return [
             name
             for name, chosen in formats.items()
-            if (self.plan.rest if rounding and FORMATS[chosen].quantized else chosen) != "fp32"
+            if (self.plan.held(name) if rounding and FORMATS[chosen].quantized else chosen)
+            != "fp32"
         ]
 
     def held_in(self, value: str) -> str:
@@ -99,12 +111,9 @@ class Mixer:
             return None
         name = self.program.layers[at].name
         layer, factors = self.plan.survey.layers[name], self.plan.smoothing(name)
-        if factors is not None:
-            trailing = 1 if layer.data_axis == 0 else len(layer.shape) - 2
-            factors = factors.reshape(-1, *(1,) * trailing)
         pair = self.plan.placement.inputs.get(name, {}).get(layer.data)
-        scale = None if pair is None else float(self.plan.pair_scale(pair))
-        return Quantizer(self.formats[at], scale, factors)
+        step = scheme.Step() if pair is None else self.plan.step(pair)
+        return Quantizer(self.formats[at], step, None if factors is None else layer.along(factors))
 
     @cached_property
     def whole(self) -> list[Step]:
@@ -180,9 +189,9 @@ class Mixer:
         return {at: terms[layer.name] for at, layer in layers if layer.name in terms}
 
     def with_options(self, **options: Any) -> "Mixer":
-        """The same formats, with other scales or sums."""
-        plan = self.plan.with_recipe(replace(self.plan.recipe, **options))
-        mixer = Mixer(self.program, self.exact, plan)
+        """The same formats, with other scales, weights or sums."""
+        plan = self._replan(replace(self.plan.recipe, **options))
+        mixer = Mixer(self.program, self.exact, plan, self._replan)
         mixer.tight = self.tight
         return mixer
 

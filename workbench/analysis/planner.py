@@ -18,10 +18,11 @@ from workbench.analysis.workload import in_parallel
 from workbench.errors import EngineError
 from workbench.evaluation.holdout import Holdout
 from workbench.evaluation.pair import Pair
-from workbench.precision import CALIBRATORS
+from workbench.precision import CALIBRATORS, Plan
 from workbench.precision.recipe import DEFAULT_CALIBRATOR
+from workbench.precision.schemes import CALIBRATED, STATIC
 
-_SMOOTHING = (0.5, 0.8, 0.65, 0.35, None)
+_SMOOTHING = (0.5, 0.8, 0.65, 0.35, 0.0)
 #: An option is taken if it brings the error down to this share.
 _WORTHWHILE = 0.97
 #: Casts surround a kept node. Keeping every node would add this share of the model's work.
@@ -102,7 +103,7 @@ class Planner:
 
     def _choose_with_scales(self) -> Candidate:
         start, ranked = self._mixer, self._ranked
-        if not start.plan.placement.inputs or not self._requantize():
+        if not start.quantizing or not self._requantize():
             return self._choose()
         best = self._choose()
         # The options were chosen on few samples. Where it costs little, let the first ones compete.
@@ -256,10 +257,10 @@ class Planner:
         candidate = self._try((best.kept - {suspect}) | set(instead))
         return self._release(candidate) if self.passes(candidate) else best
 
-    # Calibration and smoothing
+    # Calibration, smoothing and weights
 
     def _requantize(self) -> bool:
-        """Take the best smoothing and calibrator, if a layer would otherwise be given up."""
+        """Take the best of each option, if a layer would otherwise be given up."""
         assert self._bench is not None
         start, damage = self._mixer, self._bench.damage
         layers = [one for one in self._ranked if one.quantized]
@@ -275,17 +276,12 @@ class Planner:
             return math.prod(errors) ** (1 / len(errors))
 
         chosen, least = start, error_with(start)
-        for option, values in (("smooth", _SMOOTHING), ("calibrator", CALIBRATORS)):
-            recipe = chosen.plan.recipe
-            current = (
-                recipe.smooth if option == "smooth" else recipe.calibrator or DEFAULT_CALIBRATOR
-            )
+        for option, values in _choices(start.plan).items():
             for value in values:
-                if value == current or self._time_used() > 0.6:
+                if self._time_used() > 0.6 or not _is_new(chosen.plan, option, value):
                     continue
                 self._subject.progress(f"trying {option}={value}", None)
-                options = {"smooth": recipe.smooth, "calibrator": recipe.calibrator, option: value}
-                mixer = start.with_options(**options)
+                mixer = chosen.with_options(**{option: value})
                 if (error := error_with(mixer)) < _WORTHWHILE * least:
                     chosen, least = mixer, error
                 mixer.forget()
@@ -297,6 +293,27 @@ class Planner:
         if self._time_used() < 0.45:
             self._order(self._bench.rank_quantized(chosen))
         return True
+
+
+def _choices(plan: Plan) -> dict[str, tuple[object, ...]]:
+    """The options that can change a plan's quantized layers, in the order to try them."""
+    formats, layers = set(plan.formats.values()), plan.survey.layers.values()
+    has_products = not all(layer.is_convolution for layer in layers)
+    return {
+        "smooth": _SMOOTHING * bool(formats.intersection(CALIBRATED)),
+        "calibrator": CALIBRATORS * bool(formats.intersection(STATIC)),
+        # Beside a fixed grid for the inputs, AWQ would only be one more smoothing.
+        "weights": ("gptq", "awq")[: 1 if formats.intersection(STATIC) else 2] * has_products,
+    }
+
+
+def _is_new(plan: Plan, option: str, value: object) -> bool:
+    """Whether it makes another plan, and one that can be had."""
+    now = {"calibrator": DEFAULT_CALIBRATOR} | {k: v for k, v in vars(plan.recipe).items() if v}
+    if not any(map(plan.strength, plan.layers)):
+        now["smooth"] = 0.0
+    then = now | {option: value}
+    return then != now and not (then.get("weights") == "awq" and then.get("smooth"))
 
 
 def _still_low(mixer: Mixer, kept: Iterable[Suspect]) -> tuple[set[int], set[int]]:

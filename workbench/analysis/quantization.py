@@ -23,7 +23,7 @@ def examine_layer(bench: Bench, suspect: Suspect, overflows: bool) -> Finding:
     if overflows:
         effect = layer.effect(quantizer.read, rounded_weights=True)
     from_weights = layer.effect(quantizer.smooth, rounded_weights=True)
-    from_input = 0.0 if quantizer.scale is None else layer.effect(quantizer.read)
+    from_input = layer.effect(quantizer.read) if quantizer.rounds else 0.0
     if max(from_weights, from_input) * DECISIVE < effect:
         cause = "activation rounding"
         text = f"The result of {label}, or the skip that is added to it, is rounded to {name}."
@@ -53,6 +53,11 @@ class _Layer:
     def explain_input(self, effect: float) -> tuple[str, str]:
         quantizer, label = self.quantizer, self._subject.label(self.at)
         name, limit = quantizer.format, quantizer.limit
+        if quantizer.scale is None:
+            return "activation rounding", (
+                f"The input of {label} is rounded to {name}, with scales that each call takes "
+                "from its largest values."
+            )
         spread, nonzero, median = self._measure_input()
         if self.effect(lambda x: np.clip(quantizer.smooth(x), -limit, limit)) > MOSTLY * effect:
             return "clipping", (

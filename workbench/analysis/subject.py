@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from workbench.data import Batch, Samples, shapes_of
 from workbench.engines import Engine, Variant
 from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
-from workbench.precision import FORMATS, Recipe, lower_simulated, make_plan
+from workbench.precision import FORMATS, Recipe, lower_simulated, make_plan, prepare_plan
 from workbench.progress import Progress
 
 R = TypeVar("R")
@@ -39,7 +40,16 @@ class Subject:
         self.program = Program(evaluation.model.graph())
         plan = engines.plan_for(evaluation.model, variant, evaluation.calibration, progress)
         self.exact = self._widened() if plan.survey.file_halves else self.program.steps
-        self.mixer = Mixer(self.program, self.exact, plan)
+        replan = partial(
+            prepare_plan,
+            evaluation.model,
+            samples=evaluation.calibration,
+            open_graph=engines.open_graph,
+            target=plan.target,
+            progress=progress,
+            known=plan.calibration,
+        )
+        self.mixer = Mixer(self.program, self.exact, plan, replan)
         self.masks = mask_sizes(self.exact)
         self.workload = Workload.measure(self.program, evaluation.samples)
 

@@ -18,6 +18,7 @@ from workbench.engines import Variant
 from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.evaluation.holdout import Holdout
+from workbench.precision import SCHEMES
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import CANNOT_BE_MET, MET, OUT_OF_TIME, Check, Search, SearchStep
 
@@ -42,7 +43,8 @@ def search_plan(
     progress: Progress = ignore,
 ) -> Search:
     start, allowed = time.monotonic(), (1 - _RESERVE) * checked_time_limit(time_limit)
-    holdout = Holdout(budget.prepared(evaluation), variant.recipe.calibrates)
+    # Any quantized plan may come to have its weights fitted to the calibration samples.
+    holdout = Holdout(budget.prepared(evaluation), not variant.recipe.formats.isdisjoint(SCHEMES))
     subject = Subject(holdout.evaluation, variant, progress)
     work = subject.workload
     holdout.choose(min(_SEARCH_EFFORT / work.effort, _SEARCH_OUTPUT_BYTES / work.output_bytes))
@@ -191,6 +193,7 @@ class _Tuning:
             calibrator=plan.recipe.calibrator,
             smooth=plan.recipe.smooth,
             accumulate=plan.recipe.accumulate,
+            weights=plan.recipe.weights,
         )
 
     def _low_share(self, candidate: Candidate) -> float:
@@ -202,7 +205,7 @@ class _Tuning:
     def _label(self, candidate: Candidate) -> str:
         recipe, count = candidate.mixer.plan.recipe, len(self._formats(candidate))
         options = {"smooth": recipe.smooth, "calibrator": recipe.calibrator}
-        options |= {"sums in": recipe.accumulate}
+        options |= {"weights by": recipe.weights, "sums in": recipe.accumulate}
         shown = (f"{option} {value}" for option, value in options.items() if value)
         return ", ".join([f"{count:,} kept", *shown])
 

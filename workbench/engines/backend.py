@@ -170,6 +170,9 @@ class Backend(ABC):
         raise EngineError(f"The {self.name} back end does not load saved engines.")
 
 
+#: The options of the back ends that build a plan.
+PLAN_OPTIONS = ("rest", "calibrator", "smooth", "weights", "block", "symmetric", "version")
+
 #: Every back end, by name.
 BACKENDS: dict[str, Backend] = {}
 

@@ -21,7 +21,13 @@ from workbench.engines.variant import Variant, parse_device
 from workbench.errors import BuildError, EngineError, UnavailableError, VariantError
 from workbench.files import PathLike, user_path
 from workbench.models import Model
-from workbench.precision import Plan, calibrate, make_plan, needs_calibration, why_nothing_is_left
+from workbench.precision import (
+    Plan,
+    make_plan,
+    needs_calibration,
+    prepare_plan,
+    why_nothing_is_left,
+)
 from workbench.progress import Progress, ignore
 
 _PLAN_MAGIC = b"trt"  # after one letter, which tells the kinds of plan apart
@@ -33,14 +39,13 @@ def plan_for(
     recipe, target = variant.recipe, BACKENDS[variant.backend].target(variant)
     if reason := why_nothing_is_left(model, recipe, target):
         raise BuildError(f"'{variant.name}' has no layer to quantize. {reason}")
-    if not needs_calibration(model, recipe):
-        return make_plan(model, recipe, None, target)
-    if calibration is None:
+    if calibration is not None:
+        return prepare_plan(model, recipe, calibration, open_graph, target, progress)
+    if needs_calibration(model, recipe):
         raise VariantError(
             f"'{variant.name}' needs sample inputs to choose its scales. Pass calibration=."
         )
-    statistics = calibrate(model, recipe, calibration, open_graph, progress)
-    return make_plan(model, recipe, statistics, target)
+    return make_plan(model, recipe, None, target)
 
 
 def build_engine(
@@ -77,7 +82,7 @@ def _build(
     for profile in ranges:
         profile.check(model)
     plan = partial(plan_for, model, chosen, calibration, progress)
-    calibrated_on = calibration.fingerprint if calibration and chosen.recipe.calibrates else None
+    calibrated_on = calibration.fingerprint if calibration and chosen.recipe.reads_samples else None
     request = Request(model, chosen, plan, ranges, progress, calibrated_on)
     runner = BACKENDS[backend].build(request)
     ranges = runner.profiles or ranges

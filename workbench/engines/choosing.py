@@ -11,7 +11,7 @@ from workbench.errors import VariantError
 from workbench.models import Model
 
 # On the CPU, ONNX Runtime has kernels of its own for these, and computes the rest in fp32.
-_NATIVE_IN_ORT = ("fp32", "int8")
+_NATIVE_IN_ORT = ("fp32", "int8", "int8-dynamic")
 
 
 def parse_variant(variant: str | Variant, model: Model | None = None) -> Variant:

@@ -12,10 +12,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from workbench.precision import SCHEMES
+
 # The driver's numbers for the two halves of a compute capability.
 _CAPABILITY_ATTRIBUTES = (75, 76)
 # The first compute capability with hardware for each format.
-_FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0), "fp8": (8, 9)}
+_FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0)} | {
+    name: scheme.capability for name, scheme in SCHEMES.items()
+}
 _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 

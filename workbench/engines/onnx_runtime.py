@@ -8,7 +8,7 @@ import onnxruntime
 
 from workbench.data import Profile
 from workbench.engines import effective, machine, providers
-from workbench.engines.backend import Backend, Request, Runner
+from workbench.engines.backend import PLAN_OPTIONS, Backend, Request, Runner
 from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
 from workbench.engines.session import GRAPH_FILE, stored_graph
 from workbench.engines.session_runners import OptimisedRunner
@@ -18,17 +18,23 @@ from workbench.files import Scratch
 from workbench.models import Model
 from workbench.precision import FORMATS, Target, lower_typed
 
+_WITHOUT_KERNELS = ("nvfp4", "mxfp8")
+
 
 class OnnxRuntime(Backend):
     name = "ort"
     aliases = ("onnxruntime", "onnx-runtime", "onnx")
-    options = ("rest", "calibrator", "smooth")
+    options = PLAN_OPTIONS
     rest = "fp32"
 
     def library(self) -> str:
         return f"onnxruntime {onnxruntime.__version__}"
 
     def why_unavailable(self, variant: Variant, model: Model | None) -> str | None:
+        for name in sorted(variant.recipe.formats.intersection(_WITHOUT_KERNELS)):
+            return (
+                f"ONNX Runtime has no {name}. Use sim:{name} to see the error that it would give."
+            )
         if self.device(variant) != "cpu":
             return _why_no_cuda(self.device(variant), variant.precision)
         for precision in {variant.precision, variant.rest} & {"tf32", "bf16"}:

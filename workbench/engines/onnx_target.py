@@ -3,14 +3,16 @@
 import onnx_ir as ir
 
 from workbench.precision import Recipe, Target
+from workbench.precision.rewrites.dynamic_products import DynamicProducts
 from workbench.precision.rewrites.integer_products import IntegerProducts
+from workbench.precision.rewrites.plain_products import PlainProducts
 
 
 class IntegerKernels(Target):
-    integer_kernels = True
+    integer_kernels = asymmetric = True
 
     def rewrites(self) -> list[ir.passes.InPlacePass]:
-        return [IntegerProducts()]
+        return [PlainProducts(), DynamicProducts(), IntegerProducts()]
 
 
 def has_integer_kernels(recipe: Recipe) -> bool:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import onnxruntime
 
 from workbench.engines import effective
-from workbench.engines.backend import Backend, Layer, Request, Route, Runner, Values
+from workbench.engines.backend import PLAN_OPTIONS, Backend, Layer, Request, Route, Runner, Values
 from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
 from workbench.engines.session import Session, session_options, stored_graph, weight_bytes
 from workbench.engines.session_runners import SessionRunner
@@ -21,7 +21,7 @@ from workbench.precision import Target, lower_simulated, lower_typed
 class Simulation(Backend):
     name = "sim"
     aliases = ("simulated", "simulation")
-    options = ("rest", "calibrator", "smooth", "accumulate")
+    options = (*PLAN_OPTIONS, "accumulate")
     timed = False
 
     def library(self) -> str:
@@ -34,7 +34,8 @@ class Simulation(Backend):
 
     def target(self, variant: Variant) -> Target:
         """TensorRT's, but ONNX Runtime's for what that runs: int8 with the rest in fp32."""
-        as_in_onnx_runtime = variant.precision == "int8" and has_integer_kernels(variant.recipe)
+        is_int8 = variant.precision in ("int8", "int8-dynamic")
+        as_in_onnx_runtime = is_int8 and has_integer_kernels(variant.recipe)
         return IntegerKernels() if as_in_onnx_runtime else TensorRTTarget()
 
     def build(self, request: Request) -> Runner:

@@ -12,7 +12,8 @@ from workbench.data import Profile
 from workbench.engines.backend import BACKENDS, find_backend
 from workbench.errors import VariantError, did_you_mean
 from workbench.files import PathLike, user_path
-from workbench.precision import Recipe, parse_precision
+from workbench.precision import SCHEMES, Recipe, parse_precision
+from workbench.precision.recipe import VERSION
 
 MODES = ("eager", "graph", "compile")
 _SUFFIXES = (*MODES, "fallback")
@@ -38,6 +39,10 @@ class Variant:
     calibrator: str | None = None
     smooth: float | None = None
     accumulate: str | None = None
+    weights: str | None = None
+    block: int | None = None
+    symmetric: bool = False
+    version: int | None = None
     profiles: Sequence[Profile] | None = dataclasses.field(default=None, hash=False)
     mode: str | None = None
     fallback: bool = False
@@ -48,16 +53,9 @@ class Variant:
     name: str = ""
 
     def __post_init__(self) -> None:
-        recipe = Recipe(
-            self.precision,
-            self.keep,
-            self.rest or "fp16",
-            self.calibrator,
-            self.smooth,
-            self.accumulate,
-        )
+        object.__setattr__(self, "backend", find_backend(self.backend).name)
+        recipe = self.recipe
         tidy = {
-            "backend": find_backend(self.backend).name,
             "precision": recipe.precision,
             "device": None if self.device is None else parse_device(self.device),
             "keep": recipe.keep,
@@ -65,6 +63,10 @@ class Variant:
             "calibrator": recipe.calibrator,
             "smooth": recipe.smooth,
             "accumulate": recipe.accumulate,
+            "weights": recipe.weights,
+            "block": recipe.block,
+            "symmetric": bool(self.symmetric),
+            "version": recipe.version if self._has_defaults and recipe.version < VERSION else None,
             "profiles": _tidy_profiles(self.profiles),
             "mode": None if self.mode is None else _parse_mode(self.mode),
             "cache_file": self.cache_file and os.fspath(user_path(self.cache_file).absolute()),
@@ -76,14 +78,26 @@ class Variant:
 
     @property
     def recipe(self) -> Recipe:
+        scheme = SCHEMES.get(parse_precision(self.precision))
         return Recipe(
             self.precision,
             keep=self.keep,
-            rest=self.rest or BACKENDS[self.backend].rest,
+            rest=self.rest or (scheme and scheme.rest) or BACKENDS[self.backend].rest,
             calibrator=self.calibrator,
             smooth=self.smooth,
             accumulate=self.accumulate,
+            weights=self.weights,
+            block=self.block,
+            symmetric=self.symmetric,
+            open_rest=self.rest is None,
+            version=VERSION if self.version is None else self.version,
         )
+
+    @property
+    def _has_defaults(self) -> bool:
+        """Whether the version of its recipe bears on it."""
+        quantizes = not self.recipe.formats.isdisjoint(SCHEMES)
+        return quantizes and "version" in BACKENDS[self.backend].options
 
     def replace(self, **changes: Any) -> "Variant":
         """Return a changed copy. It is named after its settings, unless `name` is given."""
@@ -96,11 +110,13 @@ class Variant:
             settings["profiles"] = [profile.to_dict() for profile in self.profiles]
         if self.on_network:
             settings["on_network"] = _hook_name(self.on_network)
+        if self._has_defaults:
+            settings["version"] = self.recipe.version
         return {**settings, "name": self.name}
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "Variant":
-        settings = dict(settings)
+        settings = {"version": 1, **settings}  # the first release saved none
         if "profiles" in settings:
             settings["profiles"] = [Profile.from_dict(one) for one in settings["profiles"]]
         if "on_network" in settings:
@@ -140,6 +156,10 @@ class Variant:
                 details.append(" ".join(map(_profile_name, value)))
             elif option == "on_network":
                 details.append(_hook_name(value))
+            elif option == "smooth" and not value:
+                details.append("no smoothing")
+            elif option in ("weights", "symmetric"):
+                details.append(value if option == "weights" else option)
             elif option not in ("device", "mode", "fallback", "cache_file"):
                 details.append(f"{option} {value}")
         text += f"+{self.mode}" * bool(self.mode) + "+fallback" * bool(self.fallback)

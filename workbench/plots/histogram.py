@@ -1,5 +1,7 @@
 """One layer's values against the range and the grid of its format."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from workbench.errors import StudyError
@@ -69,7 +71,9 @@ def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
 
 def _draw_grid(panel: Panel, layer: LayerSample, height: float) -> None:
     """Only an 8-bit grid is coarse enough to see: fp16 has 1,024 values in each doubling."""
-    grid = FORMATS[layer.precision].grid(layer.smallest / 2, 2 * layer.limit, layer.scale)
+    # A zero point lets the grid run past the format's usual end.
+    held = replace(FORMATS[layer.precision], max=round(layer.limit / (layer.scale or 1)))
+    grid = held.grid(layer.smallest / 2, 2 * layer.limit, layer.scale)
     panel.add(
         "scatter",
         name="grid",

@@ -1,6 +1,7 @@
 """Run samples through a model once, and keep the statistics that quantizing it needs."""
 
 import io
+import json
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
@@ -8,51 +9,101 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from workbench import cache
 from workbench.data import Batch, Samples
-from workbench.errors import DataError
 from workbench.models import Arrays, Model
-from workbench.precision.constants import THREADS, find_constants
+from workbench.precision import overflow
+from workbench.precision.constants import THREADS, readers_by_name
 from workbench.precision.formats import FORMATS
 from workbench.precision.placement import Site, possible_sites
-from workbench.precision.ranges import Histogram
+from workbench.precision.ranges import Histogram, tidy_factors
 from workbench.precision.recipe import Recipe
+from workbench.precision.rounding import Fit
+from workbench.precision.schemes import CALIBRATED
 from workbench.precision.survey import survey
-from workbench.precision.trials import OpenGraph, try_clipping
+from workbench.precision.trials import try_clipping
+from workbench.precision.watching import OpenGraph, Watch
 from workbench.progress import Progress, ignore
 
-#: A batch is as many samples as have this many bytes of watched activations.
-_BATCH_BYTES = 64 * 2**20
-_LARGEST_BATCH = 32
 _TRIAL_BATCH = 16
+#: Where nothing else is measured, so many samples show what would overflow.
+_OVERFLOW_SAMPLES = 64
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Calibration:
     """Statistics that serve any keep list, calibrator and smoothing of one model."""
 
     synthetic: bool
-    histograms: dict[Site, Histogram] = field(repr=False)
+    histograms: dict[Site, Histogram] = field(default_factory=dict, repr=False)
     #: For each input channel of a site: the largest weight that reads it, and their summed squares.
-    weights: dict[Site, np.ndarray] = field(repr=False)
+    weights: dict[Site, np.ndarray] = field(default_factory=dict, repr=False)
+    #: The largest magnitude that each node and input gave, where it comes near to fp16's limit.
+    peaks: dict[str, float] = field(default_factory=dict, repr=False)
     #: The INT8 limits that did better at the model's outputs than those with the least local error.
     clipped: dict[Site, float] = field(default_factory=dict, repr=False)
+    #: By format, the strengths of smoothing that were found to help.
+    strengths: dict[str, dict[Site, float]] = field(default_factory=dict, repr=False)
+    #: The weights that were fitted, by `Plan.rounding_key`.
+    fits: dict[tuple[object, ...], Fit] = field(default_factory=dict, repr=False)
     #: What has been worked out from these statistics, since a search asks for each many times.
     derived: dict[tuple[object, ...], Any] = field(default_factory=dict, repr=False)
+    #: How many samples' activations fit in memory together.
+    batch_size: int = 1
 
-    def limit(self, site: Site, name: str, calibrator: str, factors: np.ndarray | None) -> float:
-        """The magnitude that the end of the format `name` stands for, after any smoothing."""
-        key = site, name, calibrator, None if factors is None else factors.tobytes()
+    def trial_batch(self, samples: Samples) -> Batch:
+        return next(iter(samples.batches(min(self.batch_size, _TRIAL_BATCH))))
+
+    def factors(self, site: Site, strength: float) -> np.ndarray:
+        """What to multiply each channel of an activation by; its weights are divided by the same.
+
+        This is SmoothQuant (Xiao et al., 2023).
+        """
+        activations, weights = self.histograms[site].peaks.astype(float), self.weights[site][0]
+        live = (activations > 0) & (weights > 0)
+        factors = np.ones(len(activations))
+        if live.any():
+            factors[live] = weights[live] ** (1 - strength) / activations[live] ** strength
+            # The tensor keeps its peak, so smoothing cannot make it overflow.
+            factors[live] *= activations[live].max() / (activations * factors)[live].max()
+            factors[~live] = factors[live].min()
+            factors[activations == 0] = factors[live].max()
+        return tidy_factors(factors)
+
+    def ends(
+        self, site: Site, name: str, calibrator: str, factors: np.ndarray | None, asymmetric: bool
+    ) -> tuple[float, float]:
+        """The range that the format `name` is to cover, after any smoothing."""
+        limit, histogram = (
+            self.limit(site, name, calibrator, factors, asymmetric),
+            self.histograms[site],
+        )
+        if not asymmetric:
+            return -limit, limit
+        low, high = histogram.extremes(np.ones(()) if factors is None else factors)
+        return max(low, -limit), min(high, limit)
+
+    def limit(
+        self,
+        site: Site,
+        name: str,
+        calibrator: str,
+        factors: np.ndarray | None,
+        asymmetric: bool = False,
+    ) -> float:
+        """The magnitude past which values are clipped."""
+        key = site, name, calibrator, None if factors is None else factors.tobytes(), asymmetric
         if key not in self.derived:
-            self.derived[key] = self._limit(site, name, calibrator, factors)
+            self.derived[key] = self._limit(site, name, calibrator, factors, asymmetric)
         return self.derived[key]
 
-    def _limit(self, site: Site, name: str, calibrator: str, factors: np.ndarray | None) -> float:
+    def _limit(
+        self, site: Site, name: str, calibrator: str, factors: np.ndarray | None, asymmetric: bool
+    ) -> float:
         if calibrator == "auto":
             if name != "int8" or site not in self.clipped:
-                return self.limit(site, name, "mse", factors)
+                return self.limit(site, name, "mse", factors, asymmetric)
             if factors is None:
                 return self.clipped[site]
             return self.limit(site, name, "percentile", factors)
@@ -61,7 +112,7 @@ class Calibration:
         factors = importance if factors is None else factors
         if site in self.weights and self.weights[site][1].any():
             importance = self.weights[site][1] / factors**2
-        return histogram.limit(calibrator, FORMATS[name], factors, importance)
+        return histogram.limit(calibrator, FORMATS[name], factors, importance, asymmetric)
 
 
 def calibrate(
@@ -71,25 +122,27 @@ def calibrate(
     open_graph: OpenGraph,
     progress: Progress = ignore,
 ) -> Calibration:
-    """Gather the statistics of every activation that a plan for `model` may quantize."""
-    sites = possible_sites(survey(model)) if recipe.calibrates else []
-    identity = model.fingerprint, samples.fingerprint, sites
-    result = Calibration(samples.synthetic, {}, {})
-    if not sites:
+    """Gather the statistics of every activation that a plan for `model` may quantize or narrow."""
+    result, known = Calibration(samples.synthetic), survey(model)
+    sites = [] if recipe.formats.isdisjoint(CALIBRATED) else possible_sites(known)
+    if not sites and (known.file_quantized or not recipe.guards_rest):
         return result
-    key = cache.key(*identity)
+    key = cache.key(model.fingerprint, samples.fingerprint, sites)
     with cache.one_at_a_time("calibration", key, lambda: progress("waiting for calibration", None)):
         if stored := cache.read("calibration", key):
-            size = _unpack(stored, sites, result)
+            _unpack(stored, sites, result)
         else:
-            size = _measure(result, model, sites, samples, open_graph, progress)
-            cache.write("calibration", key, _pack(result, sites, size))
-        if "int8" in recipe.formats:
-            batch = next(iter(samples.batches(min(size, _TRIAL_BATCH))))
+            watched = samples if sites else samples.take(slice(_OVERFLOW_SAMPLES))
+            _measure(result, model, sites, watched, open_graph, progress)
+            cache.write("calibration", key, _pack(result, sites))
+        if sites and "int8" in recipe.formats:
+            spared = {known.layers[head].site for head in known.heads if recipe.spares_heads}
+            batch = result.trial_batch(samples)
             trial = partial(
                 try_clipping, model, batch=batch, open_graph=open_graph, progress=progress
             )
-            _clip(result, sites, cache.key(key, "clipped"), trial)
+            tried = [site for site in sites if site in result.weights and site not in spared]
+            _clip(result, tried, cache.key(key, "clipped", tried), trial)
     return result
 
 
@@ -101,7 +154,7 @@ def _clip(
         found = trial(
             {
                 site: (limit(site, calibrator="mse"), limit(site, calibrator="percentile"))
-                for site in calibration.weights
+                for site in sites
             }
         )
         stored = np.array([found.get(site, 0.0) for site in sites], float).tobytes()
@@ -110,8 +163,8 @@ def _clip(
     calibration.clipped.update((site, limit) for site, limit in limits if limit)
 
 
-def _pack(calibration: Calibration, sites: list[Site], batch_size: int) -> memoryview:
-    arrays: dict[str, Any] = {"batch_size": batch_size}
+def _pack(calibration: Calibration, sites: list[Site]) -> memoryview:
+    arrays: dict[str, Any] = {"rest": json.dumps([calibration.batch_size, calibration.peaks])}
     for index, site in enumerate(sites):
         arrays |= {f"{part}{index}": a for part, a in vars(calibration.histograms[site]).items()}
         if site in calibration.weights:
@@ -120,15 +173,14 @@ def _pack(calibration: Calibration, sites: list[Site], batch_size: int) -> memor
     return buffer.getbuffer()
 
 
-def _unpack(stored: bytes, sites: list[Site], calibration: Calibration) -> int:
-    """Fill in the statistics, and return how many samples fit in a batch."""
+def _unpack(stored: bytes, sites: list[Site], calibration: Calibration) -> None:
     arrays = dict(np.load(io.BytesIO(stored)))
+    calibration.batch_size, calibration.peaks = json.loads(str(arrays["rest"]))
     for index, site in enumerate(sites):
         parts = (arrays[f"{part.name}{index}"] for part in fields(Histogram))
         calibration.histograms[site] = Histogram(*parts)
         if f"weights{index}" in arrays:
             calibration.weights[site] = arrays[f"weights{index}"]
-    return int(arrays["batch_size"])
 
 
 def _measure(
@@ -138,66 +190,39 @@ def _measure(
     samples: Samples,
     open_graph: OpenGraph,
     progress: Progress,
-) -> int:
-    """Fill in the statistics, and return how many samples fit in a batch."""
-    if not len(samples):
-        raise DataError("The calibration data holds no samples. Give at least one.")
-    progress("calibrating", 0.0)
-    graph = model.graph()
-    values = ir.convenience.create_value_mapping(graph.graph)
-    watched = dict.fromkeys(values[name] for name, _ in sites)
-    graph.graph.outputs.extend(
-        value for value in watched if not value.is_graph_output() and not value.is_graph_input()
-    )
-    run = open_graph(graph)
-    one_sample = run(next(iter(samples.batches(1))).feeds)
-    size = _BATCH_BYTES // max(1, sum(getattr(a, "nbytes", 0) for a in one_sample.values()))
-    size, histograms, done = int(np.clip(size, 1, _LARGEST_BATCH)), result.histograms, 0
+) -> None:
+    stage, graph = "calibrating" if sites else "looking for overflow", model.graph()
+    progress(stage, 0.0)
+    probes = overflow.add_probes(model, graph)
+    watch = Watch(graph, [*(name for name, _ in sites), *probes], samples, open_graph)
+    result.batch_size, histograms, done = watch.batch_size, result.histograms, 0
 
     def count(batch: Batch, tensors: Arrays, site: Site) -> None:
-        channels = _by_channel(tensors[site[0]], site[1], batch, values[site[0]].shape)
+        channels = watch.by_channel(batch, tensors, site)
         if site not in histograms:
             histograms[site] = Histogram.empty(channels.shape[1])
         histograms[site].add(channels)
 
     with ThreadPoolExecutor(THREADS) as pool:
-        weights = pool.submit(_weigh_channels, model, graph.graph, values)
+        weights = pool.submit(_weigh_channels, model) if sites else None
         counting: Iterable[None] = ()
-        for batch in samples.batches(size):  # each runs while the one before it is counted
-            tensors = {**batch.feeds, **run(batch.feeds)}
+        for batch, tensors in watch:  # each runs while the one before it is counted
             list(counting)
             counting = pool.map(partial(count, batch, tensors), sites)
+            for probe, owner in probes.items():
+                if overflow.LIMIT < (peak := abs(float(tensors[probe]))) < np.inf:
+                    result.peaks[owner] = max(peak, result.peaks.get(owner, 0))
             done += batch.count
-            progress("calibrating", done / len(samples))
+            progress(stage, done / len(samples))
         list(counting)
-        result.weights.update(weights.result())
-    return size
+        result.weights = weights.result() if weights else {}
 
 
-def _by_channel(
-    tensor: np.ndarray, axis: int | None, batch: Batch, declared: ir.Shape | None
-) -> np.ndarray:
-    """The values that are not padding, as (rows, channels, positions)."""
-    tensor = np.asarray(tensor, np.float32)
-    valid = batch.valid(tensor, None if declared is None else declared.dims)
-    if axis is None:
-        kept = tensor if valid is None else tensor[np.broadcast_to(valid, tensor.shape)]
-        return kept.reshape(-1, 1, 1)
-    channels = tensor.shape[axis]
-    if valid is not None:
-        # A mask that varies along the channels has matched an axis of that length by chance.
-        rows = np.moveaxis(np.broadcast_to(valid, tensor.shape), axis, -1).any(-1)
-        return np.moveaxis(tensor, axis, -1)[rows].reshape(-1, channels, 1)
-    return tensor.reshape(int(np.prod(tensor.shape[:axis])), channels, -1 if tensor.size else 1)
-
-
-def _weigh_channels(
-    model: Model, graph: ir.Graph, values: dict[str, ir.Value]
-) -> dict[Site, np.ndarray]:
-    constants = find_constants(graph)
+def _weigh_channels(model: Model) -> dict[Site, np.ndarray]:
+    read = readers_by_name(model.graph().graph)
     found: dict[Site, np.ndarray] = {}
     for layer in survey(model).layers.values():
-        weight = constants[values[layer.weight]].read().astype(np.float32, copy=False)
+        weight = read[layer.weight]().astype(np.float32, copy=False)
         grouped = layer.by_input(weight)
         peaks = np.maximum(grouped.max((1, 3)), -grouped.min((1, 3))).ravel()
         squares = np.einsum("goik,goik->gi", grouped, grouped).ravel()

@@ -18,7 +18,7 @@ _MASK_SIZE = 1e5
 #: What it becomes: two of them and a score still add up to a finite number.
 _MASK_LIMITS = {"fp16": 1.5 * 2.0**14, "bf16": 1.5 * 2.0**126}
 #: What masks are made and applied by. To any other operator a large constant is a true value.
-_MASKING = MOVES | {
+MASKING = MOVES | {
     "Add",
     "Attention",
     "Cast",
@@ -52,6 +52,10 @@ def find_constants(graph: ir.Graph) -> dict[ir.Value, Constant]:
         if not node.domain and native_format(node.outputs[0]) and (folded := _fold(node, found)):
             found[node.outputs[0]] = folded
     return found
+
+
+def readers_by_name(graph: ir.Graph) -> dict[str, Callable[[], np.ndarray]]:
+    return {str(value.name): constant.read for value, constant in find_constants(graph).items()}
 
 
 def _fold(node: ir.Node, found: dict[ir.Value, Constant]) -> Constant | None:
@@ -98,7 +102,7 @@ def finite_peak(array: np.ndarray) -> float:
 
 def clamp_limit(name: str, peak: float, op_type: str) -> float:
     """What a constant that reaches `peak` is clamped to, where `name` cannot hold it."""
-    if name in HALVES and peak >= _MASK_SIZE and op_type in _MASKING:
+    if name in HALVES and peak >= _MASK_SIZE and op_type in MASKING:
         return _MASK_LIMITS[name]
     return FORMATS[name].max
 
@@ -121,3 +125,8 @@ def lazy_tensor(
 ) -> ir.TensorProtocol:
     """A tensor that takes no memory until it is read, and keeps none afterwards."""
     return ir.LazyTensor(lambda: ir.Tensor(compute(), dtype), dtype, ir.Shape(shape))
+
+
+def transposed(matrix: ir.TensorProtocol) -> ir.TensorProtocol:
+    rows, columns = matrix.shape.numpy()
+    return lazy_tensor(lambda: matrix.numpy().T.copy(), matrix.dtype, (columns, rows))

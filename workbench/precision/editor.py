@@ -1,6 +1,6 @@
 """Add nodes and constants to a graph, under names that nothing else has."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ class Editor:
     """Writes each new node into the graph after the one written before it."""
 
     def __init__(self, model: ir.Model) -> None:
-        self._root = self._graph = model.graph
+        self.model, self._graph = model, model.graph
         self._after: ir.Node | None = None
         self._before: ir.Node | None = None
         #: The nodes written since the place to write was last set.
@@ -52,9 +52,28 @@ class Editor:
         **attributes: Any,
     ) -> ir.Value:
         """Add a node with one output, which has its first input's type unless `dtype` is given."""
-        name = self.unique(name)
-        output = ir.Value(name=name, type=ir.TensorType(dtype) if dtype else inputs[0].type)
-        node = ir.node(op_type, inputs, attributes, outputs=[output], name=name)
+        output = ir.Value(type=ir.TensorType(dtype) if dtype else inputs[0].type)
+        self._add(ir.node(op_type, inputs, attributes, outputs=[output]), name)
+        return output
+
+    def outputs(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value],
+        name: str,
+        dtypes: Sequence[ir.DataType],
+        attributes: Mapping[str, Any] | None = None,
+        domain: str = "",
+    ) -> list[ir.Value]:
+        """Add a node with an output of each type."""
+        values = [ir.Value(type=ir.TensorType(dtype)) for dtype in dtypes]
+        self._add(ir.node(op_type, inputs, attributes, outputs=values, domain=domain), name)
+        return values
+
+    def _add(self, node: ir.Node, name: str) -> None:
+        for output in node.outputs:
+            output.name = self.unique(name)
+        node.name = node.outputs[0].name
         self._run.append(node)
         if self._before is not None:
             self._graph.insert_before(self._before, node)
@@ -63,7 +82,6 @@ class Editor:
             self._after = node
         else:
             self._graph.append(node)
-        return output
 
     def cast(self, value: ir.Value, dtype: ir.DataType, name: str) -> ir.Value:
         result = self.node("Cast", [value], name, dtype, to=int(dtype))
@@ -80,7 +98,7 @@ class Editor:
             shape=ir.Shape(tensor.shape.numpy()),
             const_value=tensor,
         )
-        self._root.register_initializer(value)
+        self.model.graph.register_initializer(value)
         return value
 
     def integers(self, values: Sequence[int], name: str) -> ir.Value:

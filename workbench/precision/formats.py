@@ -1,5 +1,6 @@
 """The number formats: what each can hold, and how a value rounds into it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from workbench.errors import VariantError, did_you_mean
 
-_FLOAT32_MANTISSA_BITS = 23
+_FLOAT32_MANTISSA_BITS, _TF32_MANTISSA_BITS = 23, 10
 _LONGEST_GRID = 2**20
 
 
@@ -43,12 +44,12 @@ class Format:
             if scale is not None:
                 step = np.asarray(scale, np.float32)
                 return self.round(values / step) * step
+            if self.quantized and self.mantissa_bits:
+                return self._nearest.take(_upper_halves(values))
             if self.quantized:
-                values = np.clip(values, self.min, self.max)
-            if self.mantissa_bits is None:
-                return np.asarray(np.rint(values))
+                return np.asarray(np.rint(np.clip(values, self.min, self.max)))
             if self.name == "tf32":
-                return _drop_bits(values, _FLOAT32_MANTISSA_BITS - self.mantissa_bits)
+                return _drop_bits(values, _FLOAT32_MANTISSA_BITS - _TF32_MANTISSA_BITS)
             return np.asarray(values).astype(self.dtype.numpy()).astype(np.float32)
 
     def codes(self, steps: np.ndarray) -> np.ndarray:
@@ -56,17 +57,27 @@ class Format:
         if self.mantissa_bits is None:
             with np.errstate(invalid="ignore"):
                 return np.rint(np.clip(steps, self.min, self.max)).astype(self.dtype.numpy())
-        # The upper half of a float32, and whether its lower half is zero, decide its code.
-        bits = np.asarray(steps, np.float32).view(np.uint32)
-        return self._code_table.take((bits | (bits & 0xFFFF) + 0xFFFF) >> 16).view(
-            self.dtype.numpy()
-        )
+        return self._codes.take(_upper_halves(steps)).view(self.dtype.numpy())
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """The float32 values of `codes`."""
+        return self._values.take(codes.view(np.uint8))
+
+    # Tables are quicker than ml_dtypes' conversions, and threads can read them side by side.
 
     @cached_property
-    def _code_table(self) -> np.ndarray:
-        """Threads can look codes up side by side, where ml_dtypes converts in one at a time."""
-        halves = (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32)
-        return self.round(halves).astype(self.dtype.numpy()).view(np.uint8)
+    def _values(self) -> np.ndarray:
+        return np.arange(256, dtype=np.uint8).view(self.dtype.numpy()).astype(np.float32)
+
+    @cached_property
+    def _codes(self) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            inside = np.clip(_every_upper_half(), self.min, self.max)
+            return inside.astype(self.dtype.numpy()).view(np.uint8)
+
+    @cached_property
+    def _nearest(self) -> np.ndarray:
+        return np.where(np.isnan(_every_upper_half()), np.nan, self.decode(self._codes))
 
     def grid(self, low: float, high: float, scale: float | None = None) -> np.ndarray:
         """Return the values from `low` to `high` that this format holds, in rising order.
@@ -106,13 +117,23 @@ class Format:
         return np.sign(positions) * within * self.smallest * 2.0**octave
 
 
+def _upper_halves(values: np.ndarray) -> np.ndarray:
+    """A float32's upper half rounds as the whole does, once any lower bit sets its last."""
+    bits = np.asarray(values, np.float32).view(np.uint32)
+    return (bits | (bits & 0xFFFF) + 0xFFFF) >> 16
+
+
+def _every_upper_half() -> np.ndarray:
+    return (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32)
+
+
 def _drop_bits(values: np.ndarray, count: int) -> np.ndarray:
     bits = np.atleast_1d(values).view(np.uint32)
     rounded = (bits + ((1 << count - 1) - 1) + (bits >> count & 1)) >> count << count
     return np.where(np.isfinite(values), rounded.view(np.float32).reshape(values.shape), values)
 
 
-def _floating(name: str, dtype: ir.DataType, quantized: bool = False) -> Format:
+def floating(name: str, dtype: ir.DataType, quantized: bool = False) -> Format:
     info = ml_dtypes.finfo(dtype.numpy())
     largest, normal = float(info.max), float(info.smallest_normal)
     smallest = float(info.smallest_subnormal)
@@ -121,48 +142,44 @@ def _floating(name: str, dtype: ir.DataType, quantized: bool = False) -> Format:
     )
 
 
-def _integer(name: str, dtype: ir.DataType, bits: int) -> Format:
-    half = 2.0 ** (bits - 1)
-    return Format(name, dtype, bits, None, -half, half - 1, 1.0, 1.0, quantized=True)
+def integer(name: str, dtype: ir.DataType) -> Format:
+    half = 2.0 ** (dtype.bitwidth - 1)
+    return Format(name, dtype, dtype.bitwidth, None, -half, half - 1, 1.0, 1.0, quantized=True)
 
 
 _TF32_MAX = (2 - 2.0**-10) * 2.0**127
 
-FORMATS: dict[str, Format] = {
-    number.name: number
-    for number in (
-        _floating("fp32", ir.DataType.FLOAT),
-        Format("tf32", ir.DataType.FLOAT, 19, 10, -_TF32_MAX, _TF32_MAX, 2**-126, 2**-136, False),
-        _floating("fp16", ir.DataType.FLOAT16),
-        _floating("bf16", ir.DataType.BFLOAT16),
-        _integer("int8", ir.DataType.INT8, 8),
-        _floating("fp8", ir.DataType.FLOAT8E4M3FN, quantized=True),
-        _integer("int4", ir.DataType.INT4, 4),
-    )
-}
+#: Every format by name: the float ones, and then the grid of each scheme.
+FORMATS: dict[str, Format] = {}
+_BY_SPELLING: dict[str, str] = {}
+
+
+def register(number: Format, aliases: Iterable[str]) -> None:
+    FORMATS[number.name] = number
+    _BY_SPELLING.update({_spelling(alias): number.name for alias in (number.name, *aliases)})
+
+
+def _spelling(text: str) -> str:
+    return text.lower().removeprefix("torch.").translate(str.maketrans("", "", "-_ "))
+
+
+register(floating("fp32", ir.DataType.FLOAT), ("float32", "float", "f32", "single", "full"))
+register(
+    Format("tf32", ir.DataType.FLOAT, 19, 10, -_TF32_MAX, _TF32_MAX, 2**-126, 2**-136, False),
+    ("tensorfloat32", "tfloat32"),
+)
+register(floating("fp16", ir.DataType.FLOAT16), ("float16", "half", "f16"))
+register(floating("bf16", ir.DataType.BFLOAT16), ("bfloat16", "bfp16"))
 
 HALVES = ("fp16", "bf16")
-#: The formats whose activations need a scale, and so need samples.
-CALIBRATED = ("int8", "fp8")
 #: The tensor types that a plan may change. A model's float64 tensors are left alone.
 FORMAT_OF_DTYPE = {FORMATS[name].dtype: name for name in ("fp32", *HALVES)}
-
-_ALIASES = {
-    "fp32": ("float32", "float", "f32", "single", "full"),
-    "tf32": ("tensorfloat32", "tfloat32"),
-    "fp16": ("float16", "half", "f16"),
-    "bf16": ("bfloat16", "bfp16"),
-    "int8": ("i8", "s8", "qint8", "w8a8"),
-    "fp8": ("float8", "f8", "e4m3", "fp8e4m3", "float8e4m3", "float8e4m3fn"),
-    "int4": ("i4", "w4", "w4a16"),
-}
-_BY_SPELLING = {alias: name for name, aliases in _ALIASES.items() for alias in (name, *aliases)}
 
 
 def parse_precision(text: object) -> str:
     """Return the name in `FORMATS` for a precision as typed, such as "FP16" or "torch.half"."""
     typed = str(getattr(text, "__name__", text)).strip()
-    spelling = typed.lower().removeprefix("torch.").translate(str.maketrans("", "", "-_ "))
+    spelling = _spelling(typed)
     if spelling not in _BY_SPELLING:
         hint = did_you_mean(typed, FORMATS) or did_you_mean(typed, _BY_SPELLING)
         raise VariantError(f"Unknown precision {typed!r}.{hint} Choose from {', '.join(FORMATS)}.")

@@ -7,9 +7,6 @@ import onnx_ir as ir
 
 from workbench.precision.constants import Constant
 
-#: INT4 weights share a scale in blocks of this many inputs.
-INT4_BLOCK = 64
-
 
 @dataclass(frozen=True)
 class Layer:
@@ -23,6 +20,7 @@ class Layer:
     output_axis: int  # where the weight has its output channels; its inputs are on the other
     groups: int = 1
     has_plain_bias: bool = False  # a constant for each output channel, added as it is
+    data_rank: int | None = None
 
     @property
     def site(self) -> tuple[str, int]:
@@ -33,6 +31,14 @@ class Layer:
         return 1 - self.output_axis
 
     @property
+    def inputs(self) -> int:
+        return self.shape[self.input_axis]
+
+    @property
+    def outputs(self) -> int:
+        return self.shape[self.output_axis]
+
+    @property
     def is_convolution(self) -> bool:
         return self.op_type.startswith("Conv")
 
@@ -40,6 +46,10 @@ class Layer:
         """View a weight as (groups, outputs in a group, inputs in a group, kernel)."""
         grouped = weight.reshape(self.groups, len(weight) // self.groups, weight.shape[1], -1)
         return grouped if self.output_axis == 0 else grouped.swapaxes(1, 2)
+
+    def along(self, per_input: np.ndarray) -> np.ndarray:
+        """Shape one number for each input channel so that it broadcasts against the activation."""
+        return per_input.reshape(-1, *(1,) * (1 if self.data_axis == 0 else len(self.shape) - 2))
 
     def spread(self, per_input: np.ndarray) -> np.ndarray:
         """Shape one number for each input channel so that it broadcasts against the weight."""
@@ -74,6 +84,7 @@ def as_layer(node: ir.Node, constants: dict[ir.Value, Constant]) -> Layer | None
         and node.op_type != "ConvTranspose"
         and all(node.attributes.get_float(factor, 1.0) == 1 for factor in ("alpha", "beta"))
     )
+    groups, rank = get("group", 1), None if data.shape is None else len(data.shape)
     return Layer(
-        node.op_type, names[0], data_axis, names[1], shape, output_axis, get("group", 1), plain
+        node.op_type, names[0], data_axis, names[1], shape, output_axis, groups, plain, rank
     )

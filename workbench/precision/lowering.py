@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -19,14 +19,12 @@ from workbench.precision.constants import (
 )
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS, HALVES
-from workbench.precision.layers import INT4_BLOCK
 from workbench.precision.operators import EXACT, Slots, fill_in_types, float_slots, native_format
 from workbench.precision.opsets import raise_opset
 from workbench.precision.placement import Pair
 from workbench.precision.plan import Plan
 from workbench.precision.rewrites.wide_sums import WideSums
 from workbench.precision.running_sums import running_sums
-from workbench.precision.scales import mean_error, quantize_weight, weight_scales
 from workbench.precision.survey import constant_peaks
 from workbench.precision.writers import FLOAT, SimulatedWriter, TypedWriter, Writer
 
@@ -41,7 +39,7 @@ def lower_typed(model: Model, plan: Plan) -> ir.Model:
     graph = _lower(model, plan, TypedWriter, unchanged=("tf32",))
     # Another tool's quantization is run as that tool wrote it.
     rewrites = [] if plan.survey.file_quantized else plan.target.rewrites()
-    for rewrite in [*rewrites, *[WideSums()] * bool(plan.recipe.accumulate)]:
+    for rewrite in [*rewrites, *[WideSums(plan.fp16_products)] * bool(plan.recipe.accumulate)]:
         rewrite(graph)
     return graph
 
@@ -115,10 +113,10 @@ class _Lowering:
 
     def _lower_node(self, node: ir.Node) -> None:
         name, slots = node.name or "", self.slots[node]
-        planned = self.plan.all_formats[self.serves.get(name, name)] if slots else "fp32"
-        quantized, held = FORMATS[planned].quantized, self.plan.carrier(planned)
-        if name in self.plan.placement.fused:
-            held = "fp32"
+        owner = self.serves.get(name, name)
+        planned = self.plan.all_formats[owner] if slots else "fp32"
+        quantized = FORMATS[planned].quantized
+        held = self.plan.held(owner) if slots and name not in self.plan.placement.fused else "fp32"
         within = self.plan.within(name) if quantized else held
         operand = self.writer.operand_format("tf32" if planned == "tf32" else within)
         pairs = self.plan.placement.inputs.get(name, {})
@@ -132,7 +130,7 @@ class _Lowering:
             elif slots is None or index not in slots.inputs:
                 read = self._as_in_source(value)
             elif quantized and index == 1:
-                read = self._quantized_weight(name, value, planned, within)
+                read = self._quantized_weight(name, value)
             elif index == 2 and self.plan.corrects_bias(name) and (weight := sources[1]):
                 read = self._corrected_bias(name, weight, value, within)
             elif self.names[value] in pairs:
@@ -168,7 +166,7 @@ class _Lowering:
             elif node.op_type not in EXACT:
                 result = self.writer.rounded(result, held)
             if pair := self.plan.placement.outputs.get(node.name or ""):
-                result = self.writer.quantized(result, "int8", self.plan.pair_scale(pair), held)
+                result = self.writer.quantized(result, "int8", self.plan.step(pair), held)
             if result is not output:
                 self.editor.hand_over_name(output, result, "unrounded")
             self.current[output] = result, held
@@ -250,48 +248,25 @@ class _Lowering:
             return ir.Tensor(compute(), dtype)
         return lazy_tensor(compute, dtype, shape)
 
-    def _quantized_weight(self, node: str, value: ir.Value, name: str, rest: str) -> ir.Value:
-        layer = self.plan.survey.layers[node]
-        read, factors = self.constants[value].read, self.plan.smoothing(node)
+    def _quantized_weight(self, node: str, value: ir.Value) -> ir.Value:
+        rounding, name = self.plan.rounding(node), self.plan.formats[node]
+        layer, factors = rounding.layer, rounding.factors
         smoothed = None if factors is None else (layer.groups, factors.tobytes())
-        how = name, rest, layer.output_axis, smoothed
-
-        @cache
-        def scales() -> np.ndarray:
-            return weight_scales(read(), layer, name, rest, factors)
-
-        def make(dtype: ir.DataType) -> ir.TensorProtocol:
-            def compute() -> np.ndarray:
-                return quantize_weight(read(), layer, name, rest, factors, scales(), dtype)
-
-            return self._tensor(value, dtype, compute)
-
-        layout = {"axis": layer.output_axis}
-        if name == "int4":
-            layout = {"axis": layer.input_axis, "block_size": INT4_BLOCK}
-        label = f"{layer.weight}/{name}"
-        write = partial(self.writer.weight, label, make, name, rest, scales, **layout)
-        result = self._shared((value, how), write, name)
+        how = name, rounding.within, layer.output_axis, smoothed, rounding.fit and layer.site
+        read, make = self.constants[value].read, partial(self._tensor, value)
+        result = self._shared((value, how), partial(self.writer.weight, rounding, read, make), name)
         self.heirs.setdefault(value, result)
         return result
 
     def _corrected_bias(self, node: str, weight: ir.Value, bias: ir.Value, within: str) -> ir.Value:
-        layer, calibration = self.plan.survey.layers[node], self.plan.calibration
+        rounding, calibration = self.plan.rounding(node), self.plan.calibration
         assert calibration is not None
-        name, factors = self.plan.formats[node], self.plan.smoothing(node)
-        read_weight, read_bias = self.constants[weight].read, self.constants[bias].read
-        key, dtype = (node, name, within, self.plan.recipe.smooth), self.writer.storage(within)
-
-        def compute() -> np.ndarray:
-            if key not in calibration.derived:
-                exact, means = read_weight(), calibration.histograms[layer.site].means
-                scales = weight_scales(exact, layer, name, within, factors)
-                rounded = quantize_weight(exact, layer, name, within, factors, scales, FLOAT)
-                calibration.derived[key] = mean_error(exact, rounded, layer, means, factors)
-            corrected = read_bias().astype(np.float32) + calibration.derived[key]
-            return convert(corrected, within, dtype, FORMATS[within].max)
-
-        tensor = ir.Tensor(compute(), dtype)
+        key, dtype = self.plan.rounding_key(node), self.writer.storage(within)
+        if key not in calibration.derived:
+            means = calibration.histograms[rounding.layer.site].means
+            calibration.derived[key] = rounding.mean_error(self.constants[weight].read(), means)
+        corrected = self.constants[bias].read().astype(np.float32) + calibration.derived[key]
+        tensor = ir.Tensor(convert(corrected, within, dtype, FORMATS[within].max), dtype)
         result = self.editor.constant(tensor, f"{self.names[bias]}/corrected")
         self.heirs.setdefault(bias, result)
         return result
@@ -301,16 +276,13 @@ class _Lowering:
 
         def make() -> ir.Value:
             value = self._read(source, rest, node)
-            if pair.smoothed:
-                layer, factors = self.plan.survey.layers[name], self.plan.smoothing(name)
-                assert factors is not None
-                trailing = 1 if layer.data_axis == 0 else len(layer.shape) - 2
-                shaped, label = factors.reshape(-1, *(1,) * trailing), self.names[source]
+            if (factors := self.plan.factors(pair)) is not None:
+                shaped, label = self.plan.survey.layers[name].along(factors), self.names[source]
                 by = self.writer.number(shaped, rest, f"{label}/smoothing")
                 product = self.editor.node("Mul", [value, by], f"{label}/smoothed")
                 product.shape = value.shape
                 value = self.writer.rounded(product, rest)
-            return self.writer.quantized(value, pair.format, self.plan.pair_scale(pair), rest)
+            return self.writer.quantized(value, pair.format, self.plan.step(pair), rest)
 
         return self._shared((source, pair), make, pair.format)
 

@@ -1,7 +1,7 @@
 """A plan in words: what it really does, and where that departs from what was asked."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from workbench.names import some_of
 from workbench.precision.constants import clamp_limit
@@ -9,6 +9,7 @@ from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.operators import QUANTIZED
 from workbench.precision.placement import Placement
 from workbench.precision.recipe import Recipe
+from workbench.precision.schemes import SCHEMES
 from workbench.precision.survey import Peak, Role, Survey
 
 _CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -101,6 +102,53 @@ def on_refusals(refused: Mapping[str, str], rest: str) -> list[str]:
     for node, rule in refused.items():
         nodes.setdefault(rule, []).append(repr(node))
     return [f"{rule} Left in {rest}: {some_of(names)}." for rule, names in nodes.items()]
+
+
+def on_overflow(widened: Mapping[str, float]) -> list[str]:
+    if not widened:
+        return []
+    worst = max(widened, key=widened.__getitem__)
+    return [
+        f"Values reach {widened[worst]:.3g} in {worst!r}, and fp16 ends at 65,504. So the nodes "
+        f"that pass half of that work in fp32: {some_of(map(repr, widened))}. rest='fp16' puts "
+        "them in fp16 too."
+    ]
+
+
+def on_heads(spared: list[str], recipe: Recipe) -> list[str]:
+    return [
+        f"{head!r} is a language model's head, whose errors go straight into the scores, so it is "
+        f"not quantized. keep={ ({f'node:{head}': recipe.precision}) } quantizes it."
+        for head in spared[:1]
+    ]
+
+
+def on_smoothing(smoothed: list[str], layers: list[str]) -> list[str]:
+    note = (
+        f"The inputs of {len(smoothed):,} of the {len(layers):,} layers are smoothed, since that "
+        "lowered the error on the calibration samples. smooth=False turns it off."
+    )
+    return [note] * bool(smoothed)
+
+
+def on_fitting(formats: dict[str, str], fitted: Collection[str], method: str) -> list[str]:
+    plain = [repr(n) for n, name in formats.items() if name in SCHEMES and n not in fitted]
+    note = f"{method.upper()} fits matrix products only. Rounded plainly: {some_of(plain)}."
+    return [note] * bool(plain)
+
+
+def on_inputs(formats: Collection[str], asymmetric: bool) -> list[str]:
+    zero_points = (
+        "Its int8 inputs have zero points, which ONNX Runtime takes and TensorRT does not. "
+        "symmetric=True leaves them out."
+    )
+    whole_batch = (
+        "int8-dynamic takes one range for a whole batch, padding included, so a sample's result "
+        "depends on the others in its batch."
+    )
+    return [zero_points] * (asymmetric and "int8" in formats) + [whole_batch] * (
+        "int8-dynamic" in formats
+    )
 
 
 def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Placement) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from workbench.precision.formats import CALIBRATED
+from workbench.precision.schemes import STATIC
 from workbench.precision.survey import Role, Survey
 from workbench.precision.target import Target
 
@@ -16,12 +16,13 @@ _COMMUTING = ("Clip", "MaxPool", "Relu")
 
 @dataclass(frozen=True)
 class Pair:
-    """A QuantizeLinear and DequantizeLinear, with the scale of `site`."""
+    """How an activation is quantized and widened again, with the scale of `site`."""
 
     site: Site
     format: str
     within: str  # the float type on either side of it
-    smoothed: bool = False
+    #: The layer whose factors multiply it first. Those that share them name the same one.
+    smoothed_for: str | None = None
 
 
 @dataclass
@@ -35,14 +36,11 @@ class Placement:
 
 
 def place(
-    survey: Survey, formats: dict[str, str], rest: str, smooth: bool, target: Target
+    survey: Survey, formats: dict[str, str], rest: str, reads: dict[str, Pair], target: Target
 ) -> Placement:
-    """Quantize what each layer reads, the skip of each residual sum, and what INT8 must write."""
-    placement = Placement()
-    layers = {n: layer for n, layer in survey.layers.items() if formats.get(n) in CALIBRATED}
-    for name, layer in layers.items():
-        within = target.within(layer, formats[name], rest)
-        placement.inputs[name] = {layer.data: Pair(layer.site, formats[name], within, smooth)}
+    """To what the layers read, add the skip of each residual sum, and what INT8 must write."""
+    placement = Placement({name: {pair.site[0]: pair} for name, pair in reads.items()})
+    layers = {n: layer for n, layer in survey.layers.items() if formats.get(n) in STATIC}
     for name, (convolution, skip) in _residual_sums(survey).items():
         if convolution in layers and formats.get(name) == rest and _is_low(survey, formats, skip):
             placement.inputs[name] = {
@@ -58,7 +56,7 @@ def place(
             site = _site_after(survey, name)
             # Rounding here would undo keeping or smoothing the layer that reads the result.
             readers = survey.layers.keys() & survey.readers.get(site[0], ())
-            if not any(smooth or reader not in layers for reader in readers):
+            if not any(reader not in layers or reads[reader].smoothed_for for reader in readers):
                 placement.outputs[name] = Pair(site, "int8", rest)
     return placement
 
@@ -117,7 +115,7 @@ def _is_low(survey: Survey, formats: dict[str, str], value: str) -> bool:
     sources = (source for name in readers for source in survey.nodes[name].sources)
     maker = next(source.node for source in sources if source.value == value)
     neighbours = (*readers, _convolution_behind(survey, maker))
-    return any(formats.get(name or "") in CALIBRATED for name in neighbours)
+    return any(formats.get(name or "") in STATIC for name in neighbours)
 
 
 def _site_of(survey: Survey, value: str) -> Site:

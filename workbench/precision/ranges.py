@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.precision.formats import Format
+from workbench.precision.formats import FORMATS, Format
 
 #: A bin is the top bits of a float32: its exponent and three bits of mantissa.
 _SHIFT = 20
@@ -14,23 +14,36 @@ _BLOCK_ELEMENTS = 2**17
 _DEFAULT_PERCENTILE = 99.99
 #: The clipping points that the MSE calibrator tries, as shares of the peak.
 _CANDIDATES = 2.0 ** -np.linspace(0, 8, 129)
+#: Smoothing factors stay within this ratio of 1, so that fp16 holds them and their products.
+_LARGEST_FACTOR = 2.0**10
 
 
 @dataclass
 class Histogram:
-    """For each channel: its peak, its sum, and counts of magnitudes in logarithmic bins.
+    """For each channel: its extremes, its sum, and counts of magnitudes in logarithmic bins.
 
     Keeping channels apart lets one pass over the data serve any smoothing of them.
     """
 
-    peaks: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
     sums: np.ndarray
     counts: np.ndarray  # (channels, bins), from the bin of the channel's peak downwards
 
     @classmethod
     def empty(cls, channels: int) -> "Histogram":
         counts = np.zeros((channels, _BINS), np.float32)
-        return cls(np.zeros(channels, np.float32), np.zeros(channels), counts)
+        lows, highs = np.zeros((2, channels), np.float32)
+        return cls(lows, highs, np.zeros(channels), counts)
+
+    @property
+    def peaks(self) -> np.ndarray:
+        return np.abs(np.maximum(self.highs, -self.lows))
+
+    @property
+    def energies(self) -> np.ndarray:
+        """The sum of each channel's squares."""
+        return np.einsum("cb,cb->c", self._centres() ** 2, self.counts)
 
     @property
     def means(self) -> np.ndarray:
@@ -38,10 +51,10 @@ class Histogram:
 
     def add(self, values: np.ndarray) -> None:
         """Count float32 values shaped (rows, channels, positions). Non-finite ones count as 0."""
-        peaks = np.maximum(values.max((0, 2), initial=0), -values.min((0, 2), initial=0))
-        if not np.isfinite(peaks).all():
+        lows, highs = values.min((0, 2), initial=0), values.max((0, 2), initial=0)
+        if not np.isfinite([lows, highs]).all():
             return self.add(np.nan_to_num(values, nan=0, posinf=0, neginf=0))
-        self._raise_peaks(np.maximum(self.peaks, np.abs(peaks)))
+        self._widen(np.minimum(self.lows, lows), np.maximum(self.highs, highs))
         self.sums += values.sum((0, 2), dtype=np.float64)
         tops = _bin_of(self.peaks)[:, None]
         starts = np.arange(len(tops), dtype=np.int32)[:, None] * _BINS
@@ -52,17 +65,22 @@ class Histogram:
             bins += starts
             self.counts += np.bincount(bins.ravel(), minlength=self.counts.size).reshape(-1, _BINS)
 
-    def _raise_peaks(self, peaks: np.ndarray) -> None:
-        shifts = _bin_of(peaks) - _bin_of(self.peaks)
+    def _widen(self, lows: np.ndarray, highs: np.ndarray) -> None:
+        before, self.lows, self.highs = self.peaks, lows, highs
+        shifts = _bin_of(self.peaks) - _bin_of(before)
         moved = np.flatnonzero(shifts)
         bins = np.minimum(np.arange(_BINS) + shifts[moved, None], _BINS - 1)
         bins += np.arange(len(moved))[:, None] * _BINS
         counts = np.bincount(bins.ravel(), self.counts[moved].ravel(), bins.size)
         self.counts[moved] = counts.reshape(-1, _BINS)
-        self.peaks = peaks
 
     def limit(
-        self, calibrator: str, number: Format, factors: np.ndarray, importance: np.ndarray
+        self,
+        calibrator: str,
+        number: Format,
+        factors: np.ndarray,
+        importance: np.ndarray,
+        asymmetric: bool = False,
     ) -> float:
         """The magnitude that should map to the end of the format's range.
 
@@ -74,17 +92,35 @@ class Histogram:
             return peak
         sizes = self._centres() * factors[:, None] / peak
         if calibrator == "mse":
-            return peak * _least_error(*_pool(sizes, self.counts * importance[:, None]), number)
+            nearer_end = min(map(abs, self.extremes(factors))) / peak if asymmetric else 1.0
+            pooled = _pool(sizes, self.counts * importance[:, None])
+            return peak * float(_CANDIDATES[np.argmin(_errors(*pooled, number, nearer_end))])
         share = float(calibrator.partition(":")[2] or _DEFAULT_PERCENTILE) / 100
         sizes, counts = _pool(sizes, self.counts)
         below = np.cumsum(counts)
         return peak * float(sizes[np.searchsorted(below, share * below[-1])] or 1.0)
+
+    def extremes(self, factors: np.ndarray) -> tuple[float, float]:
+        return float((self.lows * factors).min(initial=0)), float(
+            (self.highs * factors).max(initial=0)
+        )
+
+    def least_error(self, number: Format, factors: np.ndarray, importance: np.ndarray) -> float:
+        """The squared error that the "mse" limit leaves."""
+        peak = float((self.peaks * factors).max())
+        pooled = _pool(self._centres() * factors[:, None] / peak, self.counts * importance[:, None])
+        return peak**2 * float(_errors(*pooled, number).min())
 
     def _centres(self) -> np.ndarray:
         bins = np.maximum(_bin_of(self.peaks)[:, None] - np.arange(_BINS, dtype=np.int32), 0)
         centres = (bins << _SHIFT | 1 << _SHIFT - 1).view(np.float32).astype(np.float64)
         centres[:, 0], centres[:, -1] = self.peaks, 0
         return np.minimum(centres, self.peaks[:, None])
+
+
+def tidy_factors(factors: np.ndarray) -> np.ndarray:
+    """The nearest that are exact in fp16 and in bf16."""
+    return FORMATS["bf16"].round(np.clip(factors, 1 / _LARGEST_FACTOR, _LARGEST_FACTOR))
 
 
 def _bin_of(magnitudes: np.ndarray) -> np.ndarray:
@@ -99,12 +135,17 @@ def _pool(sizes: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.bincount(bins, (sizes * counts).ravel())[used] / totals[used], totals[used]
 
 
-def _least_error(sizes: np.ndarray, weights: np.ndarray, number: Format) -> float:
-    """The clipping point with the least expected squared error, from clipping and rounding."""
+def _errors(
+    sizes: np.ndarray, weights: np.ndarray, number: Format, nearer_end: float = 1.0
+) -> np.ndarray:
+    """The expected squared error at each clipping point, from clipping and rounding.
+
+    With a zero point, the codes on one side of 0 need reach only to `nearer_end`.
+    """
     limits = _CANDIDATES[:, None]
-    steps = limits / number.max * number.smallest
+    steps = (limits + np.minimum(limits, nearer_end)) / 2 / number.max * number.smallest
     if number.mantissa_bits is not None:
         # Within an octave, the step of a float is on average this share of the value.
         steps = np.maximum(steps, sizes * 2.0**-number.mantissa_bits / np.sqrt(2))
     errors = np.minimum(sizes**2, steps**2 / 12) + np.maximum(sizes - limits, 0) ** 2
-    return float(_CANDIDATES[np.argmin(errors @ weights)])
+    return errors @ weights

@@ -11,10 +11,15 @@ import onnx_ir as ir
 
 from workbench.errors import VariantError, did_you_mean
 from workbench.models import module_path
-from workbench.precision.formats import CALIBRATED, FORMATS, HALVES, parse_precision
+from workbench.precision.formats import FORMATS, HALVES, parse_precision
+from workbench.precision.schemes import CALIBRATED, SCHEMES
 
 CALIBRATORS = ("auto", "max", "percentile", "mse")
 DEFAULT_CALIBRATOR = "auto"
+WEIGHTS = ("round", "awq", "gptq")
+#: Rises when a recipe's defaults change. Those of 1 spare no head, let the rest overflow, and have
+#: neither zero points nor smoothing.
+VERSION = 2
 _DEFAULT_SMOOTHING = 0.75
 _KINDS = ("node", "module", "op")
 _PERCENTILE = re.compile(r"percentile[:= ]\s*(\d+(?:\.\d*)?)")
@@ -26,10 +31,16 @@ class Recipe:
 
     Attributes:
         keep: Patterns for the nodes to hold at fp32, or `{pattern: format}`. Later ones win.
-        rest: The format of the nodes that int8, fp8 and int4 do not quantize.
+        rest: The format of the nodes that a quantized precision leaves.
         calibrator: One of `CALIBRATORS`, or a share such as "percentile:99.9".
         smooth: How much of the activations' outliers to move into the weights, from 0 to 1.
+            None smooths where that is found to help.
         accumulate: "fp32" has fp16 products add up their terms in fp32; None leaves it open.
+        weights: "awq" or "gptq" fits the weights to the samples; None rounds them plainly.
+        block: How many int4 weights share a scale; None is the format's own.
+        symmetric: Gives int8 inputs no zero point, even where the target takes one.
+        open_rest: `rest` is only a default, and gives way to fp32 where it would overflow.
+        version: Whose defaults hold for what the others leave open.
     """
 
     precision: str
@@ -38,6 +49,11 @@ class Recipe:
     calibrator: str | None = None
     smooth: float | None = None
     accumulate: str | None = None
+    weights: str | None = None
+    block: int | None = None
+    symmetric: bool = False
+    open_rest: bool = False
+    version: int = VERSION
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "precision", parse_precision(self.precision))
@@ -46,10 +62,26 @@ class Recipe:
         object.__setattr__(self, "calibrator", _parse_calibrator(self.calibrator))
         object.__setattr__(self, "smooth", _parse_smooth(self.smooth))
         object.__setattr__(self, "accumulate", _parse_accumulate(self.accumulate))
+        object.__setattr__(self, "weights", _parse_weights(self.weights))
+        object.__setattr__(self, "block", _parse_block(self.block, self.formats))
+        self._check()
+
+    def _check(self) -> None:
+        if self.weights and self.formats.isdisjoint(SCHEMES):
+            raise VariantError(
+                f"weights={self.weights!r} chooses how weights are quantized, and {self.precision} "
+                "quantizes none. Use it with a precision such as int4."
+            )
+        if self.weights == "awq" and self.smooth:
+            raise VariantError("AWQ and smooth= both rescale a layer's input. Use one of them.")
+        if self.version not in range(1, VERSION + 1):
+            raise VariantError(
+                f"This release knows the recipes 1 to {VERSION}, and not {self.version!r}. "
+                "If a later release saved it, upgrade precision-workbench."
+            )
 
     def __hash__(self) -> int:
-        options = self.rest, self.calibrator, self.smooth, self.accumulate
-        return hash((self.precision, *self.kept.items(), *options))
+        return hash(repr(self))
 
     @property
     def kept(self) -> dict[str, str]:
@@ -63,7 +95,33 @@ class Recipe:
 
     @property
     def calibrates(self) -> bool:
-        return not self.formats.isdisjoint(CALIBRATED)
+        """Whether it is fitted to samples, which then cannot judge it."""
+        return bool(self.weights) or not self.formats.isdisjoint(CALIBRATED)
+
+    @property
+    def reads_samples(self) -> bool:
+        return self.calibrates or self.guards_rest
+
+    @property
+    def guards_rest(self) -> bool:
+        is_quantized = self.precision in SCHEMES
+        return is_quantized and self.open_rest and self.rest == "fp16" and self.version > 1
+
+    @property
+    def spares_heads(self) -> bool:
+        return self.precision in SCHEMES and self.version > 1
+
+    @property
+    def smooths_itself(self) -> bool:
+        return self.smooth is None and self.weights != "awq" and self.version > 1
+
+    @property
+    def may_be_asymmetric(self) -> bool:
+        return not self.symmetric and self.version > 1
+
+    def block_of(self, name: str) -> int | None:
+        scheme = SCHEMES[name]
+        return self.block if self.block in scheme.other_blocks else scheme.block
 
     @property
     def base(self) -> str:
@@ -165,10 +223,31 @@ def _parse_calibrator(calibrator: str | None) -> str | None:
 
 
 def _parse_smooth(smooth: object) -> float | None:
-    if smooth is None or smooth is False:
+    if smooth is None:
         return None
     if smooth is True:
         return _DEFAULT_SMOOTHING
     if not isinstance(smooth, Real) or not 0 <= float(smooth) <= 1:
         raise VariantError(f"smooth={smooth!r} is not a strength from 0 to 1. Try smooth=0.75.")
-    return float(smooth) or None
+    return float(smooth)
+
+
+def _parse_weights(weights: object) -> str | None:
+    name = "round" if weights is None else str(weights).strip().lower()
+    if name not in (*WEIGHTS, "rtn"):
+        raise VariantError(
+            f"Unknown weights={weights!r}.{did_you_mean(name, WEIGHTS)} Choose from "
+            f"{', '.join(WEIGHTS)}."
+        )
+    return None if name in ("round", "rtn") else name
+
+
+def _parse_block(block: Any, formats: set[str]) -> int | None:
+    choosing = [scheme for name, scheme in SCHEMES.items() if scheme.other_blocks]
+    sizes = sorted({s.block or 0 for s in choosing}.union(*(s.other_blocks for s in choosing)))
+    if block is not None and formats.isdisjoint(scheme.grid.name for scheme in choosing):
+        names = " and ".join(scheme.grid.name for scheme in choosing)
+        raise VariantError(f"block= is an option of {names}. Other formats fix their own blocks.")
+    if block is not None and block not in sizes:
+        raise VariantError(f"block={block!r} is not one of {', '.join(map(str, sizes))}.")
+    return None if block is None else int(block)

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from workbench.models import Model, uses
 from workbench.precision.constants import Constant, find_constants, finite_peak
 from workbench.precision.formats import HALVES
+from workbench.precision.heads import find_heads
 from workbench.precision.layers import Layer, as_layer
 from workbench.precision.operators import (
     MOVES,
@@ -72,6 +73,8 @@ class Survey:
     nodes: dict[str, NodeFacts] = field(default_factory=dict)
     layers: dict[str, Layer] = field(default_factory=dict)
     outputs: frozenset[str] = frozenset()
+    #: The layers that give a language model's scores.
+    heads: frozenset[str] = frozenset()
     #: How many of the file's nodes are already quantized to each type.
     file_quantized: Counter[str] = field(default_factory=Counter)
     #: Nodes left as they are because nothing says what type they work on.
@@ -162,6 +165,7 @@ def _survey(model: ir.Model) -> Survey:
             makers.update((node.outputs[index], name) for index in slots.outputs)
         if role is Role.COMPUTES and not nested and (layer := as_layer(node, constants)):
             result.layers[name] = layer
+    result.heads = find_heads(graph, result.layers, constants)
     return result
 
 

@@ -13,13 +13,12 @@ from workbench.data import Batch
 from workbench.data.distance import Distance
 from workbench.models import Arrays, Model, release_memory
 from workbench.precision.editor import Editor
-from workbench.precision.formats import FORMATS
 from workbench.precision.opsets import raise_opset
 from workbench.precision.placement import Site
+from workbench.precision.schemes.eight_bit import Int8
 from workbench.precision.survey import survey
+from workbench.precision.watching import OpenGraph
 from workbench.progress import Progress
-
-OpenGraph = Callable[[ir.Model], Callable[[Arrays], Arrays]]
 
 #: A site is tried if clipping its outliers would make its steps this much finer.
 _WORTH_TRYING = 1.5
@@ -28,7 +27,38 @@ _MOST_SITES = 12
 _CLEAR_GAIN = 0.99
 _OPSET = 13
 _FLOAT = ir.DataType.FLOAT
-_INT8 = FORMATS["int8"]
+_INT8 = Int8.grid
+
+
+class Trial:
+    """One batch of samples, and the exact model's outputs for it."""
+
+    def __init__(self, model: Model, batch: Batch, open_graph: OpenGraph) -> None:
+        release_memory()
+        self._batch, self._exact = batch, batch.read(open_graph(model.graph())(batch.feeds))
+        known = survey(model)
+        self._vocabularies = {(known.layers[head].outputs,) for head in known.heads}
+        release_memory()
+
+    def error(self, run: Callable[[Arrays], Arrays], more_feeds: Arrays | None = None) -> float:
+        """That of the worst float output, without padding."""
+        outputs = self._batch.read(run({**self._batch.feeds, **(more_feeds or {})}))
+        return max(self._error(name, outputs[name]) for name in self._exact)
+
+    def _error(self, name: str, values: np.ndarray) -> float:
+        exact = self._exact[name]
+        if exact.dtype.kind != "f" or values.shape != exact.shape:
+            return 0.0
+        # A shift of all of a token's scores changes nothing, and the unlikely ones matter little.
+        if exact.shape[-1:] in self._vocabularies:
+            values, exact = _root_of_softmax(values), _root_of_softmax(exact)
+        return Distance.in_detail(values, exact, self._batch.real(name, exact))[0].error
+
+
+def _root_of_softmax(scores: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        roots = np.exp((scores - scores.max(-1, keepdims=True)).astype(np.float32) / 2)
+        return roots / np.linalg.norm(roots, axis=-1, keepdims=True)
 
 
 def try_clipping(
@@ -43,18 +73,13 @@ def try_clipping(
     doubtful = sorted((s for s in gains if gains[s] > _WORTH_TRYING), key=lambda s: -gains[s])
     if not doubtful:
         return {}
-    release_memory()
-    reference = batch.read(open_graph(model.graph())(batch.feeds))
-    release_memory()
+    trial = Trial(model, batch, open_graph)
     graph, inputs = _with_limits_as_inputs(model, list(gains))
     run = open_graph(graph)
 
     def error(chosen: dict[Site, float]) -> float:
         fed = {inputs[s]: np.array(chosen.get(s, limits[s][0]) / _INT8.max, "f") for s in gains}
-        outputs = batch.read(run({**batch.feeds, **fed}))
-        return max(
-            _error(outputs[n], exact, batch.real(n, exact)) for n, exact in reference.items()
-        )
+        return trial.error(run, fed)
 
     best: dict[Site, float] = {}
     least, tried = error(best), doubtful[:_MOST_SITES]
@@ -87,10 +112,3 @@ def _with_limits_as_inputs(model: Model, sites: list[Site]) -> tuple[ir.Model, d
             rounded[layer.site] = editor.node("DequantizeLinear", [codes, step, zero], "x", _FLOAT)
         node.replace_input_with(0, rounded[layer.site])
     return graph, inputs
-
-
-def _error(values: np.ndarray, reference: np.ndarray, real: np.ndarray | None) -> float:
-    """The relative error of a float output, without padding. Other outputs do not count."""
-    if reference.dtype.kind != "f" or values.shape != reference.shape:
-        return 0.0
-    return Distance.in_detail(values, reference, real)[0].error

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -10,17 +10,21 @@ import onnx_ir as ir
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.plan import Plan
+from workbench.precision.rounding import Rounding
 from workbench.precision.running_sums import push_factor
+from workbench.precision.schemes import SCHEMES
+from workbench.precision.schemes.scheme import Step
 
 FLOAT = ir.DataType.FLOAT
 #: Multiplying by this, then subtracting twice, leaves 11 bits of a float32 (Veltkamp's split).
 _TF32_SPLITTER = 2.0**13 + 1
 _TF32_SPLITS_BELOW = 1e34
-#: The opsets that brought the casts and Q/DQ that a simulation rounds with.
-_OPSET_TO_SIMULATE = {"tf32": 8, "bf16": 13, "int8": 13, "fp8": 19}
+#: The opsets that brought the operators that a simulation rounds with.
+_OPSET_TO_SIMULATE = {"tf32": 8, "bf16": 13}
 
-#: Makes a weight as a tensor of the given type: its codes, or as float32 what they stand for.
-MakeWeight = Callable[[ir.DataType], ir.TensorProtocol]
+#: Makes a weight's array, when it is first read, into a tensor of the given type.
+MakeTensor = Callable[[ir.DataType, Callable[[], np.ndarray]], ir.TensorProtocol]
+Read = Callable[[], np.ndarray]
 
 
 class Writer(ABC):
@@ -53,25 +57,15 @@ class Writer(ABC):
         """The format that a node in the float format `name` is given its inputs in."""
 
     @abstractmethod
-    def quantized(self, value: ir.Value, name: str, scale: np.ndarray, rest: str) -> ir.Value:
-        """An activation, after quantizing it to `name` and back to `rest`."""
+    def quantized(self, value: ir.Value, name: str, step: Step, within: str) -> ir.Value:
+        """An activation, after quantizing it to `name` and back to `within`."""
 
     @abstractmethod
-    def weight(
-        self, label: str, make: MakeWeight, name: str, rest: str, scales: Any, **layout: int
-    ) -> ir.Value:
-        """A weight that is quantized to `name`, as its layer reads it."""
+    def weight(self, rounding: Rounding, read: Read, make: MakeTensor) -> ir.Value:
+        """A quantized weight, as its layer reads it."""
 
     def number(self, array: np.ndarray, name: str, label: str) -> ir.Value:
         return self.editor.constant(np.asarray(array).astype(self.storage(name).numpy()), label)
-
-    def _pair(self, value: ir.Value, name: str, down: ir.Value, up: ir.Value) -> ir.Value:
-        dtype, label = FORMATS[name].dtype, f"{value.name}/{name}"
-        zero = self.editor.constant(np.zeros((), dtype.numpy()), f"{label}_zero")
-        codes = self.editor.node("QuantizeLinear", [value, down, zero], label, dtype)
-        result = self.editor.node("DequantizeLinear", [codes, up, zero], f"{label}_dq", up.dtype)
-        codes.shape = result.shape = value.shape
-        return result
 
 
 class TypedWriter(Writer):
@@ -92,32 +86,21 @@ class TypedWriter(Writer):
     def operand_format(self, name: str) -> str:
         return "fp32" if name == "tf32" else name  # TF32 is a back end's switch, not a type
 
-    def quantized(self, value: ir.Value, name: str, scale: np.ndarray, rest: str) -> ir.Value:
-        step = self.number(scale, rest, f"{value.name}/{name}_scale")
-        return self._pair(value, name, step, step)
+    def quantized(self, value: ir.Value, name: str, step: Step, within: str) -> ir.Value:
+        return SCHEMES[name].write_input(self.editor, value, step, FORMATS[within])
 
-    def weight(
-        self, label: str, make: MakeWeight, name: str, rest: str, scales: Any, **layout: int
-    ) -> ir.Value:
-        dtype, steps = FORMATS[name].dtype, scales()
-        inputs = [
-            self.editor.constant(make(dtype), label),
-            self.number(steps, rest, f"{label}_scale"),
-        ]
-        if name == "int8":  # ONNX Runtime's integer kernels want the zero point spelt out
-            inputs.append(self.editor.constant(np.zeros(steps.shape, np.int8), f"{label}_zero"))
-        result = self.editor.node(
-            "DequantizeLinear", inputs, f"{label}_dq", self.storage(rest), **layout
-        )
-        result.shape = inputs[0].shape
-        return result
+    def weight(self, rounding: Rounding, read: Read, make: MakeTensor) -> ir.Value:
+        scheme, scales = rounding.scheme, rounding.scales(read())
+        codes = make(scheme.grid.dtype, lambda: rounding.codes(read(), scales))
+        return scheme.write_weight(self.editor, codes, scales, rounding.layer, rounding.within)
 
 
 class SimulatedWriter(Writer):
     def opset(self, plan: Plan) -> int:
         # Often below the typed graph's, which helps: ONNX Runtime lacks some newer kernels.
-        names = {held for name in plan.formats.values() for held in (name, plan.carrier(name))}
-        return max(plan.survey.opset, 0, *(_OPSET_TO_SIMULATE.get(name, 0) for name in names))
+        names = {held for node, name in plan.formats.items() for held in (name, plan.held(node))}
+        needed = _OPSET_TO_SIMULATE | {name: one.simulated_opset for name, one in SCHEMES.items()}
+        return max(plan.survey.opset, 0, *(needed.get(name, 0) for name in names))
 
     def storage(self, name: str) -> ir.DataType:
         return FLOAT
@@ -141,18 +124,13 @@ class SimulatedWriter(Writer):
     def operand_format(self, name: str) -> str:
         return name
 
-    def quantized(self, value: ir.Value, name: str, scale: np.ndarray, rest: str) -> ir.Value:
-        step = down = self.number(scale, rest, f"{value.name}/{name}_scale")
-        if rest in HALVES:  # QuantizeLinear divides in the type of its scale
-            value = self.editor.node("Div", [value, step], f"{value.name}/steps")
-            value = self.rounded(value, rest)
-            down = self.number(np.ones(()), rest, f"{value.name}/one")
-        return self.rounded(self._pair(value, name, down, step), rest)
+    def quantized(self, value: ir.Value, name: str, step: Step, within: str) -> ir.Value:
+        rounded = partial(self.rounded, name=within)
+        return SCHEMES[name].simulate_input(self.editor, value, step, FORMATS[within], rounded)
 
-    def weight(
-        self, label: str, make: MakeWeight, name: str, rest: str, scales: Any, **layout: int
-    ) -> ir.Value:
-        return self.editor.constant(make(FLOAT), label)
+    def weight(self, rounding: Rounding, read: Read, make: MakeTensor) -> ir.Value:
+        values = make(FLOAT, lambda: rounding.values(read(), rounding.scales(read())))
+        return self.editor.constant(values, f"{rounding.layer.weight}/{rounding.scheme.grid.name}")
 
     def _tf32(self, value: ir.Value) -> ir.Value:
         node, label = self.editor.node, f"{value.name}/tf32"

@@ -16,7 +16,7 @@ def key(evaluation: Evaluation, variant: Variant) -> str | None:
     return cache.key(
         evaluation.model.fingerprint,
         variant.to_dict() | {"name": ""},
-        variant.recipe.calibrates and evaluation.calibration.fingerprint,
+        variant.recipe.reads_samples and evaluation.calibration.fingerprint,
         [profile.to_dict() for profile in variant.profiles or evaluation.profiles],
         engines.runtime_identity(variant),
     )

@@ -9,6 +9,7 @@ import onnx.parser
 import pandas as pd
 
 from workbench import engines
+from workbench.precision import SCHEMES
 from workbench.results.record import Row
 from workbench.study.comparing import compare
 from workbench.study.loading import available
@@ -33,7 +34,8 @@ def diagnosis() -> str:
     for name, offer in offers.iterrows():
         cells[name], reason = "-", offer["reason"]
         if offer["available"]:
-            kinds = list(trials)[:1] if offer["precision"] == "int4" else trials  # it has no Conv
+            scheme = SCHEMES.get(offer["precision"])
+            kinds = list(trials)[: 1 if scheme and not scheme.takes_convolutions else None]
             cells[name], reason = _judge({kind: trials[kind][name] for kind in kinds})
         if reason:
             reasons[reason.replace(offer["precision"], "PRECISION")].append((name, reason))

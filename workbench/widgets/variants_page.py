@@ -7,6 +7,7 @@ import ipywidgets as ui
 
 import workbench as wb
 from workbench.plots import markup
+from workbench.precision import SCHEMES
 from workbench.widgets import notebook
 from workbench.widgets.choices.variants import GRID
 from workbench.widgets.controls import (
@@ -33,10 +34,7 @@ _PRECISIONS = {
     "tf32": "fewer digits",
     "fp16": "16-bit float",
     "bf16": "16-bit, wide",
-    "int8": "8-bit integer",
-    "fp8": "8-bit float",
-    "int4": "4-bit weights",
-}
+} | {name: scheme.meaning for name, scheme in SCHEMES.items()}
 _ABOUT = "Tick what to compare with the fp32 original. Fewer bits: smaller, less exact."
 _OPENED = "Variants that you make on the Layers and Tune tabs appear here, and Run measures them."
 _CALIBRATORS = [
@@ -44,6 +42,16 @@ _CALIBRATORS = [
     ("max: clip nothing", "max"),
     ("percentile: clip the rarest values", "percentile"),
     ("mse: least squared error", "mse"),
+]
+_SMOOTHING = [("where it helps", None), ("in every layer", True), ("never", False)]
+_WEIGHTS = [
+    ("to the nearest value", None),
+    ("AWQ: finer for large inputs", "awq"),
+    ("GPTQ: errors cancel out", "gptq"),
+]
+_BLOCKS = [
+    (str(size), size if size != SCHEMES["int4"].block else None)
+    for size in sorted({SCHEMES["int4"].block or 0, *SCHEMES["int4"].other_blocks})
 ]
 
 
@@ -61,7 +69,10 @@ class VariantsPage(ChoicePage):
         self._help, self._extras_row, self._reasons = Words(), row(), Words()
         calibrator = field(ui.Dropdown, "Method", options=_CALIBRATORS)
         self._calibration = field(ui.Dropdown, "Samples")
-        smooth = checkbox("Move outliers into the weights")
+        smooth = field(ui.Dropdown, "Move outliers into the weights", options=_SMOOTHING)
+        weights = field(ui.Dropdown, "Round the weights", options=_WEIGHTS)
+        block = field(ui.Dropdown, "int4 weights to a scale", options=_BLOCKS)
+        symmetric = checkbox("No zero points in int8")
         rests = [("automatic", None), *((name, name) for name in ("fp32", "fp16", "bf16"))]
         rest = field(ui.Dropdown, "Layers that are not quantized", options=rests)
         examples = "layers or operators, such as: Softmax, *.norm"
@@ -72,9 +83,10 @@ class VariantsPage(ChoicePage):
         )
         options = [Words(calibrating), row(calibrator, self._calibration, smooth), row(keep, rest)]
         fp32_sums = checkbox("Add up fp16 products in fp32")
-        options.append(row(fp32_sums))
+        options += [row(weights, block), row(fp32_sums, symmetric)]
         self.bind(calibrator=calibrator, calibration=self._calibration, smooth=smooth)
         self.bind(rest=rest, keep=keep, fp32_sums=fp32_sums)
+        self.bind(weights=weights, block=block, symmetric=symmetric)
         self._grid = _grid(self._cells)
         self._options = ui.Accordion([ui.VBox(options)], titles=["Calibration and kept layers"])
         self.children = [self._help, self._grid, self._extras_row, self._options, self._reasons]

@@ -14,7 +14,11 @@ _ON_A_GPU = (
     ("torch:fp32@cuda", "ort:fp32@cuda", "ort:fp32"),
 )
 _COMPILED = ("torch:fp16+compile@cuda", "torch:bf16+compile@cuda", "torch:fp8+compile@cuda")
-_ON_A_CPU = (("ort:fp32",), ("ort:int8", "torch:fp32"), ("ort:int4", "ort:fp16", "torch:bf16"))
+_ON_A_CPU = (
+    ("ort:fp32",),
+    ("ort:int8", "torch:fp32"),
+    ("ort:int8-dynamic", "ort:int4", "ort:fp16", "torch:bf16"),
+)
 
 Waves = list[list[Variant]]
 
@@ -33,7 +37,8 @@ def usual_waves(model: Model) -> tuple[Waves, list[Variant]]:
 
 def unquantized(variant: Variant) -> Variant:
     """The same back end and options, with every layer in the format of the rest."""
-    return variant.replace(precision=variant.recipe.rest, rest=None, calibrator=None, smooth=None)
+    unset = dict.fromkeys(("rest", "calibrator", "smooth", "weights", "block"))
+    return variant.replace(precision=variant.recipe.rest, symmetric=False, **unset)
 
 
 def settings(variant: Variant) -> Variant:

@@ -61,7 +61,7 @@ class PyTorch(Backend):
 def _why_not_quantized(precision: str, model: Model | None) -> str | None:
     instead = f"trt:{precision} or sim:{precision}"
     if precision not in ("int8", "fp8"):
-        return f"The torch back end quantizes to int8 and fp8 only. Use {instead}."
+        return f"The torch back end quantizes to int8 and fp8 only. Use sim:{precision}."
     if machine.installed_version("torchao") is None:
         return (
             "PyTorch quantizes through torchao, which is not installed. Run `pip install torchao`."

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from workbench.data import Profile
 from workbench.engines import effective, machine
-from workbench.engines.backend import Backend, Request, Runner
+from workbench.engines.backend import PLAN_OPTIONS, Backend, Request, Runner
 from workbench.engines.saved import spec_from_json
 from workbench.engines.session_runners import OptimisedRunner
 from workbench.engines.tensorrt import kernel_trace, library
@@ -30,7 +30,7 @@ class TensorRT(Backend):
     name = "trt"
     aliases = ("tensorrt", "tensorrt-rtx", "tensorrt_rtx")
     options = (
-        *("rest", "calibrator", "smooth", "accumulate", "fallback"),
+        *(*PLAN_OPTIONS, "accumulate", "fallback"),
         *("workspace", "optimization_level", "cache_file", "on_network"),
     )
     traces_kernels = True
@@ -50,8 +50,11 @@ class TensorRT(Backend):
                 f"TensorRT runs only on an NVIDIA GPU. Use sim:{variant.precision} to see its "
                 "error on the CPU."
             )
-        if reason := machine.why_no_gpu(self.device(variant), variant.precision):
-            return reason
+        if "int8-dynamic" in variant.recipe.formats:
+            return "TensorRT's int8 has fixed scales. Use ort:int8-dynamic, or trt:int8."
+        for precision in (variant.precision, *variant.recipe.formats):
+            if reason := machine.why_no_gpu(self.device(variant), precision):
+                return reason
         try:
             library.load()
         except UnavailableError as error:

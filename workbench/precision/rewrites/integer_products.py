@@ -1,4 +1,4 @@
-"""End an INT8 matrix product in the way that ONNX Runtime's integer kernels require."""
+"""End a matrix product with integer weights as ONNX Runtime's kernels require."""
 
 import onnx_ir as ir
 
@@ -16,7 +16,7 @@ class IntegerProducts(Rewrite):
         weight, result = operand(node, 1).producer(), node.outputs[0]
         if weight is None or weight.op_type != "DequantizeLinear":
             return False
-        if operand(weight, 0).dtype != ir.DataType.INT8:
+        if operand(weight, 0).dtype not in (ir.DataType.INT8, ir.DataType.INT4):
             return False
         editor.write_after(node)
         end = with_bias(node, result, editor)  # the kernels take no float bias

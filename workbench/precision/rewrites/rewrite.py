@@ -5,6 +5,7 @@ from abc import abstractmethod
 import numpy as np
 import onnx_ir as ir
 
+from workbench.precision.constants import transposed
 from workbench.precision.editor import Editor
 
 
@@ -39,8 +40,20 @@ def stored(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 def weight_readers(node: ir.Node) -> list[ir.Node]:
     """The matrix products that read a DequantizeLinear's weight; none if it is no matrix."""
-    codes = stored(node.inputs[0])
-    return list(node.outputs[0].consumers()) if codes is not None and len(codes.shape) == 2 else []
+    codes, readers = stored(node.inputs[0]), list(node.outputs[0].consumers())
+    in_products = all(reader.op_type in ("Gemm", "MatMul") for reader in readers)
+    return readers if codes is not None and len(codes.shape) == 2 and in_products else []
+
+
+def turn(node: ir.Node, editor: Editor) -> None:
+    """Have a DequantizeLinear give the transpose of its matrix."""
+    for index in range(len(node.inputs)):
+        tensor = stored(node.inputs[index])
+        if tensor is not None and len(tensor.shape) == 2:  # the codes, and scales in blocks
+            editor.replace_constant(node, index, transposed(tensor))
+    if "axis" in node.attributes:
+        node.attributes.add(ir.AttrInt64("axis", 1 - node.attributes["axis"].as_int()))
+    node.outputs[0].shape = operand(node, 0).shape
 
 
 def with_bias(product: ir.Node, result: ir.Value, editor: Editor) -> ir.Value:

@@ -2,9 +2,8 @@
 
 import onnx_ir as ir
 
-from workbench.precision.constants import lazy_tensor
 from workbench.precision.editor import Editor
-from workbench.precision.rewrites.rewrite import Rewrite, operand, stored, weight_readers
+from workbench.precision.rewrites.rewrite import Rewrite, turn, weight_readers
 
 
 class WeightsByRow(Rewrite):
@@ -16,19 +15,10 @@ class WeightsByRow(Rewrite):
         readers = weight_readers(node)
         if not readers or any(reader.attributes.get_int("transB", 0) for reader in readers):
             return False
-        for index in range(len(node.inputs)):
-            tensor = stored(node.inputs[index])
-            if tensor is not None and len(tensor.shape) == 2:  # the codes, and scales in blocks
-                editor.replace_constant(node, index, _transposed(tensor))
-        if "axis" in node.attributes:
-            node.attributes.add(ir.AttrInt64("axis", 1 - node.attributes["axis"].as_int()))
+        shape = node.outputs[0].shape
+        turn(node, editor)
         editor.write_after(node)
         turned = editor.node("Transpose", node.outputs, f"{node.name}/turned", perm=[1, 0])
         editor.succeed(node.outputs[0], turned, "by_row")
-        node.outputs[0].shape = operand(node, 0).shape
+        turned.shape = shape
         return True
-
-
-def _transposed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    rows, columns = tensor.shape.numpy()
-    return lazy_tensor(lambda: tensor.numpy().T.copy(), tensor.dtype, (columns, rows))

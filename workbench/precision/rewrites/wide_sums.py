@@ -1,5 +1,7 @@
 """Have fp16 products add up their terms in fp32."""
 
+from collections.abc import Collection
+
 import onnx_ir as ir
 
 from workbench.precision.constants import lazy_tensor
@@ -15,8 +17,13 @@ class WideSums(Rewrite):
 
     operators = tuple(PRODUCTS)
 
+    def __init__(self, products: Collection[str]) -> None:
+        """`products` are the names of those whose terms are fp16 values."""
+        super().__init__()
+        self._products = frozenset(products)
+
     def rewrite(self, node: ir.Node, editor: Editor) -> bool:
-        if not _sums_in_fp16(node):
+        if not self._sums_in_fp16(node):
             return False
         # TensorRT-RTX runs a product on fp16 tensor cores only if its bias comes after the casts.
         if node.op_type == "Gemm":
@@ -33,33 +40,30 @@ class WideSums(Rewrite):
             else:
                 node.replace_input_with(index, editor.cast(value, _FLOAT, f"{node.name}/widened"))
         for result in (value for value in node.outputs if value.name and value.dtype == _HALF):
-            _narrow(node, result, editor)
+            self._narrow(node, result, editor)
         return True
 
+    def _sums_in_fp16(self, node: ir.Node) -> bool:
+        if node.name not in self._products or node.outputs[0].dtype != _HALF:
+            return False
+        source = operand(node, 0).producer()
+        return source is None or source.op_type != "DequantizeLinear"
 
-def _sums_in_fp16(node: ir.Node) -> bool:
-    if node.op_type not in PRODUCTS or node.domain or node.outputs[0].dtype != _HALF:
-        return False
-    source = operand(node, 0).producer()
-    return source is None or source.op_type != "DequantizeLinear"
+    def _narrow(self, node: ir.Node, result: ir.Value, editor: Editor) -> None:
+        """Only for readers that need it: TensorRT-RTX gets a cast down and back wrong."""
+        result.type = ir.TensorType(_FLOAT)
+        if all(self._widens(*use) for use in result.uses()) and not result.is_graph_output():
+            return
+        editor.write_after(node)
+        narrowed = editor.cast(result, _HALF, f"{node.name}/narrowed")
+        editor.succeed(result, narrowed, "sum")
+        for reader, index in list(narrowed.uses()):
+            if self._widens(reader, index):
+                reader.replace_input_with(index, result)
 
-
-def _narrow(node: ir.Node, result: ir.Value, editor: Editor) -> None:
-    """Only for readers that need it: TensorRT-RTX gives wrong values for a cast down and back."""
-    result.type = ir.TensorType(_FLOAT)
-    if all(_widens(*use) for use in result.uses()) and not result.is_graph_output():
-        return
-    editor.write_after(node)
-    narrowed = editor.cast(result, _HALF, f"{node.name}/narrowed")
-    editor.succeed(result, narrowed, "sum")
-    for reader, index in list(narrowed.uses()):
-        if _widens(reader, index):
-            reader.replace_input_with(index, result)
-
-
-def _widens(reader: ir.Node, index: int) -> bool:
-    is_product = _sums_in_fp16(reader) and index < 2
-    return is_product or (reader.op_type == "Cast" and reader.outputs[0].dtype == _FLOAT)
+    def _widens(self, reader: ir.Node, index: int) -> bool:
+        is_product = self._sums_in_fp16(reader) and index < 2
+        return is_product or (reader.op_type == "Cast" and reader.outputs[0].dtype == _FLOAT)
 
 
 def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:

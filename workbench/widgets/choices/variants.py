@@ -7,7 +7,7 @@ from typing import Any
 import workbench as wb
 from workbench.engines import BACKENDS, why_unavailable
 from workbench.names import unused_name
-from workbench.precision import FORMATS
+from workbench.precision import FORMATS, SCHEMES
 from workbench.widgets import code
 from workbench.widgets.code import Arguments
 
@@ -31,7 +31,10 @@ class VariantsChoice:
     calibrator: str | None = None
     #: The variable that holds the samples to calibrate on.
     calibration: str | None = None
-    smooth: bool = False
+    smooth: bool | None = None
+    weights: str | None = None
+    block: int | None = None
+    symmetric: bool = False
     rest: str | None = None
     keep: str = ""
     fp32_sums: bool = False
@@ -94,10 +97,17 @@ class VariantsChoice:
         options: dict[str, Any] = {}
         if variant.precision not in ("fp32", "tf32"):
             options["keep"] = [word.strip() for word in self.keep.split(",") if word.strip()]
-        if variant.backend != "torch" and FORMATS[variant.precision].quantized:
-            options["rest"] = self.rest
-            if variant.recipe.calibrates:
-                options |= {"calibrator": self.calibrator, "smooth": self.smooth}
+        if variant.backend != "torch" and (scheme := SCHEMES.get(variant.precision)):
+            options |= {"rest": self.rest, "weights": self.weights}
+            if scheme.inputs == "static":
+                options["calibrator"] = self.calibrator
+            if scheme.needs_ranges and self.weights != "awq":
+                options["smooth"] = self.smooth
+            if scheme.other_blocks:
+                options["block"] = self.block
+            if variant.precision == "int8":
+                target = BACKENDS[variant.backend].target(variant.replace(**options))
+                options["symmetric"] = self.symmetric and target.asymmetric
         in_fp16 = variant.replace(**options).recipe.base == "fp16"
         if self.fp32_sums and in_fp16 and "accumulate" in BACKENDS[variant.backend].options:
             options["accumulate"] = "fp32"

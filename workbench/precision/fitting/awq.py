@@ -1,0 +1,32 @@
+"""AWQ (Lin et al., 2023): enlarge the weights of the large inputs, so that they round finer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.precision.fitting.matrix import Matrix, moments_after
+from workbench.precision.ranges import tidy_factors
+
+_STRENGTHS = np.linspace(0, 0.9, 10)
+#: A channel that was all but silent on the samples need not be so on others.
+_QUIETEST = 1e-2
+#: So many rows of a weight tell the strengths apart.
+_MOST_ROWS = 1024
+
+
+def choose_factors(matrices: Sequence[Matrix], moments: np.ndarray) -> np.ndarray:
+    """What to multiply the input of these layers by, for the least error in their outputs."""
+    sizes = np.sqrt(np.diag(moments))
+    sizes = np.maximum(sizes / (np.median(sizes) or sizes.max() or 1), _QUIETEST)
+
+    def cost(factors: np.ndarray) -> float:
+        scaled, total = moments_after(factors, moments), 0.0
+        for matrix in matrices:
+            every = -(-len(matrix.weight) // _MOST_ROWS)
+            part = Matrix(matrix.rounding, matrix.weight[::every]).divided(factors)
+            errors = part.errors(part.scales()).reshape(part.weight.shape)
+            total += every * float(np.vdot(errors @ scaled, errors))
+        return total
+
+    # No factor passes 1, so the input cannot come to overflow.
+    return min((tidy_factors((sizes.min() / sizes) ** power) for power in _STRENGTHS), key=cost)

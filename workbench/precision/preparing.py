@@ -1,0 +1,33 @@
+"""From a recipe to a plan, with all that it needs measured on samples."""
+
+from workbench.data import Samples
+from workbench.models import Model
+from workbench.precision.calibration import Calibration, calibrate
+from workbench.precision.fitting.fitter import fit_weights
+from workbench.precision.plan import Plan, make_plan
+from workbench.precision.recipe import Recipe
+from workbench.precision.schemes import STATIC
+from workbench.precision.smoothing import choose_smoothing
+from workbench.precision.target import Target
+from workbench.precision.watching import OpenGraph
+from workbench.progress import Progress, ignore
+
+
+def prepare_plan(
+    model: Model,
+    recipe: Recipe,
+    samples: Samples,
+    open_graph: OpenGraph,
+    target: Target,
+    progress: Progress = ignore,
+    known: Calibration | None = None,
+) -> Plan:
+    """`known` is the calibration of a plan with the same formats, and is added to."""
+    calibration = known or calibrate(model, recipe, samples, open_graph, progress)
+    plan = make_plan(model, recipe, calibration, target)
+    for name in set(plan.formats.values()).intersection(STATIC) if recipe.smooths_itself else ():
+        if name not in calibration.strengths:
+            choose_smoothing(plan, name, samples, open_graph, progress)
+    if plan.fitted_layers:
+        fit_weights(plan, samples, open_graph, progress)
+    return plan

@@ -1,0 +1,21 @@
+"""The quantized formats, one a file. To add one, write its `Scheme` and list it here."""
+
+from workbench.precision.formats import register
+from workbench.precision.schemes.dynamic_int8 import DynamicInt8
+from workbench.precision.schemes.eight_bit import Fp8, Int8
+from workbench.precision.schemes.mxfp8 import Mxfp8
+from workbench.precision.schemes.nvfp4 import Nvfp4
+from workbench.precision.schemes.scheme import Scheme
+from workbench.precision.schemes.weights_only import W8, Int4
+
+SCHEMES: dict[str, Scheme] = {
+    scheme.grid.name: scheme
+    for scheme in (Int8(), Fp8(), Int4(), W8(), DynamicInt8(), Nvfp4(), Mxfp8())
+}
+for _scheme in SCHEMES.values():
+    register(_scheme.grid, _scheme.aliases)
+
+#: The formats whose inputs have one fixed scale, so that kernels can hand their codes on.
+STATIC = tuple(name for name, scheme in SCHEMES.items() if scheme.inputs == "static")
+#: The formats that need the ranges of their inputs, and so need samples.
+CALIBRATED = tuple(name for name, scheme in SCHEMES.items() if scheme.needs_ranges)
