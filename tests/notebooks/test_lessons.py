@@ -13,8 +13,8 @@ from workbench.cli import copy_lessons
 LESSONS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
 
-def test_there_are_eight_lessons_and_none_is_committed_with_outputs():
-    assert [path.name[:2] for path in LESSONS] == ["01", "02", "03", "04", "05", "06", "07", "08"]
+def test_there_are_nine_lessons_and_none_is_committed_with_outputs():
+    assert [path.name[:2] for path in LESSONS] == [f"0{number}" for number in range(1, 10)]
     for path in LESSONS:
         assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells), path.name
 
