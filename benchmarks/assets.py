@@ -10,6 +10,7 @@ scikit-learn, so neither is downloaded.
 """
 
 import importlib.util
+import itertools
 import os
 import re
 import sys
@@ -22,6 +23,7 @@ import transformers
 from PIL import Image
 
 RESNET18 = "microsoft/resnet-18"
+RESNET50 = "microsoft/resnet-50"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 DINOV2 = "facebook/dinov2-small"
 FLAN_T5 = "google/flan-t5-small"
@@ -48,6 +50,19 @@ _PHOTOGRAPHS = {
     ],
 }
 _SPLITS = tuple(_PHOTOGRAPHS)
+_SHORT_SENTENCE = r"[A-Z][\w,;'()-]*(?: [A-Za-z0-9,;'()-]+){4,28}[.?]"
+_SENTENCE = r"[A-Z][\w,;'()-]*(?: [A-Za-z0-9,;:'\"()-]+){4,60}[.?]"
+_ASPECTS = ("plot", "acting", "script", "music", "ending", "cast", "dialogue", "pace")
+_PRAISE = ("fine", "clever", "decent", "warm", "lively", "honest", "pleasant", "bold")
+_BLAME = ("slow", "thin", "odd", "familiar", "uneven", "silly", "noisy", "plain")
+_VERDICTS = (
+    "The {0} is {good} and the {1} is {bad}.",
+    "The {0} is {bad}, the {1} {good}.",
+    "A film whose {0} is {good}, if {bad}.",
+    "Its {0} felt {bad} at times, and {good} at others.",
+    "I found the {0} {good}, though the {1} is a little {bad}.",
+    "Expect {bad} {0} and fairly {good} {1}.",
+)
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], "f")
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], "f")
 
@@ -62,6 +77,16 @@ def location(name: str) -> str:
 def resnet18() -> torch.nn.Module:
     """pixel_values -> logits"""
     return _Classifier(_pretrained(transformers.ResNetForImageClassification, RESNET18)).eval()
+
+
+def resnet50() -> torch.nn.Module:
+    """pixel_values -> logits"""
+    return _Classifier(_pretrained(transformers.ResNetForImageClassification, RESNET50)).eval()
+
+
+def sst2() -> torch.nn.Module:
+    """input_ids, attention_mask -> the logits of negative and positive"""
+    return _Text(transformer(transformers.DistilBertForSequenceClassification, SST2)).eval()
 
 
 def minilm() -> torch.nn.Module:
@@ -109,34 +134,44 @@ def photographs(count: int, split: str = "held_out", size: int = 224) -> np.ndar
 
 def sentences(count: int, split: str = "held_out") -> list[str]:
     """English prose from Python's manual and licence, and scikit-learn's data set descriptions."""
-    texts = [topics[name] for name in sorted(topics)]
-    descriptions = sorted(_installed("sklearn/datasets/descr").glob("*.rst"))
-    texts += [path.read_text(encoding="utf-8") for path in descriptions]
-    texts.append(Path(os.__file__).with_name("LICENSE.txt").read_text(encoding="utf-8"))
+    return _share(_prose(_SHORT_SENTENCE), count, split)
+
+
+def reviews(count: int, split: str = "held_out") -> list[str]:
+    """One-line film reviews from templates. Each has praise and blame, so many are hard to call."""
     found = {
-        sentence
-        for text in texts
-        for paragraph in re.split(r"\n\s*\n", text)
-        for sentence in re.split(r"(?<=[.?]) ", " ".join(paragraph.split()))
-        if re.fullmatch(r"[A-Z][\w,;'()-]*(?: [A-Za-z0-9,;'()-]+){4,28}[.?]", sentence)
+        verdict.format(*aspects, good=good, bad=bad)
+        for aspects in itertools.permutations(_ASPECTS, 2)
+        for verdict, good, bad in itertools.product(_VERDICTS, _PRAISE, _BLAME)
     }
-    shuffled = np.random.default_rng(0).permutation(sorted(found)).tolist()
-    chosen = shuffled[_SPLITS.index(split) :: len(_SPLITS)]
-    if count > len(chosen):
-        raise ValueError(f"There are {len(chosen)} sentences in a split, not {count}.")
-    return chosen[:count]
+    return _share(found, count, split)
 
 
 def tokens(
     name: str, count: int, split: str = "held_out", length: int = 32
 ) -> dict[str, np.ndarray]:
     """`sentences` as the named model's input_ids and attention_mask, padded to `length`."""
+    return padded(name, sentences(count, split), length)
+
+
+def padded(name: str, texts: list[str], length: int) -> dict[str, np.ndarray]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(location(name))
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    encoded = tokenizer(
-        sentences(count, split), padding="max_length", truncation=True, max_length=length
-    )
+    encoded = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
     return {key: np.array(encoded[key], np.int64) for key in ("input_ids", "attention_mask")}
+
+
+def passages(
+    name: str, count: int, split: str = "held_out", length: int = 128
+) -> dict[str, np.ndarray]:
+    """As `tokens`, with sentences of more kinds, run together and cut into rows with no padding."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(location(name))
+    text = " ".join(_share(_prose(_SENTENCE), None, split))
+    ids = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+    if count * length > len(ids):
+        raise ValueError(f"There are {len(ids):,} tokens in a split, not {count * length:,}.")
+    rows = np.array(ids[: count * length], np.int64).reshape(count, length)
+    return {"input_ids": rows, "attention_mask": np.ones_like(rows)}
 
 
 def save_for_offline_use(folder: Path, name: str) -> None:
@@ -162,6 +197,29 @@ class _Text(torch.nn.Module):
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
         return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+
+
+def _prose(pattern: str) -> set[str]:
+    texts = [topics[name] for name in sorted(topics)]
+    descriptions = sorted(_installed("sklearn/datasets/descr").glob("*.rst"))
+    texts += [path.read_text(encoding="utf-8") for path in descriptions]
+    texts.append(Path(os.__file__).with_name("LICENSE.txt").read_text(encoding="utf-8"))
+    return {
+        sentence
+        for text in texts
+        for paragraph in re.split(r"\n\s*\n", text)
+        for sentence in re.split(r"(?<=[.?]) ", " ".join(paragraph.split()))
+        if re.fullmatch(pattern, sentence)
+    }
+
+
+def _share(texts: set[str], count: int | None, split: str) -> list[str]:
+    """No text is in both splits. A count of None gives the whole split."""
+    shuffled = np.random.default_rng(0).permutation(sorted(texts)).tolist()
+    chosen = shuffled[_SPLITS.index(split) :: len(_SPLITS)]
+    if count and count > len(chosen):
+        raise ValueError(f"There are {len(chosen)} sentences in a split, not {count}.")
+    return chosen[:count]
 
 
 def _pretrained(architecture: type, name: str, **options: object) -> torch.nn.Module:

@@ -1,170 +1,171 @@
-"""Our default INT8 error against ONNX Runtime's quantizer at each of its useful settings.
+"""The harm of our default INT8 against ONNX Runtime's quantizer at its best for the same target.
 
-    python -m benchmarks.int8_quality [resnet18] [resnet18-timm] [minilm]
+    python -m benchmarks.int8_quality [resnet50] [sst2] [minilm] [--peers FILE] [--peers-only]
 
-Both calibrate on the same samples and are measured on others, with padding left out. The peer gets
-every advantage: its sentences are cut to their true length so that it calibrates on no padding,
-and its best figure on the held-out samples counts. Every graph runs as written, optimisers off.
+`sim:int8` meets the peer's symmetric settings, and `ort:int8` all of them. Both sides calibrate on
+the same samples and are measured on others. The peer gets every advantage: it calibrates on no
+padding, its graphs run as written, where no integer kernel can saturate, and its least harm on the
+held-out samples counts. A setting is dropped if, on the first eighth of them, its relative error
+is over 1.5 times the least of its kind.
 """
 
-import contextlib
-import copy
-import io
-import itertools
 import logging
+import math
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnxruntime import quantization
+import onnxruntime
+import torch
 
-from benchmarks import assets, timm_resnet
-from workbench.data import to_samples
-from workbench.engines import open_graph
-from workbench.models import Arrays, Model, load_model
-from workbench.precision import CALIBRATORS, Recipe, calibrate, lower_simulated, make_plan
+import workbench as wb
+from benchmarks import assets
+from benchmarks.claims import Claims
+from benchmarks.peers import onnxruntime_int8
+from benchmarks.peers.figures import Arrays, Peers, main
 
-Run = Callable[[Arrays], Arrays]
-_WEIGHTED = ["Conv", "Gemm", "MatMul"]
-_METHODS = {
-    "min-max": (quantization.CalibrationMethod.MinMax, {}),
-    "entropy": (quantization.CalibrationMethod.Entropy, {}),
-    "99.99%": (quantization.CalibrationMethod.Percentile, {"percentile": 99.99}),
-    "99.999%": (quantization.CalibrationMethod.Percentile, {"percentile": 99.999}),
-}
-_SCOPES = {
-    "every operator": (None, {}),
-    "inputs of weighted layers": (
-        _WEIGHTED,
-        {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": _WEIGHTED},
-    ),
-}
+PHOTOGRAPHS, SENTENCES, REVIEWS, REVIEWS_TO_CHOOSE_FROM = 256, 384, 512, 2048
+FIRST_SHARE, DROPPED_OVER = 1 / 8, 1.5
+NEIGHBOURS, BATCH = 10, 16
 
 
-def resnet18(load: Callable[[], object]) -> tuple[Model, Arrays, Arrays]:
-    data = [{"pixel_values": assets.photographs(64, s)} for s in ("calibration", "held_out")]
-    return load_model(load(), data[0]["pixel_values"][:2]), *data
+class Case(NamedTuple):
+    module: torch.nn.Module
+    task: str
+    calibration: Arrays
+    held_out: Arrays
+    max_error: float | None = None
 
 
-def minilm() -> tuple[Model, Arrays, Arrays]:
-    data = [assets.tokens(assets.MINILM, 128, split) for split in ("calibration", "held_out")]
-    example = {name: array[:2] for name, array in data[0].items()}
-    axes = {name: {0: "batch", 1: "tokens"} for name in example}
-    return load_model(assets.minilm(), example, dynamic=axes), *data
+def rows(data: Arrays, chosen: slice | np.ndarray) -> Arrays:
+    return {name: array[chosen] for name, array in data.items()}
 
 
-def outputs(run: Run, data: Arrays) -> np.ndarray:
-    count = len(next(iter(data.values())))
-    feeds = ({name: a[at : at + 8] for name, a in data.items()} for at in range(0, count, 8))
-    result = np.concatenate([next(iter(run(feed).values())) for feed in feeds]).astype(float)
-    return result[data["attention_mask"] == 1] if "attention_mask" in data else result
+def in_batches(run: Callable[[Arrays], np.ndarray], data: Arrays) -> np.ndarray:
+    starts = range(0, len(next(iter(data.values()))), BATCH)
+    return np.concatenate([run(rows(data, slice(at, at + BATCH))) for at in starts])
 
 
-def ours(model: Model, data: Arrays) -> Iterator[tuple[str, Run]]:
-    calibration = calibrate(model, Recipe("int8"), to_samples(model, data), open_graph)
-    recipes = {
-        "default": Recipe("int8"),
-        "default, rest fp32": Recipe("int8", rest="fp32"),
-        **{name: Recipe("int8", calibrator=name) for name in CALIBRATORS[1:]},
-        "smooth=0.75": Recipe("int8", smooth=0.75),
+def resnet50() -> Case:
+    """Few of the crops show an ImageNet class, so many lie near a decision."""
+    data = assets.photographs(64, "calibration"), assets.photographs(PHOTOGRAPHS)
+    return Case(assets.resnet50(), "classification", *({"pixel_values": one} for one in data))
+
+
+@torch.no_grad()
+def sst2() -> Case:
+    """The model is sure of most reviews, so those are held out that it finds hardest in fp32."""
+    module = assets.sst2()
+    calibration = assets.padded(assets.SST2, assets.reviews(128, "calibration"), 16)
+    pool = assets.padded(assets.SST2, assets.reviews(REVIEWS_TO_CHOOSE_FROM), 16)
+    logits = in_batches(lambda batch: module(*map(torch.from_numpy, batch.values())).numpy(), pool)
+    hardest = np.sort(np.argsort(abs(logits[:, 0] - logits[:, 1]))[:REVIEWS])
+    return Case(module, "classification", calibration, rows(pool, hardest))
+
+
+def minilm() -> Case:
+    data = assets.tokens(assets.MINILM, 128, "calibration"), assets.tokens(assets.MINILM, SENTENCES)
+    return Case(assets.minilm(), "embedding", *data, max_error=0.10)
+
+
+def as_written(model: onnx.ModelProto) -> Callable[[Arrays], np.ndarray]:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return partial(in_batches, lambda batch: session.run(None, batch)[0])
+
+
+def answers(outputs: np.ndarray) -> list[set[int]]:
+    """Each sample's class, or its nearest neighbours by the cosine of its pooled tokens."""
+    if outputs.ndim == 2:
+        return [{best} for best in outputs.argmax(1)]
+    vectors = outputs.sum(1)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    cosines = vectors @ vectors.T
+    np.fill_diagonal(cosines, -math.inf)
+    return list(map(set, np.argsort(-cosines)[:, :NEIGHBOURS]))
+
+
+def scores(got: np.ndarray, expected: np.ndarray, data: Arrays) -> dict[str, Any]:
+    """The answers that change, out of how many, and the relative error, all without padding."""
+    real = data["attention_mask"][: len(got), :, None] if got.ndim == 3 else 1
+    got, expected = (side[: len(got)].astype(float) * real for side in (got, expected))
+    before, after = answers(expected), answers(got)
+    return {
+        "changed": sum(len(old - new) for old, new in zip(before, after, strict=True)),
+        "answers": sum(map(len, before)),
+        "rel_error": np.linalg.norm(got - expected) / np.linalg.norm(expected),
     }
-    for name, recipe in recipes.items():
-        yield name, open_graph(lower_simulated(model, make_plan(model, recipe, calibration)))
 
 
-class Unpadded(quantization.CalibrationDataReader):
-    """The samples one at a time, each cut to its true length."""
-
-    def __init__(self, data: Arrays) -> None:
-        self.data, self.position = data, 0
-
-    def get_next(self) -> Arrays | None:
-        feed = {name: a[self.position : self.position + 1] for name, a in self.data.items()}
-        self.position += 1
-        if "attention_mask" in feed:
-            feed = {name: a[:, : feed["attention_mask"].sum()] for name, a in feed.items()}
-        return feed if len(next(iter(feed.values()))) else None
+def in_words(found: dict[str, Any]) -> str:
+    changed, count = found["changed"], found["answers"]
+    return f"harm {changed / count:.4f} ({changed} of {count}), error {found['rel_error']:.4f}"
 
 
-def peer_ranges(source: Path, data: Arrays, method: str, symmetric: bool) -> object:
-    kind, options = _METHODS[method]
-    calibrator = quantization.create_calibrator(
-        source,
-        augmented_model_path=source.with_name("augmented.onnx"),
-        calibrate_method=kind,
-        extra_options={"symmetric": symmetric, **options},
-    )
-    # Its histograms want equal shapes in one call, and it holds all of a call's activations.
-    lengths = data["attention_mask"].sum(1) if "attention_mask" in data else np.arange(64) // 8
-    for length in np.unique(lengths):
-        calibrator.collect_data(Unpadded({name: a[lengths == length] for name, a in data.items()}))
-    return calibrator.compute_data()
-
-
-def peer(model: Model, data: Arrays, folder: Path) -> Iterator[tuple[str, Run]]:
-    from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
-    from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
-
-    source = folder / "source.onnx"
-    onnx.save(onnx.load(model.path), source)
-    for method, symmetric in itertools.product(_METHODS, (True, False)):
-        with contextlib.redirect_stdout(io.StringIO()):
-            ranges = peer_ranges(source, data, method, symmetric)
-        for scope, (operators, options) in _SCOPES.items():
-            quantizer = QDQQuantizer(
-                quantization.quant_utils.load_model_with_shape_infer(source),
-                per_channel=True,
-                reduce_range=False,
-                weight_qType=quantization.QuantType.QInt8,
-                activation_qType=quantization.QuantType["QInt8" if symmetric else "QUInt8"],
-                tensors_range=copy.deepcopy(ranges),
-                nodes_to_quantize=[],
-                nodes_to_exclude=[],
-                op_types_to_quantize=operators or [*QLinearOpsRegistry, *QDQRegistry],
-                extra_options={"ActivationSymmetric": symmetric, **options},
-            )
-            name = f"{method}, {'symmetric' if symmetric else 'asymmetric'}, {scope}"
-            yield name, open_graph(load_model(quantizer.quantize_model()).graph())
-
-
-def compare(model: Model, calibration: Arrays, held_out: Arrays) -> bool:
-    reference = outputs(open_graph(model.graph()), held_out)
-
-    def error(run: Run) -> float:
-        return float(np.linalg.norm(outputs(run, held_out) - reference) / np.linalg.norm(reference))
-
-    mine, theirs = {}, {}
-    for name, run in ours(model, calibration):
-        mine[name] = error(run)
-        print(f"  {mine[name]:.4f}  workbench: {name}", flush=True)
+def peer_settings(model: wb.Model, case: Case) -> list[dict[str, Any]]:
+    graph, data, found = onnx.load(model.path), case.held_out, []
+    expected = as_written(graph)(data)
+    first = rows(data, slice(int(len(expected) * FIRST_SHARE)))
     with tempfile.TemporaryDirectory() as folder:
-        for name, run in peer(model, calibration, Path(folder)):
-            theirs[name] = error(run)
-            print(f"  {theirs[name]:.4f}  ONNX Runtime: {name}", flush=True)
-    symmetric = [name for name in theirs if ", symmetric" in name]
-    for label, names in (("symmetric setting", symmetric), ("of all", theirs)):
-        best = min(names, key=theirs.__getitem__)
-        print(f"  Our default is {mine['default'] / theirs[best]:.2f}× the best {label} ({best}).")
-    return mine["default"] <= min(theirs.values())
+        onnx.save(graph, source := Path(folder, "source.onnx"))
+        for kind in ("symmetric", "asymmetric"):
+            made = dict(onnxruntime_int8.models(source, case.calibration, kind == "symmetric"))
+            early = {m: scores(as_written(one)(first), expected, data) for m, one in made.items()}
+            least = min(one["rel_error"] for one in early.values())
+            for method, figures in early.items():
+                if not (dropped := bool(figures["rel_error"] > DROPPED_OVER * least)):
+                    figures = scores(as_written(made[method])(data), expected, data)
+                found.append({"kind": kind, "method": method, "dropped": dropped, **figures})
+    return [one | {"version": onnxruntime.__version__} for one in found]
 
 
-def main(names: list[str]) -> int:
-    logging.disable(logging.WARNING)
-    cases = {
-        "resnet18": partial(resnet18, assets.resnet18),
-        "resnet18-timm": partial(resnet18, timm_resnet.resnet18),
-        "minilm": minilm,
-    }
-    met = []
-    for name in names or cases:
-        print(f"{name}: relative error on held-out samples")
-        met.append(compare(*cases[name]()))
-    return 0 if all(met) else 1
+def claims(make: Callable[[], Case], peers: Peers) -> Claims:
+    case = make()
+    example = rows(case.calibration, slice(2))
+    axes = {name: {0: "batch", 1: "tokens"} for name in example} if "input_ids" in example else None
+    model = wb.load(case.module, example, dynamic=axes)
+    data = case.calibration, case.held_out
+    theirs = peers.figures(f"{make.__name__} in int8", data, partial(peer_settings, model, case))
+    for one in theirs:
+        said = f"dropped at an error of {one['rel_error']:.4f}" if one["dropped"] else in_words(one)
+        print(f"  ONNX Runtime {one['version']}, {one['kind']}, {one['method']}: {said}")
+    if peers.only:
+        return
+    kept = [one for one in theirs if not one["dropped"]]
+    rivals = {"sim:int8": [one for one in kept if one["kind"] == "symmetric"], "ort:int8": kept}
+    options = {"task": case.task, "calibration": case.calibration, "latency": False}
+    study = wb.compare(model, list(rivals), data=case.held_out, progress=False, **options)
+    (expected,) = study.outputs("reference").values()
+    for name, settings in rivals.items():
+        row = study.table().loc[name]
+        print(f"  {name}: {row.effective}. {row.note}")
+        if row.status != "ok":
+            yield f"{name} runs", False
+            continue
+        ours = scores(*study.outputs(name).values(), expected, case.held_out)
+        yield (
+            f"its row's harm, {row.harm:.4f}, is what the peer's measure gives",
+            math.isclose(row.harm, ours["changed"] / ours["answers"], rel_tol=0.01),
+        )
+        best = min(settings, key=lambda one: (one["changed"], one["rel_error"]))
+        yield (
+            f"{name} has {in_words(ours)}; the peer at best ({best['kind']}, {best['method']}) "
+            f"has {in_words(best)}",
+            ours["changed"] <= best["changed"],
+        )
+        if limit := case.max_error:
+            yield f"its error is {row.rel_error:.4f} (at most {limit})", row.rel_error <= limit
 
+
+CASES = {make.__name__: partial(claims, make) for make in (resnet50, sst2, minilm)}
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    logging.disable(logging.WARNING)
+    sys.exit(main(CASES))
