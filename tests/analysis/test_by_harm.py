@@ -16,7 +16,8 @@ from workbench.errors import Cancelled, StudyError
 from workbench.evaluation.holdout import Holdout
 from workbench.progress import ignore
 
-INT8 = Variant("sim", "int8")
+#: The first recipes quantize a language model's head, which gives a search something to find.
+INT8 = Variant("sim", "int8", version=1)
 
 
 def tokens(seed, count=48):

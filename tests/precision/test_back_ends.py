@@ -47,9 +47,7 @@ def tensorrt_verdicts(tmp_path_factory):
     paths = [folder / f"{index}.onnx" for index in range(len(BUILDS))]
     for path, (net, precision, rest, smooth) in zip(paths, BUILDS, strict=True):
         model, feeds = net()
-        onnx.save(
-            typed(plan_of(model, precision, feeds, rest=rest, smooth=smooth, symmetric=True)), path
-        )
+        onnx.save(typed(plan_of(model, precision, feeds, rest=rest, smooth=smooth)), path)
     script = Path(__file__).with_name("build_with_tensorrt.py")
     subprocess.run([sys.executable, script, *paths], check=True)
     return dict(zip(BUILDS, (p.with_suffix(".txt").read_text() for p in paths), strict=True))

@@ -13,7 +13,7 @@ INT8 = FORMATS["int8"]
 
 
 #: With scales that are exact, and are the range over 127.
-PLAIN = {"rest": "fp32", "symmetric": True, "smooth": False}
+PLAIN = {"rest": "fp32", "smooth": False}
 
 
 def dense(w):

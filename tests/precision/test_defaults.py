@@ -83,7 +83,7 @@ def test_a_language_models_head_is_spared_unless_it_is_named():
     model, feeds = language()
     plan = plan_of(model, "int4", feeds)
     assert (plan.formats["inner"], plan.formats["head"]) == ("int4", "fp16")
-    assert "keep={'node:head': 'int4'} quantizes it" in " ".join(plan.notes)
+    assert "pass keep={'node:head': 'int4'}" in " ".join(plan.notes)
     for options in ({"keep": {"node:head": "int4"}}, {"version": 1}):
         overruled = plan_of(model, "int4", feeds, **options)
         assert overruled.formats["head"] == "int4" and "head" not in " ".join(overruled.notes)
@@ -121,6 +121,11 @@ def test_an_input_is_smoothed_where_that_helps(precision, size):
 def test_an_input_is_left_alone_where_smoothing_gains_nothing(precision, size):
     model, seen, _ = with_outliers(size)
     assert plan_of(model, precision, seen).smoothing("y") is None
+
+
+def test_a_few_samples_are_not_trusted_to_show_each_channels_range():
+    model, seen, _ = with_outliers(50)
+    assert plan_of(model, "int8", {"x": seen["x"][:32]}).smoothing("y") is None
 
 
 def test_smoothing_that_helps_a_layer_and_not_the_output_is_dropped():

@@ -53,6 +53,10 @@ def case(request):
         ("fp16", {"accumulate": "fp32"}),
         ("bf16", {}),
         ("int4", {"accumulate": "fp32"}),
+        ("w8", {}),
+        ("w8", {"rest": "bf16"}),
+        *(("int4", {"block": block}) for block in (16, 32, 128, 256)),
+        *(("int4", {"weights": recipe}) for recipe in ("awq", "gptq")),
         *((name, {"rest": rest}) for name in ("int8", "fp8") for rest in ("fp16", "bf16", "fp32")),
     ],
     ids=str,
@@ -77,3 +81,19 @@ def test_attention_is_one_kernel_and_sibling_products_stay_apart(case):
         inside = [" ".join(nodes) for nodes in engine.layers({"x": x}).nodes]
     assert any("Softmax" in names and "MatMul" in names for names in inside)
     assert all(sum(f"qkv.{at}/MatMul" in names for at in range(3)) < 3 for names in inside)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8", "w8"])
+def test_nodes_that_would_overflow_are_safe_on_the_card(precision):
+    variants = [f"trt:{precision}", f"sim:{precision}", wb.Variant("trt", precision, rest="fp16")]
+    table = wb.compare("example:transformer", variants, latency=False, progress=False).table()
+    real, simulated, overflowing = table.rel_error[1:]
+    assert 0.6 < real / simulated < 1.5 and not overflowing < 3 * real
+
+
+def test_an_engine_writes_what_the_reference_does_and_a_recipe_helps_it():
+    variants = ["trt:fp16", "trt:int4", wb.Variant("trt", "int4", weights="awq", name="awq")]
+    study = wb.compare("example:language", variants, latency=False, progress=False)
+    texts = study.generate("trt:fp16", ["Mia flies to Peru with a goat."], 16, progress=False)
+    assert len(texts.text[0]) == 16 and texts.text[0] == texts.reference[0]
+    assert study.table().harm["awq"] < study.table().harm["trt:int4"] / 10

@@ -14,8 +14,9 @@ from onnx.reference import ReferenceEvaluator
 import workbench as wb
 from tests.graphs import model_from_text
 from tests.precision.helpers import error, normal, operators, oracle, plan_of, simulate, typed
-from workbench.engines import machine, why_unavailable
-from workbench.engines.onnx_target import IntegerKernels
+from workbench.data import to_samples
+from workbench.engines import machine, parse_variant, plan_for, why_unavailable
+from workbench.engines.onnx_target import IntegerKernels, WithZeroPoints
 from workbench.engines.session import session_options
 from workbench.errors import VariantError
 from workbench.precision import FORMATS, SCHEMES
@@ -95,7 +96,7 @@ def product(w, by_row=False):
 
 
 def plain_plan(model, name, x, **options):
-    options = {"rest": "fp32", "calibrator": "max", "smooth": False, "symmetric": True, **options}
+    options = {"rest": "fp32", "calibrator": "max", "smooth": False, **options}
     return plan_of(model, name, {"x": x}, **options)
 
 
@@ -183,15 +184,20 @@ def test_options_that_cannot_hold_are_refused(precision, options, message):
 
 def test_a_zero_point_halves_the_step_of_an_input_that_is_never_negative():
     x, model = np.abs(normal(64, 128)), product(np.eye(128, dtype=F) * 127)
-    plan = plain_plan(model, "int8", x, symmetric=False)
+    plan = plain_plan(model, "int8", x, target=WithZeroPoints())
     step = plan.step(plan.placement.inputs["y"]["x"])
     assert step == Step(pytest.approx(x.max() / 255), -128)
     expected = np.rint(x / F(step.scale)) * F(step.scale)
     np.testing.assert_array_equal(SCHEMES["int8"].round_input(x, step), expected)
     np.testing.assert_array_equal(simulate(plan, {"x": x}), expected * 127)
     assert "symmetric=True" in " ".join(plan.notes)
-    for_tensorrt = plain_plan(model, "int8", x, symmetric=False, rest="fp16")
-    assert for_tensorrt.step(for_tensorrt.placement.inputs["y"]["x"]).zero == 0
+    for variant, zero in [
+        ("ort:int8", -128),
+        (wb.Variant("ort", "int8", symmetric=True), 0),
+        (wb.Variant("sim", "int8", rest="fp32"), 0),
+    ]:
+        plan = plan_for(plan.model, parse_variant(variant), to_samples(plan.model, x))
+        assert plan.step(plan.placement.inputs["y"]["x"]).zero == zero
 
 
 def two_layers():

@@ -228,9 +228,12 @@ def test_the_rest_is_blamed_only_where_fp16_alone_breaks_the_model(deviation, no
         a = MatMul(x, w)\n squares = Mul(a, a)\n size = Sqrt(squares)\n y = Div(a, size)
     }"""
     model = model_from_text(graph, w=normal(64, 64, seed=1, deviation=deviation))
-    row = last_row(model, "sim:int4", data=normal(32, 64))
+    assert "fp16 alone" not in last_row(model, "sim:int4", data=normal(32, 64)).note
+    row = last_row(model, wb.Variant("sim", "int4", rest="fp16"), data=normal(32, 64))
     assert row.rel_error > 0.2 and ("rest='bf16'" in row.note) == noted
-    mended = wb.Variant("sim", "int4", keep=dict.fromkeys(["node:s*", "node:y"], "bf16"))
+    mended = wb.Variant(
+        "sim", "int4", rest="fp16", keep=dict.fromkeys(["node:s*", "node:y"], "bf16")
+    )
     assert "rest=" not in last_row(model, mended, data=normal(32, 64)).note
 
 

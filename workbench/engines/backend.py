@@ -171,7 +171,7 @@ class Backend(ABC):
 
 
 #: The options of the back ends that build a plan.
-PLAN_OPTIONS = ("rest", "calibrator", "smooth", "weights", "block", "symmetric", "version")
+PLAN_OPTIONS = ("rest", "calibrator", "smooth", "weights", "block", "version")
 
 #: Every back end, by name.
 BACKENDS: dict[str, Backend] = {}

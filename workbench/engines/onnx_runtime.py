@@ -9,7 +9,7 @@ import onnxruntime
 from workbench.data import Profile
 from workbench.engines import effective, machine, providers
 from workbench.engines.backend import PLAN_OPTIONS, Backend, Request, Runner
-from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
+from workbench.engines.onnx_target import WithZeroPoints, has_integer_kernels
 from workbench.engines.session import GRAPH_FILE, stored_graph
 from workbench.engines.session_runners import OptimisedRunner
 from workbench.engines.variant import Variant
@@ -24,7 +24,7 @@ _WITHOUT_KERNELS = ("nvfp4", "mxfp8")
 class OnnxRuntime(Backend):
     name = "ort"
     aliases = ("onnxruntime", "onnx-runtime", "onnx")
-    options = PLAN_OPTIONS
+    options = (*PLAN_OPTIONS, "symmetric")
     rest = "fp32"
 
     def library(self) -> str:
@@ -45,7 +45,7 @@ class OnnxRuntime(Backend):
         return None
 
     def target(self, variant: Variant) -> Target:
-        return IntegerKernels() if has_integer_kernels(variant.recipe) else Target()
+        return WithZeroPoints() if has_integer_kernels(variant.recipe) else Target()
 
     def likely_refuses(self, variant: Variant, model: Model) -> bool:
         """On CUDA it only rounds to the quantized formats, and computes in floats."""

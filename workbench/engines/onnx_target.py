@@ -9,10 +9,16 @@ from workbench.precision.rewrites.plain_products import PlainProducts
 
 
 class IntegerKernels(Target):
-    integer_kernels = asymmetric = True
+    integer_kernels = True
 
     def rewrites(self) -> list[ir.passes.InPlacePass]:
         return [PlainProducts(), DynamicProducts(), IntegerProducts()]
+
+
+class WithZeroPoints(IntegerKernels):
+    """A simulation leaves them out, so that TensorRT too can take what it exports."""
+
+    asymmetric = True
 
 
 def has_integer_kernels(recipe: Recipe) -> bool:

@@ -132,7 +132,8 @@ class Evaluation:
         samples, task, file = self.samples, self.task, self.model.tokenizer
         names = task.class_names or samples.class_names or self.model.class_names or ()
         tokenizer = task.tokenizer or (file.read_text("utf-8-sig") if file else None)
-        look = Look.at(self.model, task, Vocabulary(names, tokenizer), samples, self.expected())
+        vocabulary = Vocabulary(names, tokenizer, self.model.characters or ())
+        look = Look.at(self.model, task, vocabulary, samples, self.expected())
         return choose_jury(look, self.expected())
 
     def _measure_noise(self, jury: Jury, second_run: Iterable[Pair]) -> None:

@@ -18,12 +18,16 @@ class Vocabulary:
     class_names: Sequence[str] = ()
     #: The content of a tokenizer.json.
     tokenizer: str | None = None
+    #: The text of each token, for a model that reads a character at a time.
+    characters: Sequence[str] = ()
 
     def name(self, number: int) -> str | int:
         """A class's name if it has one, and otherwise its number."""
         return self.class_names[number] if 0 <= number < len(self.class_names) else int(number)
 
     def token(self, number: int) -> str | int:
+        if 0 <= number < len(self.characters):
+            return self.characters[number]
         reader = self.tokenizer and read_tokenizer(self.tokenizer)
         if not reader or number < 0:
             return int(number)
@@ -33,6 +37,8 @@ class Vocabulary:
         return text.removeprefix(reader.decode(lead, skip_special_tokens=False)) or int(number)
 
     def text(self, numbers: Iterable[int]) -> str:
+        if self.characters:
+            return "".join(str(self.token(number)) for number in numbers)
         reader, listed = (
             self.tokenizer and read_tokenizer(self.tokenizer),
             [int(n) for n in numbers],

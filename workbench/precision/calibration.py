@@ -127,14 +127,18 @@ def calibrate(
     sites = [] if recipe.formats.isdisjoint(CALIBRATED) else possible_sites(known)
     if not sites and (known.file_quantized or not recipe.guards_rest):
         return result
-    key = cache.key(model.fingerprint, samples.fingerprint, sites)
-    with cache.one_at_a_time("calibration", key, lambda: progress("waiting for calibration", None)):
+    key, peaks_key = (cache.key(model.fingerprint, samples.fingerprint, s) for s in (sites, []))
+    with cache.one_at_a_time(
+        "calibration", peaks_key, lambda: progress("waiting for calibration", None)
+    ):
         if stored := cache.read("calibration", key):
             _unpack(stored, sites, result)
         else:
             watched = samples if sites else samples.take(slice(_OVERFLOW_SAMPLES))
             _measure(result, model, sites, watched, open_graph, progress)
             cache.write("calibration", key, _pack(result, sites))
+            if sites and len(samples) <= _OVERFLOW_SAMPLES:  # which spares weights alone a run
+                cache.write("calibration", peaks_key, _pack(result, []))
         if sites and "int8" in recipe.formats:
             spared = {known.layers[head].site for head in known.heads if recipe.spares_heads}
             batch = result.trial_batch(samples)

@@ -40,7 +40,7 @@ def summarise(survey: Survey, recipe: Recipe, formats: dict[str, str], rest: str
 
 
 def on_structure(
-    survey: Survey, recipe: Recipe, formats: dict[str, str], chosen: Mapping[str, str]
+    survey: Survey, recipe: Recipe, formats: dict[str, str], chosen: Collection[str]
 ) -> list[str]:
     found = []
     precision, base = recipe.precision, recipe.base
@@ -110,15 +110,15 @@ def on_overflow(widened: Mapping[str, float]) -> list[str]:
     worst = max(widened, key=widened.__getitem__)
     return [
         f"Values reach {widened[worst]:.3g} in {worst!r}, and fp16 ends at 65,504. So the nodes "
-        f"that pass half of that work in fp32: {some_of(map(repr, widened))}. rest='fp16' puts "
-        "them in fp16 too."
+        f"that pass half of that work in fp32: {some_of(map(repr, widened))}. "
+        "rest='fp16' puts them in fp16 too."
     ]
 
 
 def on_heads(spared: list[str], recipe: Recipe) -> list[str]:
     return [
         f"{head!r} is a language model's head, whose errors go straight into the scores, so it is "
-        f"not quantized. keep={ ({f'node:{head}': recipe.precision}) } quantizes it."
+        f"not quantized. To quantize it, pass keep={ ({f'node:{head}': recipe.precision}) }."
         for head in spared[:1]
     ]
 

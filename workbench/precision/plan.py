@@ -167,7 +167,8 @@ class Plan:
     def notes(self) -> tuple[str, ...]:
         """Sentences on where the plan departs from what the recipe's name suggests."""
         held = {node: self.held(node) for node in self.all_formats}
-        found = notes.on_structure(self.survey, self.recipe, self.formats, self.chosen)
+        asked = {*self.chosen, *self.at_risk}
+        found = notes.on_structure(self.survey, self.recipe, self.formats, asked)
         found += notes.on_refusals(self.refused, self.rest)
         found += notes.on_overflow(self.widened) + notes.on_heads(self.spared, self.recipe)
         if self.recipe.smooths_itself:

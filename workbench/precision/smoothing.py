@@ -1,6 +1,7 @@
 """Choose for each matrix product how far to smooth its input, and hold the choice to a trial."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -28,6 +29,8 @@ _STRENGTHS = (0.35, 0.5, 0.65, 0.8)
 _LAYER_GAIN, _MODEL_GAIN = 0.7, 0.9
 #: A floating grid is as fine for small values, until the channels' ranges differ this much.
 _FLOAT_SPAN = 100
+#: With fewer values in each channel, their peaks say too little of those that new data will have.
+_FEWEST_VALUES = 128
 #: So many rows of a weight show what smoothing costs it.
 _MOST_ROWS = 256
 
@@ -44,9 +47,12 @@ def choose_smoothing(
         return
     read = readers_by_name(model.graph().graph)
     weights: dict[Site, list[Callable[[], np.ndarray]]] = {}
-    for node, layer in plan.survey.layers.items():
-        # The multiplication would part a convolution from the kernel before it.
-        if not layer.is_convolution and node not in plan.survey.heads:
+    layers = plan.survey.layers
+    uses = Counter(layer.weight for layer in layers.values())
+    # Smoothing parts a convolution from the kernel before it, and copies a shared weight.
+    costly = {x.site for x in layers.values() if x.is_convolution or uses[x.weight] > 1}
+    for node, layer in layers.items():
+        if layer.site not in costly and node not in plan.survey.heads:
             by_row = partial(_by_row, read[layer.weight], layer.output_axis)
             weights.setdefault(layer.site, []).append(by_row)
     with ThreadPoolExecutor(THREADS) as pool:
@@ -75,7 +81,8 @@ def _best_strength(
     """By the squared error that rounding the input and the weights adds to these layers."""
     scheme, histogram = SCHEMES[name], calibration.histograms[site]
     grid, peaks = scheme.grid, histogram.peaks
-    if not peaks.any() or (grid.mantissa_bits and peaks.max() < _FLOAT_SPAN * np.median(peaks)):
+    is_even = grid.mantissa_bits and peaks.max() < _FLOAT_SPAN * np.median(peaks)
+    if is_even or not peaks.any() or histogram.counts[0].sum() < _FEWEST_VALUES:
         return 0.0
     weights = [read() for read in readers]
     every = -(-sum(map(len, weights)) // _MOST_ROWS)

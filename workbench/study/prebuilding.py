@@ -9,13 +9,15 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from workbench import cache, engines
+from workbench.data import Profile
 from workbench.engines import Variant, machine
 from workbench.errors import Cancelled, WorkbenchError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays, available_memory
+from workbench.precision import SCHEMES
 from workbench.progress import Progress
 from workbench.study import build_times, tasks
 from workbench.study.workers import Environment, Worker, WorkerPool
@@ -25,6 +27,8 @@ _CORES_A_BUILD = 2
 #: What a worker holds at most: its libraries, and so many copies of the weights.
 _HOST_BYTES, _HOST_COPIES = 2 * 2**30, 8
 _GPU_BYTES, _GPU_COPIES = 2**30, 4
+#: The kernels of a smaller model are compiled before another worker has started.
+_SLOW_KERNELS_BYTES = 2**26
 _POLL_S = 0.05
 
 
@@ -82,10 +86,12 @@ class Builders:
         self._taken_back: set[str] = set()
         self._reports: queue.SimpleQueue[tuple[str, str, float | None]] = queue.SimpleQueue()
         self._changed, self._stop = threading.Condition(), threading.Event()
-        count = min(len(variants) - 1, _room_for(evaluation, wanted))
+        builds = list(self._open.values())
+        duties: list[tuple[Variant, Profile | None]] = [(one, None) for one in builds]
+        duties = duties[: len(variants) - 1] + _later_profiles(evaluation, builds)
         self._threads = [
-            threading.Thread(target=self._serve, args=(variant, place), daemon=True)
-            for place, variant in enumerate(list(self._open.values())[: max(count, 0)])
+            threading.Thread(target=self._serve, args=(*duty, place), daemon=True)
+            for place, duty in enumerate(duties[: max(_room_for(evaluation, wanted), 0)])
         ]
 
     def __enter__(self) -> Self:
@@ -174,19 +180,21 @@ class Builders:
             name, stage, fraction = self._reports.get()
             self._reporter(name)(stage, fraction)
 
-    def _serve(self, first: Variant, place: int) -> None:
+    def _serve(self, first: Variant, profile: Profile | None, place: int) -> None:
         """One extra worker's life. If it cannot start, the job's own worker does the building."""
         environment = engines.worker_environment(first)
         needed = (place + 2) * (_GPU_BYTES + _GPU_COPIES * self._evaluation.model.size_bytes)
         with suppress(WorkbenchError, OSError):
             worker = Worker(environment, ())
 
-            def call(function: Callable[..., int], *args: object, **callbacks: Progress) -> int:
+            def call(function: Callable[..., Any], *args: object, **callbacks: Progress) -> Any:
                 return worker.call(function, args, callbacks, self._stop)
 
             try:
                 if call(tasks.start_up, first) < needed:
                     return
+                if profile:
+                    call(tasks.compile_kernels, self._evaluation, first, profile)
                 while worker.alive and (variant := self._take(environment)):
                     self._build_taken(variant, call)
             finally:
@@ -229,6 +237,18 @@ def _worth_building(evaluation: Evaluation, variants: Sequence[Variant]) -> dict
     }
     room = cache.room_bytes() // max(evaluation.model.size_bytes, 1) if keys else 0
     return dict(list(keys.items())[:room])
+
+
+def _later_profiles(
+    evaluation: Evaluation, variants: Sequence[Variant]
+) -> list[tuple[Variant, Profile | None]]:
+    """A process compiles one profile at a time, so another can do the second meanwhile."""
+    if evaluation.model.size_bytes < _SLOW_KERNELS_BYTES:
+        return []
+    slowest = (one for one in variants if one.precision in SCHEMES and not one.fallback)
+    return [
+        (one, second) for one in slowest for second in (one.profiles or evaluation.profiles)[1:2]
+    ]
 
 
 def _room_for(evaluation: Evaluation, variants: Sequence[Variant]) -> int:

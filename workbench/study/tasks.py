@@ -8,6 +8,7 @@ from pathlib import Path
 
 from workbench import analysis
 from workbench.analysis.confirming import confirm, notes_on_the_task
+from workbench.data import Profile
 from workbench.engines import BACKENDS, Engine, Timer, Variant, plan_for
 from workbench.errors import DataError, EngineError
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
@@ -15,7 +16,7 @@ from workbench.evaluation.holdout import Holdout
 from workbench.evaluation.pair import Pair
 from workbench.models import Arrays, available_memory
 from workbench.precision import FORMATS
-from workbench.progress import Progress
+from workbench.progress import Progress, ignore
 from workbench.results import closeness, storage
 from workbench.results.analyses import Check
 from workbench.results.record import Row
@@ -178,6 +179,11 @@ def prebuild(
         for one in feeds:
             with suppress(DataError, EngineError):  # timing will say so
                 engine.run(one)
+
+
+def compile_kernels(evaluation: Evaluation, variant: Variant, profile: Profile) -> None:
+    """Leave one profile's kernels in the disk cache, where the whole engine will find them."""
+    evaluation.build(variant.replace(profiles=[profile]), ignore).close()
 
 
 def prepare_timers(key: str, feeds: Sequence[Arrays]) -> None:

@@ -72,7 +72,7 @@ class VariantsPage(ChoicePage):
         smooth = field(ui.Dropdown, "Move outliers into the weights", options=_SMOOTHING)
         weights = field(ui.Dropdown, "Round the weights", options=_WEIGHTS)
         block = field(ui.Dropdown, "int4 weights to a scale", options=_BLOCKS)
-        symmetric = checkbox("No zero points in int8")
+        symmetric = checkbox("No zero points in ort:int8")
         rests = [("automatic", None), *((name, name) for name in ("fp32", "fp16", "bf16"))]
         rest = field(ui.Dropdown, "Layers that are not quantized", options=rests)
         examples = "layers or operators, such as: Softmax, *.norm"

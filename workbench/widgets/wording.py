@@ -60,6 +60,12 @@ FOR_CLICKS = {
     "which smooth= can even out.": (
         "which “Move outliers into the weights”, on the Variants tab, can even out."
     ),
+    "rest='fp16' puts them in fp16 too.": (
+        "“Layers that are not quantized”, on the Variants tab, can put them in fp16 too."
+    ),
+    "smooth=False turns it off.": "The Variants tab can turn it off.",
+    "symmetric=True leaves them out.": "The Variants tab can leave them out.",
+    "To quantize it, pass keep=": "To quantize it, copy Show code into a cell and add keep=",
     "With accumulate='fp32',": "With “Add up fp16 products in fp32”, on the Variants tab,",
     "Give whole shapes with `shapes=`.": "Type whole shapes into Other shapes.",
     "Build with a wider profile: profiles=[wb.Profile(...)].": "Widen it on the Shapes tab.",

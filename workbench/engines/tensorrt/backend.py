@@ -142,7 +142,7 @@ def _load(built: Built, device: str, cache_file: PathLike | None = None) -> Runn
             links.append(Link(runner, [spec_from_json(spec) for spec in part["inputs"]]))
         runner = Chain(links, [spec.name for spec in outputs], device)
     else:
-        runner = PlanRunner(built.parts[0], device, outputs, cache_file)
+        runner = PlanRunner(built.parts[0], device, outputs, cache_file, built.family)
     runner.profiles = tuple(map(Profile.from_dict, settings["profiles"])) or runner.profiles
     runner.effective, runner.notes = what_really_runs(arithmetic, machine.gpu_at(device))
     runner.settings, runner.cached = settings, built.cached

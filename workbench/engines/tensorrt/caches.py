@@ -37,6 +37,13 @@ class KernelCache:
             "it is. Delete it, or give cache_file= another path."
         )
 
+    def refresh(self, native: Any) -> None:
+        """Add to a runtime cache what other processes have stored since."""
+        if len(content := self._read()) not in (0, self._stored_bytes) and native.deserialize(
+            content
+        ):
+            self._stored_bytes = len(content)
+
     def store(self, serialized: Any) -> None:
         content = memoryview(serialized)
         if content.nbytes == self._stored_bytes:

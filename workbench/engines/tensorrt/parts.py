@@ -33,6 +33,8 @@ class Built(NamedTuple):
     parts: list[Scratch]
     settings: dict[str, Any]
     cached: bool = False
+    #: Equal for engines that differ only in their profiles, which can share compiled kernels.
+    family: str | None = None
 
 
 def build_parts(request: Request) -> Built:
@@ -42,10 +44,11 @@ def build_parts(request: Request) -> Built:
         variant.cache_file is None or library.load().compiles_at_run_time
     )
     options = variant.workspace, variant.optimization_level, variant.fallback, variant.device
-    subject = model.fingerprint, variant.recipe, request.calibration, request.profiles, options
-    key = cache.key(*subject, caches.setting()) if reusable else None
+    subject = model.fingerprint, variant.recipe, request.calibration, options
+    family = cache.key(*subject, caches.setting()) if reusable else None
+    key = family and cache.key(family, request.profiles)
     if built := _recall(key):
-        return built
+        return built._replace(family=family)
     profiles = request.profiles or default_profiles(model)
     plan = request.plan()
     request.progress("converting", None)
@@ -61,7 +64,7 @@ def build_parts(request: Request) -> Built:
             for name in names[index]:
                 cache.write_file(_KIND, cache.key(key, index, name), folder.path / name)
         cache.write(_SETTINGS_KIND, key, json.dumps([names, settings]).encode())
-    return Built(files, settings)
+    return Built(files, settings, family=family)
 
 
 def _recall(key: str | None) -> Built | None:

@@ -39,6 +39,7 @@ class PlanRunner(CudaRunner):
         device: str,
         outputs: Sequence[TensorSpec] = (),
         cache_file: PathLike | None = None,
+        family: str | None = None,
     ) -> None:
         """`outputs` gives the order and the types to return, where the plan's own differ."""
         super().__init__(device)
@@ -53,7 +54,7 @@ class PlanRunner(CudaRunner):
             self._engine = self._runtime.deserialize_cuda_engine(plan)
             if self._engine is None:
                 raise EngineError(f"{lib.name} cannot load the plan. {lib.take_errors()}")
-            self._configure(plan, cache_file)
+            self._configure(family or cache.fingerprint(plan), cache_file)
             # The contexts take turns, so they share one block of working memory.
             size = max(self._engine.device_memory_size_v2, 256)
             self._activations = torch.empty(size, dtype=torch.uint8, device=device)
@@ -66,13 +67,15 @@ class PlanRunner(CudaRunner):
         self.outputs = (*declared.values(), *(own[name] for name in own if name not in declared))
         self._converts = any(spec.dtype != own[spec.name].dtype for spec in self.outputs)
         self.profiles = self._read_profiles(in_ports)
-        self._compiled: set[Route] = set()
+        self._compiled: set[Route | None] = set()
+        self._keep_kernels(None)  # a new context has compiled those of the first profile
 
     def enqueue(self, feeds: Values, route: Route) -> Values:
         context = self._spare_context()
         # Memory is taken on the caller's stream, which owns it. TensorRT runs on another,
         # because on the default stream it makes the host wait.
         stream = self._side_stream.cuda_stream
+        self._fetch_kernels(route)
         known = context.bind(feeds, route, stream)
         with self.on_side_stream():
             context.execute(stream)
@@ -85,6 +88,7 @@ class PlanRunner(CudaRunner):
 
     def recordable(self, feeds: Values, route: Route) -> Work | None:
         context, stream = self._spare_context(), self._side_stream.cuda_stream
+        self._fetch_kernels(route)
         outputs = context.bind(feeds, route, stream)
         converts = any(
             spec.name not in self.host_inputs and feeds[spec.name].dtype != torch_dtype(spec.dtype)
@@ -149,7 +153,7 @@ class PlanRunner(CudaRunner):
         self._spare = None
         self._config = self._kernels = self._engine = self._runtime = self._activations = None
 
-    def _configure(self, plan: bytes, cache_file: PathLike | None) -> None:
+    def _configure(self, family: str, cache_file: PathLike | None) -> None:
         lib = library.load()
         self._config = self._engine.create_runtime_config()
         self._config.set_execution_context_allocation_strategy(
@@ -160,7 +164,7 @@ class PlanRunner(CudaRunner):
             # By default a new shape runs on slow stand-ins while its own kernels compile.
             eager = lib.trt.DynamicShapesKernelSpecializationStrategy.EAGER
             self._config.dynamic_shapes_kernel_specialization_strategy = eager
-            self._kernel_store = KernelCache(cache_file, cache.fingerprint(plan))
+            self._kernel_store = KernelCache(cache_file, family)
             self._kernels = self._kernel_store.load(self._open_runtime_cache)
             self._config.set_runtime_cache(self._kernels)
 
@@ -168,8 +172,13 @@ class PlanRunner(CudaRunner):
         kernels = self._config.create_runtime_cache()
         return kernels if not content or kernels.deserialize(content) else None
 
-    def _keep_kernels(self, route: Route) -> None:
+    def _fetch_kernels(self, route: Route | None) -> None:
         if self._kernels is not None and route not in self._compiled:
+            self._kernel_store.refresh(self._kernels)
+
+    def _keep_kernels(self, route: Route | None) -> None:
+        if self._kernels is not None and route not in self._compiled:
+            self._fetch_kernels(route)  # or storing would drop them
             self._compiled.add(route)
             self._kernel_store.store(self._kernels.serialize())
 

@@ -105,9 +105,8 @@ class VariantsChoice:
                 options["smooth"] = self.smooth
             if scheme.other_blocks:
                 options["block"] = self.block
-            if variant.precision == "int8":
-                target = BACKENDS[variant.backend].target(variant.replace(**options))
-                options["symmetric"] = self.symmetric and target.asymmetric
+            if variant.precision == "int8" and "symmetric" in BACKENDS[variant.backend].options:
+                options["symmetric"] = self.symmetric
         in_fp16 = variant.replace(**options).recipe.base == "fp16"
         if self.fp32_sums and in_fp16 and "accumulate" in BACKENDS[variant.backend].options:
             options["accumulate"] = "fp32"
