@@ -16,7 +16,7 @@ from workbench.data.distance import Distance
 from workbench.engines import Variant
 from workbench.errors import BuildError, EngineError
 from workbench.evaluation.evaluation import Evaluation, runner
-from workbench.models import Arrays
+from workbench.models import Arrays, release_memory
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import LayerAnalysis
@@ -91,6 +91,7 @@ def group_by_module(table: pd.DataFrame) -> pd.DataFrame:
 def _simulate(subject: Subject) -> list[_Sums]:
     program, steps = subject.program, subject.mixer.whole
     alone = [subject.mixer.fed_exactly(at) for at in range(len(steps))]
+    release_memory()  # what planning and lowering left behind
 
     def measure(batch: Batch) -> list[_Sums]:
         values = dict(batch.feeds)

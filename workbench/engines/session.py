@@ -11,7 +11,7 @@ import onnxruntime
 
 from workbench.errors import BuildError, EngineError
 from workbench.files import Scratch
-from workbench.models import Arrays, TensorSpec
+from workbench.models import Arrays, TensorSpec, release_memory
 from workbench.models.storage import tensors
 
 GRAPH_FILE = "graph.onnx"
@@ -67,6 +67,7 @@ class Session:
     ) -> None:
         self.files = files
         self.path = files.path / GRAPH_FILE
+        release_memory()  # the session takes its own copy of the weights that were just written
         try:
             self.native = onnxruntime.InferenceSession(
                 self.path, options, providers, enable_fallback=False

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from workbench.models.storage import unload_weights
+
 #: Collecting takes tenths of a second once PyTorch is loaded, which a small gain is not worth.
 _WORTHWHILE_BYTES = 2**25
 _lowest_bytes = psutil.Process().memory_info().rss
@@ -25,13 +27,14 @@ def available_memory() -> int:
 
 
 def release_memory() -> None:
-    """Free dead graphs, whose cycles hold their weights, and hand freed pages to the system."""
+    """Free dead graphs, whose cycles hold their weights, and hand idle pages to the system."""
     global _lowest_bytes
     held = psutil.Process().memory_info().rss
     if held < _lowest_bytes + _WORTHWHILE_BYTES:
         _lowest_bytes = min(_lowest_bytes, held)
         return
     gc.collect()
+    unload_weights()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
     _lowest_bytes = psutil.Process().memory_info().rss

@@ -1,6 +1,8 @@
 """ONNX graphs on disk: our snapshots, and the files that users take away."""
 
+import mmap
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -73,6 +75,14 @@ def read_snapshot(folder: Path) -> ir.Model:
         content = np.asarray(mapped)
         replace_external(graph, lambda tensor: view_of(tensor, content))
     return graph
+
+
+def unload_weights() -> None:
+    """Let go of the mapped weights that were read. One that is needed again comes from its file."""
+    for reference in _maps.valuerefs():
+        pages = getattr(reference(), "base", None)
+        if isinstance(pages, mmap.mmap) and sys.platform != "win32":
+            pages.madvise(mmap.MADV_DONTNEED)
 
 
 def snapshot_files(folder: Path) -> list[Path]:

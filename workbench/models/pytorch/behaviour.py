@@ -3,6 +3,7 @@
 A library can be patched, and `forward` can import a setting or read a file.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from workbench.models.pytorch.contents import Contents
 _FILE = "example.pt"
 #: Two processes may split a sum among their threads differently.
 _TOLERANCE = 1e-4
+#: Whole, the float64 copies of a language model's logits would outweigh the model.
+_PIECE_VALUES = 2**20
 
 
 class Operations(TorchFunctionMode):
@@ -72,5 +75,11 @@ def _is_alike(got: torch.Tensor, expected: torch.Tensor) -> bool:
     if got.shape != expected.shape or not expected.is_floating_point():
         return torch.equal(got, expected)
     tolerance = max(_TOLERANCE, 4 * torch.finfo(expected.dtype).eps)
-    got, expected = (one.double().nan_to_num(0, 0, 0) for one in (got, expected))
-    return bool((got - expected).norm() <= tolerance * expected.norm())
+    error = size = 0.0
+    for pieces in zip(
+        *(one.flatten().split(_PIECE_VALUES) for one in (got, expected)), strict=True
+    ):
+        ours, theirs = (piece.double().nan_to_num(0, 0, 0) for piece in pieces)
+        error = math.hypot(error, (ours - theirs).norm().item())
+        size = math.hypot(size, theirs.norm().item())
+    return error <= tolerance * size
