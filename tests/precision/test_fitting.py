@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests.graphs import model_from_text
 from tests.precision.helpers import conv_net, error, exact, normal, oracle, plan_of, simulate
+from workbench.errors import VariantError
 from workbench.precision.fitting import fitter
 
 TEXT = """g (float[N,128] x) => (float[N,64] y) {
@@ -115,7 +116,7 @@ def test_a_recipe_is_judged_on_samples_that_it_was_not_fitted_to(model):
     variant = wb.Variant("sim", "int4", weights="gptq")
     study = wb.compare(model, variant, data=inputs(0, 128), progress=False)
     assert "32 of the 128 samples calibrate" in " ".join(study.record.notes)
-    with pytest.raises(wb.VariantError, match="calibration="):
+    with pytest.raises(VariantError, match="calibration="):
         wb.build(model, variant)
 
 

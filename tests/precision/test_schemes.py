@@ -200,6 +200,13 @@ def test_a_zero_point_halves_the_step_of_an_input_that_is_never_negative():
         assert plan.step(plan.placement.inputs["y"]["x"]).zero == zero
 
 
+@pytest.mark.parametrize(("rows", "nearer_end"), [(16, -1.5), (10_000, -1.02)])
+def test_a_range_with_a_zero_point_leaves_more_room_after_fewer_rows(rows, nearer_end):
+    x = np.tile(np.linspace(-1, 6, 128, dtype=F), (rows, 1))
+    plan = plain_plan(product(np.eye(128, dtype=F)), "int8", x, target=WithZeroPoints())
+    assert plan.scale("x") == pytest.approx((6 - nearer_end) / 255)
+
+
 def two_layers():
     text = """g (float[N,8,128] x) => (float[A,128] y) {
         a = MatMul(x, w)

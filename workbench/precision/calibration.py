@@ -82,7 +82,9 @@ class Calibration:
         if not asymmetric:
             return -limit, limit
         low, high = histogram.extremes(np.ones(()) if factors is None else factors)
-        return max(low, -limit), min(high, limit)
+        # New data will pass the nearer end too, and the further the fewer rows were seen.
+        room = 1 + 2 / max(histogram.rows, 1) ** 0.5
+        return max(low * room, -limit), min(high * room, limit)
 
     def limit(
         self,

@@ -41,6 +41,11 @@ class Histogram:
         return np.abs(np.maximum(self.highs, -self.lows))
 
     @property
+    def rows(self) -> float:
+        """How many values each channel has had."""
+        return float(self.counts[0].sum())
+
+    @property
     def energies(self) -> np.ndarray:
         """The sum of each channel's squares."""
         return np.einsum("cb,cb->c", self._centres() ** 2, self.counts)

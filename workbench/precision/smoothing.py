@@ -29,8 +29,8 @@ _STRENGTHS = (0.35, 0.5, 0.65, 0.8)
 _LAYER_GAIN, _MODEL_GAIN = 0.7, 0.9
 #: A floating grid is as fine for small values, until the channels' ranges differ this much.
 _FLOAT_SPAN = 100
-#: With fewer values in each channel, their peaks say too little of those that new data will have.
-_FEWEST_VALUES = 128
+#: With fewer, the channels' peaks say too little of those that new data will have.
+_FEWEST_ROWS = 128
 #: So many rows of a weight show what smoothing costs it.
 _MOST_ROWS = 256
 
@@ -82,7 +82,7 @@ def _best_strength(
     scheme, histogram = SCHEMES[name], calibration.histograms[site]
     grid, peaks = scheme.grid, histogram.peaks
     is_even = grid.mantissa_bits and peaks.max() < _FLOAT_SPAN * np.median(peaks)
-    if is_even or not peaks.any() or histogram.counts[0].sum() < _FEWEST_VALUES:
+    if is_even or not peaks.any() or histogram.rows < _FEWEST_ROWS:
         return 0.0
     weights = [read() for read in readers]
     every = -(-sum(map(len, weights)) // _MOST_ROWS)

@@ -35,6 +35,8 @@ _PRECISIONS = {
     "fp16": "16-bit float",
     "bf16": "16-bit, wide",
 } | {name: scheme.meaning for name, scheme in SCHEMES.items()}
+#: These have a grid of their own, as one of all would not fit a small window.
+_NEWER = tuple(name for name in SCHEMES if name not in ("int8", "fp8", "int4"))
 _ABOUT = "Tick what to compare with the fp32 original. Fewer bits: smaller, less exact."
 _OPENED = "Variants that you make on the Layers and Tune tabs appear here, and Run measures them."
 _CALIBRATORS = [
@@ -87,7 +89,12 @@ class VariantsPage(ChoicePage):
         self.bind(calibrator=calibrator, calibration=self._calibration, smooth=smooth)
         self.bind(rest=rest, keep=keep, fp32_sums=fp32_sums)
         self.bind(weights=weights, block=block, symmetric=symmetric)
-        self._grid = _grid(self._cells)
+        newer = {
+            variant: cell for variant, cell in self._cells.items() if variant.precision in _NEWER
+        }
+        usual = {variant: cell for variant, cell in self._cells.items() if variant not in newer}
+        self._more = ui.Accordion([_grid(newer)], titles=[f"More formats: {', '.join(_NEWER)}"])
+        self._grid = ui.VBox([_grid(usual), self._more])
         self._options = ui.Accordion([ui.VBox(options)], titles=["Calibration and kept layers"])
         self.children = [self._help, self._grid, self._extras_row, self._options, self._reasons]
 
