@@ -131,6 +131,7 @@ def test_nothing_overlaps_and_every_picker_shows_its_value_in_a_narrow_window(la
         notebook.run_all()
         notebook.tick_only("sim:fp16", "sim:bf16", "sim:int8", "sim:fp8")
         notebook.widget.get_by_text("Calibration and kept layers").click()
+        notebook.widget.get_by_text("More formats").click()
         notebook.widget.get_by_label("Method").select_option(index=2)
         notebook.turn_to("Shapes")
         notebook.click("Add a profile")
