@@ -79,15 +79,13 @@ def test_builds_overlap_happen_once_and_are_over_before_timing(model, x, ask):
     assert (noted("started"), built()) == (started, ["fp8", "int8"])
 
 
-def test_a_large_quantized_models_second_profile_gets_a_worker_of_its_own(
-    model, x, ask, monkeypatch
-):
+def test_a_large_quantized_models_profiles_get_workers_of_their_own(model, x, ask, monkeypatch):
     monkeypatch.setattr(prebuilding, "_SLOW_KERNELS_BYTES", 0)
     variants = ["trt:fp16", "trt:int8", "sim:fp16"]
-    table = wb.compare(model, variants, data=x, runs=2, reference=after(3)).table()
+    table = wb.compare(model, variants, data=x, runs=2, reference=after(4)).table()
     assert set(table["status"]) == {"ok"} and not extra_workers()
-    assert built() == ["fp16", "int8", "int8"]
-    assert len({pid for precision, pid in noted("build") if precision == "int8"}) == 2
+    assert built() == ["fp16", "int8", "int8", "int8"]
+    assert len({pid for precision, pid in noted("build") if precision == "int8"}) == 3
 
 
 def test_a_crash_costs_one_row(model, x, ask):

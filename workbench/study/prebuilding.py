@@ -6,7 +6,7 @@ may take it. So a small model, whose builds are over by that time, never waits f
 
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -88,7 +88,7 @@ class Builders:
         self._changed, self._stop = threading.Condition(), threading.Event()
         builds = list(self._open.values())
         duties: list[tuple[Variant, Profile | None]] = [(one, None) for one in builds]
-        duties = duties[: len(variants) - 1] + _later_profiles(evaluation, builds)
+        duties = [*duties[: len(variants) - 1], *_single_profiles(evaluation, builds)]
         self._threads = [
             threading.Thread(target=self._serve, args=(*duty, place), daemon=True)
             for place, duty in enumerate(duties[: max(_room_for(evaluation, wanted), 0)])
@@ -239,16 +239,14 @@ def _worth_building(evaluation: Evaluation, variants: Sequence[Variant]) -> dict
     return dict(list(keys.items())[:room])
 
 
-def _later_profiles(
+def _single_profiles(
     evaluation: Evaluation, variants: Sequence[Variant]
-) -> list[tuple[Variant, Profile | None]]:
-    """A process compiles one profile at a time, so another can do the second meanwhile."""
-    if evaluation.model.size_bytes < _SLOW_KERNELS_BYTES:
-        return []
-    slowest = (one for one in variants if one.precision in SCHEMES and not one.fallback)
-    return [
-        (one, second) for one in slowest for second in (one.profiles or evaluation.profiles)[1:2]
-    ]
+) -> Iterator[tuple[Variant, Profile]]:
+    """A process builds every profile and then compiles one at a time. Others can get ahead."""
+    for variant in variants if evaluation.model.size_bytes >= _SLOW_KERNELS_BYTES else ():
+        profiles = variant.profiles or evaluation.profiles
+        if variant.precision in SCHEMES and not variant.fallback and len(profiles) > 1:
+            yield from ((variant, profile) for profile in profiles[:2])
 
 
 def _room_for(evaluation: Evaluation, variants: Sequence[Variant]) -> int:
