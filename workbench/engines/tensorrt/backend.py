@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from workbench import cache
 from workbench.data import Profile
 from workbench.engines import effective, machine
 from workbench.engines.backend import PLAN_OPTIONS, Backend, Request, Runner
@@ -142,7 +143,10 @@ def _load(built: Built, device: str, cache_file: PathLike | None = None) -> Runn
             links.append(Link(runner, [spec_from_json(spec) for spec in part["inputs"]]))
         runner = Chain(links, [spec.name for spec in outputs], device)
     else:
-        runner = PlanRunner(built.parts[0], device, outputs, cache_file, built.family)
+        # Loading compiles the first profile's kernels, unless another process is doing just that.
+        first = cache.key(built.family or built.parts[0].path, settings["profiles"][:1])
+        with cache.one_at_a_time("kernels", first, lambda: None):
+            runner = PlanRunner(built.parts[0], device, outputs, cache_file, built.family)
     runner.profiles = tuple(map(Profile.from_dict, settings["profiles"])) or runner.profiles
     runner.effective, runner.notes = what_really_runs(arithmetic, machine.gpu_at(device))
     runner.settings, runner.cached = settings, built.cached

@@ -54,24 +54,21 @@ class PlanRunner(CudaRunner):
             self._engine = self._runtime.deserialize_cuda_engine(plan)
             if self._engine is None:
                 raise EngineError(f"{lib.name} cannot load the plan. {lib.take_errors()}")
-            in_ports, out_ports = read_ports(self._engine)
-            self.profiles = self._read_profiles(in_ports)
+            self._configure(family or cache.fingerprint(plan), cache_file)
             # The contexts take turns, so they share one block of working memory.
             size = max(self._engine.device_memory_size_v2, 256)
             self._activations = torch.empty(size, dtype=torch.uint8, device=device)
-            self._compiled: set[Route | None] = set()
-            family = family or cache.fingerprint(plan)
-            # The first context compiles the first profile, unless another process is doing so.
-            with cache.one_at_a_time("kernels", cache.key(family, self.profiles[:1]), lambda: None):
-                self._configure(family, cache_file)
-                self._spare: Context | None = self._new_context()
-                self._keep_kernels(None)
+            self._spare: Context | None = self._new_context()
+        in_ports, out_ports = read_ports(self._engine)
         self.host_inputs = self.shape_inputs = frozenset(p.name for p in in_ports if p.on_host)
         self.inputs = tuple(map(_spec, in_ports))
         own = {port.name: _spec(port) for port in out_ports}
         declared = {spec.name: spec for spec in outputs if spec.name in own}
         self.outputs = (*declared.values(), *(own[name] for name in own if name not in declared))
         self._converts = any(spec.dtype != own[spec.name].dtype for spec in self.outputs)
+        self.profiles = self._read_profiles(in_ports)
+        self._compiled: set[Route | None] = set()
+        self._keep_kernels(None)  # a new context has compiled those of the first profile
 
     def enqueue(self, feeds: Values, route: Route) -> Values:
         context = self._spare_context()
