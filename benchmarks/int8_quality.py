@@ -29,7 +29,7 @@ from benchmarks.claims import Claims
 from benchmarks.peers import onnxruntime_int8
 from benchmarks.peers.figures import Arrays, Peers, main
 
-PHOTOGRAPHS, SENTENCES, REVIEWS, REVIEWS_TO_CHOOSE_FROM = 256, 384, 512, 2048
+PHOTOGRAPHS, SENTENCES, REVIEWS, REVIEWS_TO_CHOOSE_FROM = 192, 384, 512, 2048
 FIRST_SHARE, DROPPED_OVER = 1 / 8, 1.5
 NEIGHBOURS, BATCH = 10, 16
 
@@ -53,7 +53,7 @@ def in_batches(run: Callable[[Arrays], np.ndarray], data: Arrays) -> np.ndarray:
 
 def resnet50() -> Case:
     """Few of the crops show an ImageNet class, so many lie near a decision."""
-    data = assets.photographs(64, "calibration"), assets.photographs(PHOTOGRAPHS)
+    data = assets.photographs(32, "calibration"), assets.photographs(PHOTOGRAPHS)
     return Case(assets.resnet50(), "classification", *({"pixel_values": one} for one in data))
 
 

@@ -2,6 +2,7 @@
 
 Weights have a scale for each channel and their full range, and only the inputs of weighted layers
 are quantized. Its other choices there, the defaults too, only add rounding and are left out.
+So is entropy calibration, which comes close to min-max on both text models, and is never best.
 """
 
 import contextlib
@@ -77,7 +78,6 @@ def _ranges(source: Path, data: Arrays, symmetric: bool) -> Iterator[tuple[str, 
         found = {
             "min-max": collect(CalibrationMethod.MinMax).compute_data(),
             "mean min-max": collect(CalibrationMethod.MinMax, moving_average=True).compute_data(),
-            "entropy": collect(CalibrationMethod.Entropy).compute_data(),
         }
         histograms = collect(CalibrationMethod.Percentile)
         for percentile in _PERCENTILES:
