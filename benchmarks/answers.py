@@ -29,6 +29,8 @@ from benchmarks import assets, speech
 from benchmarks.claims import Claims, all_hold
 
 SENTENCES, FRESH_SENTENCES = 64, 128
+#: The first recipe neither smooths nor spares a head, so it leaves harm to find.
+INT8 = wb.Variant("sim", "int8", version=1, name="sim:int8")
 MAX_HARM, TIME_LIMIT_S = 0.05, 600
 NEIGHBOURS = 10
 BATCH = 32
@@ -73,7 +75,11 @@ def batches(data: Arrays, size: int = BATCH) -> list[Arrays]:
 
 
 def study_of(
-    module: torch.nn.Module, variant: str, data: Arrays, calibration: Arrays | None, **options: Any
+    module: torch.nn.Module,
+    variant: str | wb.Variant,
+    data: Arrays,
+    calibration: Arrays | None,
+    **options: Any,
 ) -> tuple[wb.Model, wb.Study, pd.Series]:
     example = {name: torch.from_numpy(array) for name, array in rows(data, 0, 2).items()}
     model = wb.load(module, example=example)
@@ -87,7 +93,7 @@ def study_of(
         **options,
     )
     print(study, flush=True)
-    return model, study, study.table().loc[variant]
+    return model, study, study.table().loc[str(variant)]
 
 
 def within(what: str, ours: float, by_hand: float, share: float = 0.01) -> tuple[str, bool]:
@@ -145,7 +151,7 @@ def gate(study: wb.Study, data: Arrays, calibration: Arrays) -> Claims:
         )
     # A crash exits with 1 too.
     said = done.stderr.strip().rpartition("\n")[2]
-    refused = done.returncode == 1 and said == "Not close: sim:int8 (breaks)."
+    refused = done.returncode == 1 and said.startswith("Not close: sim:int8")
     yield f"--check exits with {done.returncode}, and says: {said}", refused
 
 
@@ -155,13 +161,13 @@ def gpt2() -> Claims:
     text = assets.tokens(name, SENTENCES + FRESH_SENTENCES)
     data, fresh = rows(text, 0, SENTENCES), rows(text, SENTENCES)
     calibration, reference = assets.tokens(name, SENTENCES, "calibration"), in_pytorch(module)
-    model, study, row = study_of(module, "sim:int8", data, calibration)
+    model, study, row = study_of(module, INT8, data, calibration)
     print(f"{data['attention_mask'].sum():,} tokens, and a relative error of {row.rel_error:.3g}")
     yield (
         f"every layer is in int8: {row.effective}",
         bool(re.search(r"\((\d+) of \1 ", row.effective)),
     )
-    by_hand = language_by_hand(reference, in_engine(model, "sim:int8", calibration), data)
+    by_hand = language_by_hand(reference, in_engine(model, INT8, calibration), data)
     yield from language_claims(study, row, by_hand)
     yield judged(row, "breaks")
     yield from gate(study, data, calibration)
@@ -215,10 +221,10 @@ def minilm() -> Claims:
     name = assets.MINILM
     module = assets.transformer(transformers.AutoModel, name).eval()
     data, calibration = assets.tokens(name, 128), assets.tokens(name, SENTENCES, "calibration")
-    model, study, row = study_of(module, "sim:int8", data, calibration)
+    model, study, row = study_of(module, INT8, data, calibration)
     yield inferred(study, "embedding")
     before = neighbours(in_pytorch(module), data)
-    after = neighbours(in_engine(model, "sim:int8", calibration), data)
+    after = neighbours(in_engine(model, INT8, calibration), data)
     lost = sorted((at, one) for at, old in enumerate(before) for one in old - after[at])
     yield within("harm", row.harm, len(lost) / (NEIGHBOURS * len(before)))
     ours = listed(study, "sim:int8", ["sample", "before"])
@@ -232,7 +238,7 @@ def sst2() -> Claims:
     name = assets.SST2
     module = assets.transformer(transformers.DistilBertForSequenceClassification, name).eval()
     data, calibration = assets.tokens(name, 128), assets.tokens(name, SENTENCES, "calibration")
-    model, study, row = study_of(module, "sim:int8", data, calibration)
+    model, study, row = study_of(module, INT8, data, calibration)
     yield inferred(study, "classification")
     before, after = (
         [
@@ -240,7 +246,7 @@ def sst2() -> Claims:
             for batch in batches(data)
             for one in run(batch).argmax(-1)
         ]
-        for run in (in_pytorch(module), in_engine(model, "sim:int8", calibration))
+        for run in (in_pytorch(module), in_engine(model, INT8, calibration))
     )
     changed = [(at, old, after[at]) for at, old in enumerate(before) if old != after[at]]
     yield within("harm", row.harm, len(changed) / len(before))
@@ -263,9 +269,9 @@ def whisper() -> Claims:
         "decoder_input_ids": transcripts.numpy(),
         "decoder_attention_mask": real.long().numpy(),
     }
-    model, study, row = study_of(module, "sim:int8", data, data)
+    model, study, row = study_of(module, INT8, data, data)
     yield inferred(study, "language")
-    reference, variant = in_pytorch(module)(data), in_engine(model, "sim:int8", data)(data)
+    reference, variant = in_pytorch(module)(data), in_engine(model, INT8, data)(data)
     before, after = (side.double().log_softmax(-1) for side in (reference, variant))
     yield within(
         "harm", row.harm, float((before.exp() * (before - after)).sum(-1)[real].mean().expm1())

@@ -69,13 +69,14 @@ def t5_fp16() -> Claims:
 
 
 def t5_int8() -> Claims:
-    int8 = wb.Variant("sim", "int8", rest="fp32")
+    int8 = wb.Variant("sim", "int8", rest="fp32", version=1)
     study = study_of(assets.flan_t5_encoder(), assets.FLAN_T5, [int8], SENTENCES)
     yield from tune(study, int8, 0.10, 48 / 56)
 
 
 def gpt2() -> Claims:
-    study = study_of(assets.distilgpt2(), assets.DISTILGPT2, ["sim:fp16", "sim:int8"], 64)
+    with_head = wb.Variant("sim", "int8", version=1, name="sim:int8")
+    study = study_of(assets.distilgpt2(), assets.DISTILGPT2, ["sim:fp16", with_head], 64)
     causes = blame(study, "sim:fp16").cause
     overflows = causes[causes.str.contains("overflow")]
     yield "the fp16 overflow is called harmless", set(overflows) == {"harmless overflow"}

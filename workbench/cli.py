@@ -87,7 +87,9 @@ def compare(
         list[str] | None,
         Option(help='A tensor\'s axes, as in "src=time batch feature"; repeatable.'),
     ] = None,
-    calibration: Annotated[str | None, Option(help="Samples that set int8 and fp8 scales.")] = None,
+    calibration: Annotated[
+        str | None, Option(help="Samples that set scales and fit weights.")
+    ] = None,
     shape: Annotated[
         list[str] | None,
         Option(help='An input shape, such as "(1 3 224 224)" or x=1x3x224x224; once per input.'),

@@ -36,6 +36,22 @@ QUEUED = ["trt:fp16", "torch:fp16", "torch:fp16+graph"]
 CUDA_VARIANTS = [*QUEUED, pytest.param("ort:fp16@cuda", marks=ort_cuda)]
 
 
+def test_engines_that_differ_in_their_profiles_share_their_kernels(monkeypatch, tmp_path):
+    monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path))
+    model, (one, many) = load_model(mlp()), (Profile({"x": ((n, 16),) * 3}) for n in (1, 512))
+
+    def kernel_bytes():
+        (entry,) = (tmp_path / "kernels").glob("*.entry")
+        return entry.stat().st_size
+
+    whole = build_engine(model, "trt:fp16", profiles=[one, many])
+    before = kernel_bytes()
+    build_engine(model, "trt:fp16", profiles=[many])
+    assert kernel_bytes() > before
+    x = np.ones((512, 16), "f")
+    assert rel_error(whole(x), build_engine(model, "ort:fp32")(x)) < 1e-2
+
+
 def truth(x):
     with torch.no_grad():
         return module_and_model()[0](x.cpu(), x.cpu())["logits"]

@@ -1,11 +1,15 @@
 """What a quantized variant chooses when it is not told, how it says so, and how to overrule it."""
 
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
 from tests.graphs import model_from_text
 from tests.precision.helpers import error, exact, normal, oracle, plan_of, simulate
+from workbench.data import to_samples
+from workbench.engines import open_graph
+from workbench.precision.trials import Trial
 
 X = {"x": normal(32, 64)}
 
@@ -46,6 +50,43 @@ def test_the_nodes_that_would_overflow_fp16_work_in_fp32(precision, gain, wide):
 def test_fp16_overflows_where_it_is_asked_for(options):
     plan = plan_of(normed(100), "w8", X, **options)
     assert error(simulate(plan, X), exact(plan, X)) > 0.5
+
+
+def test_a_node_that_is_named_takes_its_format_and_an_engine_with_no_samples_says_so():
+    assert plan_of(normed(100), "w8", X, keep={"square": "fp16"}).formats["square"] == "fp16"
+    assert "not checked for overflow" in " ".join(wb.build(normed(100), "sim:w8").info.notes)
+    assert "not checked" not in " ".join(wb.build(normed(1), "sim:w8", calibration=X).info.notes)
+
+
+@pytest.mark.parametrize(
+    ("call", "constant", "wide"),
+    [
+        ("Sub(p, c)", 40_000, True),  # within fp16, past its half, and negative
+        ("Sub(p, c)", 30_000, False),
+        ("Mul(p, c)", 2e5, True),  # as large as a mask
+        ("Div(p, c)", 2e5, True),  # the result is small, and the constant too large
+        ("Min(p, c)", 2e5, False),
+    ],
+)
+def test_large_results_and_large_constants_are_both_guarded(call, constant, wide):
+    text = f"g (float[N,64] x) => (float[N,64] y) {{ p = MatMul(x, w)\n y = {call} }}"
+    plan = plan_of(model_from_text(text, w=normal(64, 64), c=np.float32(constant)), "w8", X)
+    assert set(plan.widened) == ({"y"} if wide else set())
+    assert error(simulate(plan, X), exact(plan, X)) < 0.02
+
+
+def test_the_last_sample_counts_too():
+    x = normal(200, 64)
+    x[-1] *= 100
+    assert "square" in plan_of(normed(1), "w8", {"x": x}).widened
+
+
+def test_weights_alone_are_quantized_in_a_model_that_onnx_runtime_cannot_run():
+    text = "g (float[N,64] x) => (float[N,64] y) { p = my.Plugin(x)\n y = MatMul(p, w) }"
+    model = model_from_text(text, w=normal(64, 64))
+    model.opset_import.add(domain="my", version=1)
+    plan = plan_of(model, "int4", X)
+    assert plan.formats["y"] == "int4" and "not checked for overflow" in " ".join(plan.notes)
 
 
 def test_a_masks_huge_constant_is_not_taken_for_an_overflow():
@@ -128,6 +169,26 @@ def test_a_few_samples_are_not_trusted_to_show_each_channels_range():
     assert plan_of(model, "int8", {"x": seen["x"][:32]}).smoothing("y") is None
 
 
+def test_a_shared_weight_is_not_smoothed_unasked():
+    text = "g (float[N,64] x) => (float[N,64] y) { a = MatMul(x, w)\n y = MatMul(a, w) }"
+    model, seen, _ = with_outliers(50)
+    (w,) = map(onnx.numpy_helper.to_array, model.graph.initializer)
+    assert plan_of(model_from_text(text, w=w), "int8", seen).smoothing("a") is None
+
+
+def test_a_trial_ignores_a_shift_of_all_of_a_tokens_scores():
+    model, feeds = language()
+    model = wb.load(model)
+    batch, run = next(to_samples(model, feeds).batches()), open_graph(model.graph())
+    errors = [
+        Trial(model, batch, open_graph, by_chances).error(
+            lambda x: {"logits": run(x)["logits"] + 9}
+        )
+        for by_chances in (True, False)
+    ]
+    assert errors[0] < 1e-4 < 0.05 < errors[1]
+
+
 def test_smoothing_that_helps_a_layer_and_not_the_output_is_dropped():
     text = """g (float[N,64] x, float[N,64] z) => (float[N,64] y) {
         faint = MatMul(x, w)
@@ -148,5 +209,6 @@ def test_a_variant_keeps_the_defaults_of_the_release_that_saved_it():
     old = wb.Variant.from_dict({"backend": "ort", "precision": "int8", "name": "ort:int8"})
     assert old.version == 1 and not old.recipe.may_be_asymmetric
     assert wb.Variant.from_dict(old.replace(keep=["a"]).to_dict()).version == 1
+    assert wb.Variant("torch", "int8", smooth=False).name == "torch:int8"
     unquantized = {"backend": "sim", "precision": "fp16", "name": "sim:fp16"}
     assert wb.Variant.from_dict(unquantized).to_dict() == unquantized

@@ -105,6 +105,56 @@ def test_poor_samples_still_give_usable_weights(model, weights, x):
     assert held_out_error(plan_of(model, "int4", {"x": x}, weights=weights)) < 0.4
 
 
+def test_a_fit_follows_the_block_and_the_smoothing(model):
+    for block in (32, 128):
+        plan = plan_of(model, "int4", inputs(0), weights="gptq", block=block)
+        assert plan.rounding("right").fit.scales.steps.shape == (64, 128 // block)
+    for smooth in (0.3, 0.8):
+        options = {"smooth": smooth, "rest": "fp32"}
+        plain, fitted = (
+            plan_of(model, "int8", inputs(0), weights=how, **options) for how in (None, "gptq")
+        )
+        np.testing.assert_array_equal(fitted.smoothing("left"), plain.smoothing("left"))
+        x, w = inputs(50)["x"], WEIGHTS["w"]
+        rounded = (one.rounding("left") for one in (plain, fitted))
+        lost = [error(x * r.factors @ r.values(w, r.scales(w)), x @ w) for r in rounded]
+        assert lost[1] < 0.45 * lost[0]
+
+
+def test_four_bits_end_a_blocks_range_short_of_its_peak_where_that_errs_less(model):
+    plan = plan_of(model, "int4", inputs(0), rest="fp32", weights="gptq")
+    shares = plan.rounding("y").fit.scales.steps[0] * 7 / np.abs(WEIGHTS["u"]).max(0)
+    assert shares.max() < 1.001 and 0.6 < shares.mean() < 0.95
+
+
+def test_a_shared_weight_is_fitted_to_each_of_its_inputs():
+    text = "g (float[N,64] x) => (float[N,64] y) { a = MatMul(x, u)\n y = MatMul(a, u) }"
+    plan = plan_of(
+        model_from_text(text, u=WEIGHTS["u"]),
+        "int4",
+        {"x": normal(256, 64)},
+        weights="gptq",
+        rest="fp32",
+    )
+    first, second = (r.values(WEIGHTS["u"], r.fit.scales) for r in map(plan.rounding, "ay"))
+    assert error(simulate(plan, {"x": np.eye(64, dtype="f")}), first @ second) < 1e-5
+
+
+@pytest.mark.parametrize("precision", ["int4", "nvfp4"])
+def test_tuning_tries_awq_in_place_of_a_smoothing(model, precision):
+    variant, stages = wb.Variant("sim", precision, smooth=0.5), []
+    study = wb.compare(model, variant, data=inputs(0, 128), progress=False)
+    study.tune(variant.name, max_error=0.01, progress=lambda stage, _: stages.append(stage))
+    assert "trying weights=awq" in stages
+
+
+def test_tuning_can_give_up_the_only_fitted_layer(model):
+    variant = wb.Variant("sim", "fp16", keep={"node:left": "int4"}, weights="gptq", block=32)
+    study = wb.compare(model, variant, data=inputs(0), progress=False)
+    tuned = study.tune(variant.name, max_error=0.002, progress=False)
+    assert (tuned.weights, tuned.block) == (None, None)
+
+
 def test_convolutions_are_said_to_be_rounded_plainly():
     model, feeds = conv_net()
     plan = plan_of(model, "int8", feeds, weights="gptq")

@@ -16,7 +16,7 @@ from tests.graphs import model_from_text
 from tests.precision.helpers import error, normal, operators, oracle, plan_of, simulate, typed
 from workbench.data import to_samples
 from workbench.engines import machine, parse_variant, plan_for, why_unavailable
-from workbench.engines.onnx_target import IntegerKernels, WithZeroPoints
+from workbench.engines.onnx_target import IntegerKernels
 from workbench.engines.session import session_options
 from workbench.errors import VariantError
 from workbench.precision import FORMATS, SCHEMES
@@ -184,7 +184,7 @@ def test_options_that_cannot_hold_are_refused(precision, options, message):
 
 def test_a_zero_point_halves_the_step_of_an_input_that_is_never_negative():
     x, model = np.abs(normal(64, 128)), product(np.eye(128, dtype=F) * 127)
-    plan = plain_plan(model, "int8", x, target=WithZeroPoints())
+    plan = plain_plan(model, "int8", x, target=IntegerKernels(True))
     step = plan.step(plan.placement.inputs["y"]["x"])
     assert step == Step(pytest.approx(x.max() / 255), -128)
     expected = np.rint(x / F(step.scale)) * F(step.scale)
@@ -203,8 +203,22 @@ def test_a_zero_point_halves_the_step_of_an_input_that_is_never_negative():
 @pytest.mark.parametrize(("rows", "nearer_end"), [(16, -1.5), (10_000, -1.02)])
 def test_a_range_with_a_zero_point_leaves_more_room_after_fewer_rows(rows, nearer_end):
     x = np.tile(np.linspace(-1, 6, 128, dtype=F), (rows, 1))
-    plan = plain_plan(product(np.eye(128, dtype=F)), "int8", x, target=WithZeroPoints())
+    plan = plain_plan(product(np.eye(128, dtype=F)), "int8", x, target=IntegerKernels(True))
     assert plan.scale("x") == pytest.approx((6 - nearer_end) / 255)
+
+
+def test_layers_and_blame_see_clipping_at_the_nearer_end_of_a_range():
+    x, options = normal(64, 128), {"latency": False, "progress": False}
+    study = wb.compare(product(normal(24, 128)), "ort:int8", data=x, calibration=abs(x), **options)
+    assert study.layers("ort:int8").clipped.iloc[0] == pytest.approx(0.5, abs=0.03)
+    assert study.blame("ort:int8").cause[0] == "clipping"
+
+
+@pytest.mark.parametrize("name", ["w8", "int8-dynamic"])
+def test_onnx_runtime_takes_a_weight_that_two_layers_share(name):
+    text = "g (float[N,64] x) => (float[N,64] y) { a = MatMul(x, w)\n y = MatMul(a, w) }"
+    x, w = normal(4, 64), normal(64, 64, seed=1)
+    assert error(wb.build(model_from_text(text, w=w), f"ort:{name}")(x), x @ w @ w) < 0.03
 
 
 def two_layers():

@@ -11,11 +11,9 @@ import numpy as np
 from workbench.analysis.program import Change, Program, Step, is_float
 from workbench.analysis.statistics import Spread
 from workbench.precision import FORMATS, SCHEMES, Plan, Recipe, lower_simulated
+from workbench.precision.overflow import HEADROOM
 from workbench.precision.running_sums import push_factor, running_sums
 from workbench.precision.schemes import STATIC, scheme
-
-#: A search treats a tensor as overflowing from this share of the limit, as new data may go higher.
-HEADROOM = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,15 @@ class Quantizer:
         return self.step.scale if self.format in STATIC else None
 
     @property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest value on that grid."""
+        last, scale = FORMATS[self.format].max, self.scale or np.nan
+        first = FORMATS[self.format].min if self.step.zero else -last
+        return (first - self.step.zero) * scale, (last - self.step.zero) * scale
+
+    @property
     def limit(self) -> float:
-        """The largest magnitude on that grid."""
-        return (FORMATS[self.format].max + abs(self.step.zero)) * (self.scale or np.nan)
+        return max(map(abs, self.ends))
 
     @property
     def smallest(self) -> float:
@@ -51,7 +55,9 @@ class Quantizer:
 
     def spread(self, smoothed: np.ndarray) -> Spread:
         # Half a step past the last value still rounds to it.
-        return Spread.of(smoothed, self.smallest, self.limit + self.smallest / 2)
+        low, high = np.add(self.ends, (-self.smallest / 2, self.smallest / 2))
+        outside = np.count_nonzero(((smoothed < low) | (smoothed > high)) & np.isfinite(smoothed))
+        return replace(Spread.of(smoothed, self.smallest, np.inf), above=int(outside))
 
     def read(self, array: np.ndarray) -> np.ndarray:
         """The smoothed activation, on the format's grid."""
@@ -127,7 +133,7 @@ class Mixer:
         names = [self.program.layers[at].name for at in self.quantizing]
         if not names or not self.rounding:
             return self.exact if names else self.whole
-        plan = self.plan.with_formats(dict.fromkeys(names, self.plan.rest))
+        plan = self.plan.with_formats({name: self.plan.held(name) for name in names})
         positions = [at for group in self.quantizing.values() for at in group]
         changed = self.program.cut(lower_simulated(plan.model, plan), positions)
         return [changed.get(at, step) for at, step in enumerate(self.whole)]

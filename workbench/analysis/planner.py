@@ -1,14 +1,14 @@
 """The search in simulation: the cheapest set of suspects to keep out of low precision."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from workbench.analysis.budget import Budget
-from workbench.analysis.mixing import HEADROOM, Mixer
+from workbench.analysis.mixing import Mixer
 from workbench.analysis.program import Step
 from workbench.analysis.scan import find_regions, scan_samples, telling_samples
 from workbench.analysis.subject import Subject
@@ -19,10 +19,11 @@ from workbench.errors import EngineError
 from workbench.evaluation.holdout import Holdout
 from workbench.evaluation.pair import Pair
 from workbench.precision import CALIBRATORS, Plan
+from workbench.precision.overflow import HEADROOM
 from workbench.precision.recipe import DEFAULT_CALIBRATOR
 from workbench.precision.schemes import CALIBRATED, STATIC
+from workbench.precision.smoothing import STRENGTHS
 
-_SMOOTHING = (0.5, 0.8, 0.65, 0.35, 0.0)
 #: An option is taken if it brings the error down to this share.
 _WORTHWHILE = 0.97
 #: Casts surround a kept node. Keeping every node would add this share of the model's work.
@@ -276,12 +277,10 @@ class Planner:
             return math.prod(errors) ** (1 / len(errors))
 
         chosen, least = start, error_with(start)
-        for option, values in _choices(start.plan).items():
-            for value in values:
-                if self._time_used() > 0.6 or not _is_new(chosen.plan, option, value):
-                    continue
-                self._subject.progress(f"trying {option}={value}", None)
-                mixer = chosen.with_options(**{option: value})
+        for changes in _choices(start.plan):
+            if self._time_used() <= 0.6 and _is_new(chosen.plan, changes):
+                self._subject.progress("trying {}={}".format(*next(iter(changes.items()))), None)
+                mixer = chosen.with_options(**changes)
                 if (error := error_with(mixer)) < _WORTHWHILE * least:
                     chosen, least = mixer, error
                 mixer.forget()
@@ -295,25 +294,28 @@ class Planner:
         return True
 
 
-def _choices(plan: Plan) -> dict[str, tuple[object, ...]]:
-    """The options that can change a plan's quantized layers, in the order to try them."""
-    formats, layers = set(plan.formats.values()), plan.survey.layers.values()
-    has_products = not all(layer.is_convolution for layer in layers)
-    return {
-        "smooth": _SMOOTHING * bool(formats.intersection(CALIBRATED)),
-        "calibrator": CALIBRATORS * bool(formats.intersection(STATIC)),
-        # Beside a fixed grid for the inputs, AWQ would only be one more smoothing.
-        "weights": ("gptq", "awq")[: 1 if formats.intersection(STATIC) else 2] * has_products,
+def _choices(plan: Plan) -> Iterator[Mapping[str, object]]:
+    """The changes of options that bear on a plan's quantized layers, in the order to try them."""
+    formats = set(plan.formats.values())
+    if formats.intersection(CALIBRATED) and plan.recipe.weights != "awq":
+        yield from ({"smooth": strength} for strength in (*STRENGTHS, 0.0))
+    if formats.intersection(STATIC):
+        yield from ({"calibrator": name} for name in CALIBRATORS)
+    if not all(layer.is_convolution for layer in plan.survey.layers.values()):
+        yield {"weights": "gptq"}
+        if not formats.intersection(STATIC):  # beside those, it is only one more smoothing
+            yield {"weights": "awq", "smooth": None}
+
+
+def _is_new(plan: Plan, changes: Mapping[str, object]) -> bool:
+    recipe = plan.recipe
+    now = {
+        "smooth": recipe.smooth if any(map(plan.strength, plan.layers)) else 0.0,
+        "calibrator": recipe.calibrator or DEFAULT_CALIBRATOR,
+        "weights": recipe.weights,
     }
-
-
-def _is_new(plan: Plan, option: str, value: object) -> bool:
-    """Whether it makes another plan, and one that can be had."""
-    now = {"calibrator": DEFAULT_CALIBRATOR} | {k: v for k, v in vars(plan.recipe).items() if v}
-    if not any(map(plan.strength, plan.layers)):
-        now["smooth"] = 0.0
-    then = now | {option: value}
-    return then != now and not (then.get("weights") == "awq" and then.get("smooth"))
+    option, value = next(iter(changes.items()))
+    return now[option] != value
 
 
 def _still_low(mixer: Mixer, kept: Iterable[Suspect]) -> tuple[set[int], set[int]]:

@@ -59,10 +59,11 @@ class _Layer:
                 "from its largest values."
             )
         spread, nonzero, median = self._measure_input()
-        if self.effect(lambda x: np.clip(quantizer.smooth(x), -limit, limit)) > MOSTLY * effect:
+        if self.effect(lambda x: np.clip(quantizer.smooth(x), *quantizer.ends)) > MOSTLY * effect:
+            ends = " and ".join(map(figure, quantizer.ends if quantizer.step.zero else [limit]))
             return "clipping", (
                 f"{name} clips the input of {label}: values reach {figure(spread.peak)}, and "
-                f"calibration ended the range at {figure(limit)}."
+                f"calibration ended the range at {ends}."
             )
         lost = spread.below / max(spread.count, 1)
         step = f"one step is {figure(quantizer.smallest)}"

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.analysis.mixing import HEADROOM
 from workbench.analysis.program import is_float
 from workbench.analysis.statistics import Spread
 from workbench.analysis.subject import Subject
@@ -14,6 +13,7 @@ from workbench.errors import EngineError
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.tensor_errors import sample_errors
 from workbench.precision import FORMATS
+from workbench.precision.overflow import HEADROOM
 
 #: The arithmetic of one trial, and so of the samples that all trials run on.
 _TRIAL_EFFORT = 1.2e10

@@ -176,7 +176,7 @@ class _Tuning:
         """The nodes that it takes out of low precision, and their new formats."""
         mixer, formats = candidate.mixer, {}
         for at in mixer.quantizing.keys() - candidate.quantized:
-            formats[mixer.program.layers[at].name] = mixer.plan.rest
+            formats[mixer.program.layers[at].name] = mixer.stored[at]
         for at in set(mixer.rounding) - candidate.rounded:
             formats |= dict.fromkeys(mixer.keepable(at), "fp32")
         return formats
@@ -188,12 +188,14 @@ class _Tuning:
             return start
         added = keep_patterns(self._graph, formats, plan.formats)
         keep = {old: name for old, name in plan.recipe.kept.items() if old not in added} | added
+        quantizes = not SCHEMES.keys().isdisjoint({start.precision, *keep.values()})
         return start.replace(
             keep=list(keep) if set(keep.values()) <= {"fp32"} else keep,
             calibrator=plan.recipe.calibrator,
             smooth=plan.recipe.smooth,
             accumulate=plan.recipe.accumulate,
-            weights=plan.recipe.weights,
+            weights=plan.recipe.weights if quantizes else None,
+            block=start.block if "int4" in {start.precision, *keep.values()} else None,
         )
 
     def _low_share(self, candidate: Candidate) -> float:

@@ -21,6 +21,7 @@ _QUANTIZED = {
     "INT4": "int4",
     "UINT4": "int4",
     "FLOAT8E4M3FN": "fp8",
+    "FLOAT4E2M1": "nvfp4",
 }
 _INTEGER_OPERATORS = ("DequantizeLinear", "QLinear", "QGemm", "MatMulInteger", "ConvInteger")
 

@@ -9,7 +9,7 @@ import onnxruntime
 from workbench.data import Profile
 from workbench.engines import effective, machine, providers
 from workbench.engines.backend import PLAN_OPTIONS, Backend, Request, Runner
-from workbench.engines.onnx_target import WithZeroPoints, has_integer_kernels
+from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
 from workbench.engines.session import GRAPH_FILE, stored_graph
 from workbench.engines.session_runners import OptimisedRunner
 from workbench.engines.variant import Variant
@@ -17,8 +17,7 @@ from workbench.errors import UnavailableError
 from workbench.files import Scratch
 from workbench.models import Model
 from workbench.precision import FORMATS, Target, lower_typed
-
-_WITHOUT_KERNELS = ("nvfp4", "mxfp8")
+from workbench.precision.schemes import IN_BLOCKS
 
 
 class OnnxRuntime(Backend):
@@ -31,7 +30,7 @@ class OnnxRuntime(Backend):
         return f"onnxruntime {onnxruntime.__version__}"
 
     def why_unavailable(self, variant: Variant, model: Model | None) -> str | None:
-        for name in sorted(variant.recipe.formats.intersection(_WITHOUT_KERNELS)):
+        for name in sorted(variant.recipe.formats.intersection(IN_BLOCKS)):
             return (
                 f"ONNX Runtime has no {name}. Use sim:{name} to see the error that it would give."
             )
@@ -45,7 +44,7 @@ class OnnxRuntime(Backend):
         return None
 
     def target(self, variant: Variant) -> Target:
-        return WithZeroPoints() if has_integer_kernels(variant.recipe) else Target()
+        return IntegerKernels(asymmetric=True) if has_integer_kernels(variant.recipe) else Target()
 
     def likely_refuses(self, variant: Variant, model: Model) -> bool:
         """On CUDA it only rounds to the quantized formats, and computes in floats."""

@@ -11,14 +11,12 @@ from workbench.precision.rewrites.plain_products import PlainProducts
 class IntegerKernels(Target):
     integer_kernels = True
 
+    def __init__(self, asymmetric: bool = False) -> None:
+        """A simulation has no zero points, so that TensorRT too can take what it exports."""
+        self.asymmetric = asymmetric
+
     def rewrites(self) -> list[ir.passes.InPlacePass]:
         return [PlainProducts(), DynamicProducts(), IntegerProducts()]
-
-
-class WithZeroPoints(IntegerKernels):
-    """A simulation leaves them out, so that TensorRT too can take what it exports."""
-
-    asymmetric = True
 
 
 def has_integer_kernels(recipe: Recipe) -> bool:

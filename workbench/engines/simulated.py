@@ -16,6 +16,7 @@ from workbench.engines.variant import Variant
 from workbench.files import Scratch
 from workbench.models import Model
 from workbench.precision import Target, lower_simulated, lower_typed
+from workbench.precision.schemes import DYNAMIC
 
 
 class Simulation(Backend):
@@ -34,7 +35,7 @@ class Simulation(Backend):
 
     def target(self, variant: Variant) -> Target:
         """TensorRT's, but ONNX Runtime's for what that runs: int8 with the rest in fp32."""
-        is_int8 = variant.precision in ("int8", "int8-dynamic")
+        is_int8 = variant.precision in ("int8", *DYNAMIC)
         as_in_onnx_runtime = is_int8 and has_integer_kernels(variant.recipe)
         return IntegerKernels() if as_in_onnx_runtime else TensorRTTarget()
 

@@ -61,7 +61,7 @@ class Variant:
             "keep": recipe.keep,
             "rest": None if self.rest is None else recipe.rest,
             "calibrator": recipe.calibrator,
-            "smooth": recipe.smooth,
+            "smooth": recipe.smooth if recipe.smooth or self._has_defaults else None,
             "accumulate": recipe.accumulate,
             "weights": recipe.weights,
             "block": recipe.block,

@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench import cache
 from workbench.data import Batch, Samples
+from workbench.errors import BuildError, EngineError
 from workbench.models import Arrays, Model
 from workbench.precision import overflow
 from workbench.precision.constants import THREADS, readers_by_name
@@ -27,8 +28,6 @@ from workbench.precision.watching import OpenGraph, Watch
 from workbench.progress import Progress, ignore
 
 _TRIAL_BATCH = 16
-#: Where nothing else is measured, so many samples show what would overflow.
-_OVERFLOW_SAMPLES = 64
 
 
 @dataclass(eq=False)
@@ -40,7 +39,8 @@ class Calibration:
     #: For each input channel of a site: the largest weight that reads it, and their summed squares.
     weights: dict[Site, np.ndarray] = field(default_factory=dict, repr=False)
     #: The largest magnitude that each node and input gave, where it comes near to fp16's limit.
-    peaks: dict[str, float] = field(default_factory=dict, repr=False)
+    #: None if the samples have not run.
+    peaks: dict[str, float] | None = field(default=None, repr=False)
     #: The INT8 limits that did better at the model's outputs than those with the least local error.
     clipped: dict[Site, float] = field(default_factory=dict, repr=False)
     #: By format, the strengths of smoothing that were found to help.
@@ -136,16 +136,23 @@ def calibrate(
         if stored := cache.read("calibration", key):
             _unpack(stored, sites, result)
         else:
-            watched = samples if sites else samples.take(slice(_OVERFLOW_SAMPLES))
-            _measure(result, model, sites, watched, open_graph, progress)
+            try:
+                _measure(result, model, sites, samples, open_graph, progress)
+            except (BuildError, EngineError):
+                if sites:
+                    raise
+                return result  # weights alone can do without: a plugin may run in TensorRT only
             cache.write("calibration", key, _pack(result, sites))
-            if sites and len(samples) <= _OVERFLOW_SAMPLES:  # which spares weights alone a run
-                cache.write("calibration", peaks_key, _pack(result, []))
+            cache.write("calibration", peaks_key, _pack(result, []))
         if sites and "int8" in recipe.formats:
             spared = {known.layers[head].site for head in known.heads if recipe.spares_heads}
-            batch = result.trial_batch(samples)
             trial = partial(
-                try_clipping, model, batch=batch, open_graph=open_graph, progress=progress
+                try_clipping,
+                model,
+                batch=result.trial_batch(samples),
+                open_graph=open_graph,
+                progress=progress,
+                by_chances=bool(spared),
             )
             tried = [site for site in sites if site in result.weights and site not in spared]
             _clip(result, tried, cache.key(key, "clipped", tried), trial)
@@ -203,6 +210,8 @@ def _measure(
     watch = Watch(graph, [*(name for name, _ in sites), *probes], samples, open_graph)
     result.batch_size, histograms, done = watch.batch_size, result.histograms, 0
 
+    peaks: dict[str, float] = {}
+
     def count(batch: Batch, tensors: Arrays, site: Site) -> None:
         channels = watch.by_channel(batch, tensors, site)
         if site not in histograms:
@@ -217,11 +226,11 @@ def _measure(
             counting = pool.map(partial(count, batch, tensors), sites)
             for probe, owner in probes.items():
                 if overflow.LIMIT < (peak := abs(float(tensors[probe]))) < np.inf:
-                    result.peaks[owner] = max(peak, result.peaks.get(owner, 0))
+                    peaks[owner] = max(peak, peaks.get(owner, 0))
             done += batch.count
             progress(stage, done / len(samples))
         list(counting)
-        result.weights = weights.result() if weights else {}
+        result.weights, result.peaks = weights.result() if weights else {}, peaks
 
 
 def _weigh_channels(model: Model) -> dict[Site, np.ndarray]:

@@ -25,6 +25,7 @@ from workbench.precision.placement import Pair
 from workbench.precision.plan import Plan
 from workbench.precision.rewrites.wide_sums import WideSums
 from workbench.precision.running_sums import running_sums
+from workbench.precision.schemes import INT8_WEIGHTS
 from workbench.precision.survey import constant_peaks
 from workbench.precision.writers import FLOAT, SimulatedWriter, TypedWriter, Writer
 
@@ -179,7 +180,7 @@ class _Lowering:
     def _shared(self, key: Hashable, make: Callable[[], ir.Value], name: str) -> ir.Value:
         # ONNX Runtime fuses a DequantizeLinear into an integer kernel only if it has one reader,
         # and its guard against saturation cannot convert a constant twice.
-        alone = name == "int8" and self.plan.target.integer_kernels
+        alone = name in INT8_WEIGHTS and self.plan.target.integer_kernels
         return make() if alone else self._once(key, make)
 
     def _as_it_stands(self, value: ir.Value) -> ir.Value:

@@ -9,7 +9,7 @@ from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.operators import QUANTIZED
 from workbench.precision.placement import Placement
 from workbench.precision.recipe import Recipe
-from workbench.precision.schemes import SCHEMES
+from workbench.precision.schemes import DYNAMIC, INT8_WEIGHTS, SCHEMES
 from workbench.precision.survey import Peak, Role, Survey
 
 _CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -104,6 +104,12 @@ def on_refusals(refused: Mapping[str, str], rest: str) -> list[str]:
     return [f"{rule} Left in {rest}: {some_of(names)}." for rule, names in nodes.items()]
 
 
+UNGUARDED = (
+    "Its fp16 nodes were not checked for overflow, which takes samples, and a model that ONNX "
+    "Runtime can run."
+)
+
+
 def on_overflow(widened: Mapping[str, float]) -> list[str]:
     if not widened:
         return []
@@ -142,13 +148,12 @@ def on_inputs(formats: Collection[str], asymmetric: bool) -> list[str]:
         "Its int8 inputs have zero points, which ONNX Runtime takes and TensorRT does not. "
         "symmetric=True leaves them out."
     )
-    whole_batch = (
-        "int8-dynamic takes one range for a whole batch, padding included, so a sample's result "
+    return [zero_points] * (asymmetric and "int8" in formats) + [
+        f"{name} takes one range for a whole batch, padding included, so a sample's result "
         "depends on the others in its batch."
-    )
-    return [zero_points] * (asymmetric and "int8" in formats) + [whole_batch] * (
-        "int8-dynamic" in formats
-    )
+        for name in DYNAMIC
+        if name in formats
+    ]
 
 
 def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Placement) -> list[str]:
@@ -164,7 +169,9 @@ def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Place
 
 
 def on_shared_weights(survey: Survey, formats: dict[str, str]) -> list[str]:
-    readers = Counter(x.weight for name, x in survey.layers.items() if formats[name] == "int8")
+    readers = Counter(
+        x.weight for name, x in survey.layers.items() if formats[name] in INT8_WEIGHTS
+    )
     shared = [repr(weight) for weight, count in readers.items() if count > 1]
     note = (
         "ONNX Runtime's integer kernels need a weight for each layer, so these shared ones are "

@@ -9,12 +9,14 @@ from workbench.precision.constants import MASKING, clamp_limit
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS
 from workbench.precision.operators import EXACT
-from workbench.precision.survey import Survey, constant_peaks, survey
+from workbench.precision.survey import Role, constant_peaks, survey
 
-#: Half of fp16's range, as new data may go higher than the samples did.
-LIMIT = FORMATS["fp16"].max / 2
+#: A tensor counts as overflowing from this share of the limit, as new data may go higher.
+HEADROOM = 0.5
+LIMIT = HEADROOM * FORMATS["fp16"].max
 #: A large constant of theirs is only a bound, and loses nothing by being clamped.
 _BOUNDING = ("Clip", "Max", "Min")
+_SOFTMAXES = ("Attention", "Softmax")
 
 
 def add_probes(model: Model, graph: ir.Model) -> dict[str, str]:
@@ -29,13 +31,16 @@ def add_probes(model: Model, graph: ir.Model) -> dict[str, str]:
 
     for node in list(graph.graph):
         facts = known.nodes.get(name := str(node.name))
-        if facts and facts.slots and facts.op_type not in EXACT and name not in masked:
+        # A node that only picks among measured values makes no larger one.
+        if (
+            facts
+            and facts.slots
+            and name not in masked
+            and not (facts.op_type in EXACT and facts.role is Role.FOLLOWS)
+        ):
             editor.write_after(node)
             for output in node.outputs:
                 probe(output, name)
-        elif facts and name not in masked and not facts.sources:  # it looks weights up
-            editor.write_after(node)
-            probe(node.outputs[0], name)
     editor.write_at_end(graph.graph)
     for value in graph.graph.inputs:
         probe(value, str(value.name))
@@ -44,36 +49,32 @@ def add_probes(model: Model, graph: ir.Model) -> dict[str, str]:
 
 def nodes_at_risk(model: Model, peaks: Mapping[str, float]) -> dict[str, float]:
     """The nodes that read or write a value past `LIMIT`, and the largest such value of each."""
-    known, found = survey(model), {}
-    carrying = {owner: peak for owner, peak in peaks.items() if peak > LIMIT}
-    for name, facts in known.nodes.items():
+    carrying, masked, found = dict(peaks), _masked(model), {}
+    for name, facts in survey(model).nodes.items():
         read = max((carrying.get(s.node or s.value, 0) for s in facts.sources), default=0)
         if read and facts.op_type in EXACT:
             carrying[name] = read
-        weights = (peak.size for peak in constant_peaks(model).get(name, ()))
-        clamped = [size for size in weights if _is_lost(size, facts.op_type)]
+        loses = name not in masked and facts.op_type not in _BOUNDING
+        sizes = (peak.size for peak in constant_peaks(model).get(name, ()) if loses)
+        clamped = [size for size in sizes if size > FORMATS["fp16"].max]
         if peak := max(read, carrying.get(name, 0), *clamped):
             found[name] = peak
     return found
 
 
-def _is_mask(size: float, op_type: str) -> bool:
-    return clamp_limit("fp16", size, op_type) < FORMATS["fp16"].max
-
-
-def _is_lost(size: float, op_type: str) -> bool:
-    return size > FORMATS["fp16"].max and not _is_mask(size, op_type) and op_type not in _BOUNDING
-
-
 def _masked(model: Model) -> set[str]:
-    """The nodes that pass on a mask's huge constant, which the lowering clamps."""
-    known: Survey = survey(model)
-    found: set[str] = set()
-    for name, facts in known.nodes.items():
-        constants = constant_peaks(model).get(name, ())
+    """The nodes that carry a huge constant to a softmax, which the lowering can safely clamp."""
+    nodes, carrying, needed = survey(model).nodes, set[str](), set[str | None]()
+    for name, facts in nodes.items():
+        sizes = (peak.size for peak in constant_peaks(model).get(name, ()))
+        has_mask = any(clamp_limit("fp16", s, facts.op_type) < FORMATS["fp16"].max for s in sizes)
         passes_on = facts.op_type in MASKING or facts.op_type in EXACT
-        if any(_is_mask(peak.size, facts.op_type) for peak in constants) or (
-            passes_on and any(source.node in found for source in facts.sources)
-        ):
-            found.add(name)
-    return found
+        if has_mask or (passes_on and any(source.node in carrying for source in facts.sources)):
+            carrying.add(name)
+    for name, facts in reversed(nodes.items()):
+        # A mask is also compared with, to find the rows that it hides altogether.
+        if facts.op_type in _SOFTMAXES or (facts.slots and not facts.slots.outputs):
+            needed.add(name)
+        if name in needed:
+            needed.update(source.node for source in facts.sources if source.node in carrying)
+    return {name for name in carrying if name in needed}

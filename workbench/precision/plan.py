@@ -82,10 +82,15 @@ class Plan:
     @cached_property
     def at_risk(self) -> dict[str, float]:
         """The nodes that are held in fp32 since fp16 might overflow, and what each reaches."""
-        guarded = self.recipe.guards_rest and not self.survey.file_quantized
-        if not guarded or self.calibration is None or "fp16" in self.survey.file_halves:
-            return {}
-        return nodes_at_risk(self.model, self.calibration.peaks)
+        peaks = self.calibration.peaks if self.calibration and self._wants_guard else None
+        found = {} if peaks is None else nodes_at_risk(self.model, peaks)
+        return {node: peak for node, peak in found.items() if self.chosen.get(node) not in HALVES}
+
+    @property
+    def _wants_guard(self) -> bool:
+        """A file in fp16, or a quantized one, has made its own choice."""
+        is_plain = not self.survey.file_quantized and "fp16" not in self.survey.file_halves
+        return self.recipe.guards_rest and is_plain
 
     @cached_property
     def spared(self) -> list[str]:
@@ -171,6 +176,8 @@ class Plan:
         found = notes.on_structure(self.survey, self.recipe, self.formats, asked)
         found += notes.on_refusals(self.refused, self.rest)
         found += notes.on_overflow(self.widened) + notes.on_heads(self.spared, self.recipe)
+        if self._wants_guard and (self.calibration is None or self.calibration.peaks is None):
+            found.append(notes.UNGUARDED)
         if self.recipe.smooths_itself:
             found += notes.on_smoothing(list(filter(self.strength, self.layers)), self.layers)
         if self.recipe.weights:
@@ -190,7 +197,7 @@ class Plan:
         return {
             node: peak
             for node, peak in self.at_risk.items()
-            if node in self.formats and self.chosen.get(node) not in ("fp32", "bf16")
+            if node in self.formats and self.chosen.get(node) != "fp32"
         }
 
     @property
@@ -343,7 +350,7 @@ def make_plan(
     calibration: Calibration | None = None,
     target: Target | None = None,
 ) -> Plan:
-    """Give each node of `model` its format. int8 and fp8 need the result of `calibrate`."""
+    """Give each node of `model` its format. `prepare_plan` also measures what it needs."""
     return _checked(Plan(recipe, model, calibration, _chosen(model, recipe), target or Target()))
 
 

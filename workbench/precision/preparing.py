@@ -1,5 +1,6 @@
 """From a recipe to a plan, with all that it needs measured on samples."""
 
+from workbench import cache
 from workbench.data import Samples
 from workbench.models import Model
 from workbench.precision.calibration import Calibration, calibrate
@@ -29,5 +30,7 @@ def prepare_plan(
         if name not in calibration.strengths:
             choose_smoothing(plan, name, samples, open_graph, progress)
     if plan.fitted_layers:
-        fit_weights(plan, samples, open_graph, progress)
+        key = cache.key(model.fingerprint, recipe.weights, recipe.precision)
+        with cache.one_at_a_time("fits", key, lambda: progress("waiting for the weights", None)):
+            fit_weights(plan, samples, open_graph, progress)
     return plan

@@ -23,7 +23,8 @@ from workbench.precision.trials import Trial
 from workbench.precision.watching import OpenGraph
 from workbench.progress import Progress
 
-_STRENGTHS = (0.35, 0.5, 0.65, 0.8)
+#: The likeliest first.
+STRENGTHS = (0.5, 0.8, 0.65, 0.35)
 #: A layer is smoothed if that leaves this share of its squared error, and the model if it leaves
 #: that share of the error at its outputs.
 _LAYER_GAIN, _MODEL_GAIN = 0.7, 0.9
@@ -42,9 +43,19 @@ def choose_smoothing(
     calibration, model = plan.calibration, plan.model
     assert calibration is not None
     key = cache.key(model.fingerprint, samples.fingerprint, name, "smoothing")
-    if stored := cache.read("calibration", key):
-        calibration.strengths[name] = {(value, axis): s for value, axis, s in json.loads(stored)}
-        return
+    with cache.one_at_a_time("calibration", key, lambda: progress("waiting for calibration", None)):
+        if not (stored := cache.read("calibration", key)):
+            chosen = _choose(plan, name, samples, open_graph, progress)
+            stored = json.dumps([(*site, strength) for site, strength in chosen.items()]).encode()
+            cache.write("calibration", key, stored)
+    calibration.strengths[name] = {(value, axis): s for value, axis, s in json.loads(stored)}
+
+
+def _choose(
+    plan: Plan, name: str, samples: Samples, open_graph: OpenGraph, progress: Progress
+) -> dict[Site, float]:
+    calibration, model = plan.calibration, plan.model
+    assert calibration is not None
     read = readers_by_name(model.graph().graph)
     weights: dict[Site, list[Callable[[], np.ndarray]]] = {}
     layers = plan.survey.layers
@@ -59,7 +70,7 @@ def choose_smoothing(
         found = pool.map(partial(_best_strength, calibration, name), weights, weights.values())
         chosen = {site: strength for site, strength in zip(weights, found, strict=True) if strength}
     if chosen:
-        trial = Trial(model, calibration.trial_batch(samples), open_graph)
+        trial = Trial(model, calibration.trial_batch(samples), open_graph, by_chances=True)
         errors: list[float] = []
         for strengths in ({}, chosen):
             progress("trying smoothing", len(errors) / 2)
@@ -67,8 +78,7 @@ def choose_smoothing(
             graph = lower_simulated(model, make_plan(model, Recipe(name, rest="fp32"), tried))
             errors.append(trial.error(open_graph(graph)))
         chosen = chosen if errors[1] < _MODEL_GAIN * errors[0] else {}
-    cache.write("calibration", key, json.dumps([(*at, s) for at, s in chosen.items()]).encode())
-    calibration.strengths[name] = chosen
+    return chosen
 
 
 def _by_row(read: Callable[[], np.ndarray], output_axis: int) -> np.ndarray:
@@ -98,6 +108,6 @@ def _best_strength(
         )
         return from_weights + histogram.least_error(grid, factors, importance / factors**2)
 
-    errors = {strength: error(strength) for strength in _STRENGTHS}
+    errors = {strength: error(strength) for strength in STRENGTHS}
     best = min(errors, key=errors.__getitem__)
     return best if errors[best] < _LAYER_GAIN * error(0) else 0.0

@@ -33,11 +33,12 @@ _INT8 = Int8.grid
 class Trial:
     """One batch of samples, and the exact model's outputs for it."""
 
-    def __init__(self, model: Model, batch: Batch, open_graph: OpenGraph) -> None:
+    def __init__(self, model: Model, batch: Batch, open_graph: OpenGraph, by_chances: bool) -> None:
+        """With `by_chances`, a language model's scores are compared after their softmax."""
         release_memory()
         self._batch, self._exact = batch, batch.read(open_graph(model.graph())(batch.feeds))
         known = survey(model)
-        self._vocabularies = {(known.layers[head].outputs,) for head in known.heads}
+        self._vocabularies = {(known.layers[head].outputs,) for head in known.heads if by_chances}
         release_memory()
 
     def error(self, run: Callable[[Arrays], Arrays], more_feeds: Arrays | None = None) -> float:
@@ -67,13 +68,14 @@ def try_clipping(
     batch: Batch,
     open_graph: OpenGraph,
     progress: Progress,
+    by_chances: bool,
 ) -> dict[Site, float]:
     """Given a wide and a narrow limit for each site, return those that do better than the wide."""
     gains = {site: wide / narrow for site, (wide, narrow) in limits.items() if narrow > 0}
     doubtful = sorted((s for s in gains if gains[s] > _WORTH_TRYING), key=lambda s: -gains[s])
     if not doubtful:
         return {}
-    trial = Trial(model, batch, open_graph)
+    trial = Trial(model, batch, open_graph, by_chances)
     graph, inputs = _with_limits_as_inputs(model, list(gains))
     run = open_graph(graph)
 

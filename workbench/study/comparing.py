@@ -151,7 +151,7 @@ def compare(
     - `data`, `labels`: the samples to measure on. By default the model's own, or synthetic ones.
     - `task`: what the outputs mean, such as "detection", or a `Task`. By default, inferred.
     - `layout`: the axes of inputs and outputs, where `study.layout()` has them wrong.
-    - `calibration`: the samples that set int8 and fp8 scales. By default, a part of `data`.
+    - `calibration`: the samples that set scales and fit weights. By default, a part of `data`.
     - `batch_sizes`, `shapes`: what to time, such as `[1, 8]` or `[{"x": (1, 3, 64, 64)}]`.
     - `profiles`: the ranges of shapes to build for. By default, derived from the data.
     - `reference`: a variant or callable to compare with. By default, the source in strict fp32.

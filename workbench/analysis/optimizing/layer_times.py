@@ -41,6 +41,8 @@ class LayerTimes:
     float_ms: float
     #: Every node that has a format, which a `keep` pattern must not match by accident.
     nodes: frozenset[str]
+    #: The nodes whose values are too large for the format of the rest.
+    at_risk: frozenset[str] = frozenset()
 
     @property
     def whole(self) -> Mix:
@@ -70,7 +72,7 @@ class LayerTimes:
 
     def mixed(self, mix: Mix, graph: ir.Model) -> Variant:
         floats = [node for at in self.whole - mix for node in self.groups[at].nodes]
-        wanted = dict.fromkeys(floats, self.variant.recipe.rest)
+        wanted = {n: "fp32" if n in self.at_risk else self.variant.recipe.rest for n in floats}
         return self.variant.replace(keep=keep_patterns(graph, wanted, self.nodes))
 
 
@@ -96,7 +98,9 @@ def time_groups(
             )
             for names in _alike(plan, variant.precision, nodes)
         ]
-        found.append(LayerTimes(variant, groups, floats.ms, frozenset(plan.formats)))
+        found.append(
+            LayerTimes(variant, groups, floats.ms, frozenset(plan.formats), frozenset(plan.at_risk))
+        )
     return found
 
 

@@ -24,6 +24,7 @@ from workbench.errors import UnavailableError
 from workbench.files import PathLike, Scratch, atomic_write
 from workbench.models import Model
 from workbench.precision import Target
+from workbench.precision.schemes import DYNAMIC
 from workbench.progress import ignore
 
 
@@ -51,8 +52,8 @@ class TensorRT(Backend):
                 f"TensorRT runs only on an NVIDIA GPU. Use sim:{variant.precision} to see its "
                 "error on the CPU."
             )
-        if "int8-dynamic" in variant.recipe.formats:
-            return "TensorRT's int8 has fixed scales. Use ort:int8-dynamic, or trt:int8."
+        for name in variant.recipe.formats.intersection(DYNAMIC):
+            return f"TensorRT takes no range from a whole input in each call. Use ort:{name}."
         for precision in (variant.precision, *variant.recipe.formats):
             if reason := machine.why_no_gpu(self.device(variant), precision):
                 return reason

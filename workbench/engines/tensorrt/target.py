@@ -21,7 +21,7 @@ class TensorRTTarget(Target):
     sums_in_fp16 = True
 
     def why_not(self, layer: Layer, name: str, block: int | None) -> str | None:
-        if SCHEMES[name].inputs == "dynamic" and block and (layer.data_rank or 2) not in (2, 3):
+        if SCHEMES[name].inputs == "blocks" and (layer.data_rank or 2) not in (2, 3):
             return f"TensorRT's {name} needs an input with two or three axes."
         if name == "fp8" and layer.is_convolution and not _has_fp8_kernel(layer):
             return (

@@ -15,7 +15,12 @@ SCHEMES: dict[str, Scheme] = {
 for _scheme in SCHEMES.values():
     register(_scheme.grid, _scheme.aliases)
 
-#: The formats whose inputs have one fixed scale, so that kernels can hand their codes on.
-STATIC = tuple(name for name, scheme in SCHEMES.items() if scheme.inputs == "static")
+#: The formats by how their inputs are scaled. Kernels can hand on the codes of a static one.
+STATIC, DYNAMIC, IN_BLOCKS = (
+    tuple(name for name, scheme in SCHEMES.items() if scheme.inputs == kind)
+    for kind in ("static", "dynamic", "blocks")
+)
+#: Those whose weights are 8-bit integers.
+INT8_WEIGHTS = tuple(name for name, one in SCHEMES.items() if one.grid.dtype == Int8.grid.dtype)
 #: The formats that need the ranges of their inputs, and so need samples.
 CALIBRATED = tuple(name for name, scheme in SCHEMES.items() if scheme.needs_ranges)

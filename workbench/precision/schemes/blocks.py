@@ -44,7 +44,7 @@ class Ops:
 
 
 class BlockScheme(Scheme, ABC):
-    inputs = "dynamic"
+    inputs = "blocks"
     block: int
     capability = (10, 0)
     simulated_opset = 19

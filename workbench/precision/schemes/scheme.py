@@ -36,8 +36,9 @@ class Scheme:
     aliases: tuple[str, ...] = ()
     #: A few words for a person who picks it.
     meaning: str
-    #: How a layer's input is scaled: not at all, by calibration, or anew in every call.
-    inputs: Literal["float", "static", "dynamic"] = "float"
+    #: How a layer's input is scaled: not at all, by calibration, or in every call, as a whole
+    #: or by blocks.
+    inputs: Literal["float", "static", "dynamic", "blocks"] = "float"
     needs_ranges = False
     #: How many inputs of a weight share a scale, and the sizes that a user may ask for instead.
     block: int | None = None

@@ -21,6 +21,7 @@ def origin(
         "synthetic": samples.synthetic,
         "fingerprint": samples.fingerprint,
     }
+    used_samples = variant.recipe.guards_rest or needs_calibration(model, variant.recipe)
     runtimes = (
         {"library": trial.reader.library, "settings": trial.reader.settings}
         for trial in trials
@@ -33,7 +34,7 @@ def origin(
             "fingerprint": model.fingerprint,
         },
         "plan": settings | {"effective": effective},
-        "calibration": calibration if needs_calibration(model, variant.recipe) else None,
+        "calibration": calibration if used_samples else None,
         "versions": engines.describe_machine(),
         "runtime": next(runtimes, None),
         "checks": list(map(str, trials)),
