@@ -169,6 +169,24 @@ def test_a_few_samples_are_not_trusted_to_show_each_channels_range():
     assert plan_of(model, "int8", {"x": seen["x"][:32]}).smoothing("y") is None
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_channels_that_seldom_fire_are_not_smoothed_into_clipping(seed):
+    text = "g (float[N,256] x) => (float[N,64] y) { r = Relu(x)\n y = MatMul(r, w) }"
+    model = model_from_text(text, w=normal(256, 64, seed=seed))
+    seen, new = (
+        {"x": normal(n, 256, seed=seed + n) - np.linspace(0, 3.5, 256, dtype="f")}
+        for n in (128, 2048)
+    )
+    auto, off = (plan_of(model, "int8", seen, smooth=smooth) for smooth in (None, False))
+    found = [error(simulate(plan, new), exact(plan, new)) for plan in (auto, off)]
+    assert found[0] < 1.1 * found[1]
+
+
+def test_an_option_that_changes_nothing_says_so():
+    assert "'smooth' applies to int8" in " ".join(plan_of(normed(1), "mxfp8", X, smooth=0.5).notes)
+    assert "'smooth'" not in " ".join(plan_of(normed(1), "fp8", X, smooth=0.5).notes)
+
+
 def test_a_shared_weight_is_not_smoothed_unasked():
     text = "g (float[N,64] x) => (float[N,64] y) { a = MatMul(x, w)\n y = MatMul(a, w) }"
     model, seen, _ = with_outliers(50)
@@ -210,5 +228,13 @@ def test_a_variant_keeps_the_defaults_of_the_release_that_saved_it():
     assert old.version == 1 and not old.recipe.may_be_asymmetric
     assert wb.Variant.from_dict(old.replace(keep=["a"]).to_dict()).version == 1
     assert wb.Variant("torch", "int8", smooth=False).name == "torch:int8"
+    assert wb.Variant("sim", "int8", smooth=False).name == "sim:int8"
     unquantized = {"backend": "sim", "precision": "fp16", "name": "sim:fp16"}
     assert wb.Variant.from_dict(unquantized).to_dict() == unquantized
+
+
+def test_a_row_from_an_earlier_release_can_be_asked_for_again():
+    old = wb.Variant("sim", "w8", version=1, name="sim:w8")
+    study = wb.compare(normed(100), old, data=X, progress=False)
+    del study.record.rows["sim:w8"].variant["version"]  # as that release saved it
+    assert study.add(["sim:w8", "sim:int4"], progress=False).table().rel_error["sim:w8"] > 0.5

@@ -105,6 +105,15 @@ def test_poor_samples_still_give_usable_weights(model, weights, x):
     assert held_out_error(plan_of(model, "int4", {"x": x}, weights=weights)) < 0.4
 
 
+@pytest.mark.parametrize("precision", ["int4", "int8"])
+def test_awq_does_not_sacrifice_channels_that_were_silent(model, precision):
+    seen, new = normal(256, 128), {"x": normal(256, 128, seed=1)}
+    seen[:, :16] = 0
+    plans = (plan_of(model, precision, {"x": seen}, weights=how) for how in (None, "awq"))
+    plain, fitted = (error(simulate(plan, new), exact(plan, new)) for plan in plans)
+    assert fitted < 1.2 * plain
+
+
 def test_a_fit_follows_the_block_and_the_smoothing(model):
     for block in (32, 128):
         plan = plan_of(model, "int4", inputs(0), weights="gptq", block=block)
@@ -163,7 +172,7 @@ def test_convolutions_are_said_to_be_rounded_plainly():
 
 
 def test_a_recipe_is_judged_on_samples_that_it_was_not_fitted_to(model):
-    variant = wb.Variant("sim", "int4", weights="gptq")
+    variant = "sim:int4+gptq"
     study = wb.compare(model, variant, data=inputs(0, 128), progress=False)
     assert "32 of the 128 samples calibrate" in " ".join(study.record.notes)
     with pytest.raises(VariantError, match="calibration="):

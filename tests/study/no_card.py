@@ -64,7 +64,7 @@ def start_up(variant):
 
 
 def in_worker():
-    build_plan, measure = parts.build_plan, calibration._measure
+    build_plan, measure = parts.build_plan, calibration.measure
 
     def watched_build(graph, variant, profiles, progress, *rest, **options):
         note("build", variant.precision)
@@ -86,5 +86,5 @@ def in_worker():
         time.sleep(BUILD_S)
         return measure(*arguments)
 
-    parts.build_plan, calibration._measure = watched_build, watched_calibration
+    parts.build_plan, calibration.measure = watched_build, watched_calibration
     BACKENDS["trt"], tasks.start_up = WithoutCard(), start_up

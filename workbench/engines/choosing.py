@@ -99,7 +99,9 @@ def _best_backend(precision: str, options: dict[str, object], model: Model | Non
     if "fallback" in options:
         return "trt"
     device = str(options.get("device", "cuda"))
-    on_gpu = ["trt"] + ["torch"] * (model is not None and model.torch_source is not None)
+    on_gpu = ["trt"] + ["torch"] * (
+        model is not None and model.torch_source is not None and "weights" not in options
+    )
     for backend in on_gpu + ["ort"] * ("device" in options) if device != "cpu" else []:
         if _worth_choosing(Variant(backend, precision, device=device), model):
             return backend

@@ -49,6 +49,8 @@ def session_options(*, optimise: bool) -> onnxruntime.SessionOptions:
     else:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # In the graph's own order. Its usual one leaves side outputs, and their tensors, till last.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     return options
 
 

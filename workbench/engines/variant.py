@@ -16,7 +16,12 @@ from workbench.precision import SCHEMES, Recipe, parse_precision
 from workbench.precision.recipe import VERSION
 
 MODES = ("eager", "graph", "compile")
-_SUFFIXES = (*MODES, "fallback")
+#: What may follow a "+", and the option that it sets.
+_SUFFIXES = dict.fromkeys(MODES, "mode") | {
+    "fallback": "fallback",
+    "awq": "weights",
+    "gptq": "weights",
+}
 _COMMON_OPTIONS = ("device", "keep", "profiles", "name")
 _HIGHEST_LEVEL = 5
 _DEVICE_TEXT = re.compile(r"cpu|(?:cuda|gpu)(?::(\d{1,3}))?")
@@ -156,11 +161,11 @@ class Variant:
                 details.append(" ".join(map(_profile_name, value)))
             elif option == "on_network":
                 details.append(_hook_name(value))
-            elif option == "smooth" and not value:
-                details.append("no smoothing")
             elif option in ("weights", "symmetric"):
                 details.append(value if option == "weights" else option)
-            elif option not in ("device", "mode", "fallback", "cache_file"):
+            elif option not in ("device", "mode", "fallback", "cache_file") and (
+                value or option != "smooth"
+            ):
                 details.append(f"{option} {value}")
         text += f"+{self.mode}" * bool(self.mode) + "+fallback" * bool(self.fallback)
         text += f"@{self.device}" * bool(self.device)
@@ -200,7 +205,7 @@ def split_text(text: str) -> tuple[str | None, str, dict[str, Any]]:
                 f"{text!r} has an unknown option '+{word}'.{did_you_mean(word, _SUFFIXES)} "
                 f"The options are +{', +'.join(_SUFFIXES)}."
             )
-        option = "device" if sign == "@" else "mode" if word in MODES else "fallback"
+        option = "device" if sign == "@" else _SUFFIXES[word]
         if option in options:
             raise VariantError(f"{text!r} gives the {option} twice.")
         options[option] = True if option == "fallback" else word

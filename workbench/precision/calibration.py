@@ -137,7 +137,7 @@ def calibrate(
             _unpack(stored, sites, result)
         else:
             try:
-                _measure(result, model, sites, samples, open_graph, progress)
+                measure(result, model, sites, samples, open_graph, progress)
             except (BuildError, EngineError):
                 if sites:
                     raise
@@ -196,7 +196,7 @@ def _unpack(stored: bytes, sites: list[Site], calibration: Calibration) -> None:
             calibration.weights[site] = arrays[f"weights{index}"]
 
 
-def _measure(
+def measure(
     result: Calibration,
     model: Model,
     sites: list[Site],
@@ -207,7 +207,10 @@ def _measure(
     stage, graph = "calibrating" if sites else "looking for overflow", model.graph()
     progress(stage, 0.0)
     probes = overflow.add_probes(model, graph)
-    watch = Watch(graph, [*(name for name, _ in sites), *probes], samples, open_graph)
+    # Their sizes set that of a batch, even where they are not counted.
+    sized = [*survey(model).outputs, *(name for name, _ in possible_sites(survey(model)))]
+    weights = _weigh_channels(model) if sites else {}
+    watch = Watch(graph, [*sorted(sized), *probes], samples, open_graph)
     result.batch_size, histograms, done = watch.batch_size, result.histograms, 0
 
     peaks: dict[str, float] = {}
@@ -219,7 +222,6 @@ def _measure(
         histograms[site].add(channels)
 
     with ThreadPoolExecutor(THREADS) as pool:
-        weights = pool.submit(_weigh_channels, model) if sites else None
         counting: Iterable[None] = ()
         for batch, tensors in watch:  # each runs while the one before it is counted
             list(counting)
@@ -230,7 +232,7 @@ def _measure(
             done += batch.count
             progress(stage, done / len(samples))
         list(counting)
-        result.weights, result.peaks = weights.result() if weights else {}, peaks
+    result.weights, result.peaks = weights, peaks
 
 
 def _weigh_channels(model: Model) -> dict[Site, np.ndarray]:

@@ -9,7 +9,7 @@ from workbench.precision.formats import FORMATS, HALVES
 from workbench.precision.operators import QUANTIZED
 from workbench.precision.placement import Placement
 from workbench.precision.recipe import Recipe
-from workbench.precision.schemes import DYNAMIC, INT8_WEIGHTS, SCHEMES
+from workbench.precision.schemes import CALIBRATED, DYNAMIC, INT8_WEIGHTS, SCHEMES
 from workbench.precision.survey import Peak, Role, Survey
 
 _CONTROL_FLOW = ("If", "Loop", "Scan")
@@ -85,8 +85,8 @@ def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
     found = []
     if not survey.layers:
         found.append(
-            f"Nothing is quantized: {precision} applies to convolutions and matrix products with "
-            "a constant weight, and this model has none."
+            f"Nothing is quantized in {precision}: this model has no convolution with a constant "
+            "weight, and no product with a constant matrix."
         )
     products = ("Conv", "ConvTranspose", "Gemm", "MatMul")
     if nested := [n for n, f in survey.nodes.items() if f.nested and f.op_type in products]:
@@ -132,9 +132,19 @@ def on_heads(spared: list[str], recipe: Recipe) -> list[str]:
 def on_smoothing(smoothed: list[str], layers: list[str]) -> list[str]:
     note = (
         f"The inputs of {len(smoothed):,} of the {len(layers):,} layers are smoothed, since that "
-        "lowered the error on the calibration samples. smooth=False turns it off."
+        "lowered the error in a trial on the calibration samples. smooth=False turns it off."
     )
     return [note] * bool(smoothed)
+
+
+def on_idle_options(recipe: Recipe) -> list[str]:
+    """Those that are set, and apply to none of its formats."""
+    applies = {"smooth": CALIBRATED, "symmetric": ("int8",)}
+    return [
+        f"The option '{option}' applies to {some_of(names)} only, and changes nothing here."
+        for option, names in applies.items()
+        if getattr(recipe, option) and recipe.formats.isdisjoint(names)
+    ]
 
 
 def on_fitting(formats: dict[str, str], fitted: Collection[str], method: str) -> list[str]:

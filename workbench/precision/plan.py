@@ -174,7 +174,7 @@ class Plan:
         held = {node: self.held(node) for node in self.all_formats}
         asked = {*self.chosen, *self.at_risk}
         found = notes.on_structure(self.survey, self.recipe, self.formats, asked)
-        found += notes.on_refusals(self.refused, self.rest)
+        found += notes.on_refusals(self.refused, self.rest) + notes.on_idle_options(self.recipe)
         found += notes.on_overflow(self.widened) + notes.on_heads(self.spared, self.recipe)
         if self._wants_guard and (self.calibration is None or self.calibration.peaks is None):
             found.append(notes.UNGUARDED)

@@ -99,7 +99,9 @@ class Histogram:
         if calibrator == "mse":
             nearer_end = min(map(abs, self.extremes(factors))) / peak if asymmetric else 1.0
             pooled = _pool(sizes, self.counts * importance[:, None])
-            return peak * float(_CANDIDATES[np.argmin(_errors(*pooled, number, nearer_end))])
+            return peak * float(
+                _CANDIDATES[np.argmin(_errors(_CANDIDATES, *pooled, number, nearer_end))]
+            )
         share = float(calibrator.partition(":")[2] or _DEFAULT_PERCENTILE) / 100
         sizes, counts = _pool(sizes, self.counts)
         below = np.cumsum(counts)
@@ -110,11 +112,13 @@ class Histogram:
             (self.highs * factors).max(initial=0)
         )
 
-    def least_error(self, number: Format, factors: np.ndarray, importance: np.ndarray) -> float:
-        """The squared error that the "mse" limit leaves."""
-        peak = float((self.peaks * factors).max())
-        pooled = _pool(self._centres() * factors[:, None] / peak, self.counts * importance[:, None])
-        return peak**2 * float(_errors(*pooled, number).min())
+    def error_at(
+        self, limit: float, number: Format, factors: np.ndarray, importance: np.ndarray
+    ) -> float:
+        """The squared error of these values in a range that ends at `limit`."""
+        sizes = self._centres() * factors[:, None] / limit
+        pooled = _pool(sizes, self.counts * importance[:, None])
+        return limit**2 * float(_errors(np.ones(1), *pooled, number)[0])
 
     def _centres(self) -> np.ndarray:
         bins = np.maximum(_bin_of(self.peaks)[:, None] - np.arange(_BINS, dtype=np.int32), 0)
@@ -141,13 +145,17 @@ def _pool(sizes: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _errors(
-    sizes: np.ndarray, weights: np.ndarray, number: Format, nearer_end: float = 1.0
+    limits: np.ndarray,
+    sizes: np.ndarray,
+    weights: np.ndarray,
+    number: Format,
+    nearer_end: float = 1.0,
 ) -> np.ndarray:
     """The expected squared error at each clipping point, from clipping and rounding.
 
     With a zero point, the codes on one side of 0 need reach only to `nearer_end`.
     """
-    limits = _CANDIDATES[:, None]
+    limits = limits[:, None]
     steps = (limits + np.minimum(limits, nearer_end)) / 2 / number.max * number.smallest
     if number.mantissa_bits is not None:
         # Within an octave, the step of a float is on average this share of the value.

@@ -4,19 +4,19 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from workbench import cache
 from workbench.data import Samples
-from workbench.precision.calibration import Calibration
+from workbench.precision.calibration import Calibration, measure
 from workbench.precision.constants import THREADS, readers_by_name
 from workbench.precision.formats import FORMATS
 from workbench.precision.lowering import lower_simulated
 from workbench.precision.placement import Site
 from workbench.precision.plan import Plan, make_plan
+from workbench.precision.ranges import Histogram
 from workbench.precision.recipe import Recipe
 from workbench.precision.schemes import SCHEMES
 from workbench.precision.trials import Trial
@@ -32,6 +32,8 @@ _LAYER_GAIN, _MODEL_GAIN = 0.7, 0.9
 _FLOAT_SPAN = 100
 #: With fewer, the channels' peaks say too little of those that new data will have.
 _FEWEST_ROWS = 128
+#: One sample in so many judges the scales that the others set.
+_PARTS = 4
 #: So many rows of a weight show what smoothing costs it.
 _MOST_ROWS = 256
 
@@ -54,31 +56,49 @@ def choose_smoothing(
 def _choose(
     plan: Plan, name: str, samples: Samples, open_graph: OpenGraph, progress: Progress
 ) -> dict[Site, float]:
-    calibration, model = plan.calibration, plan.model
-    assert calibration is not None
-    read = readers_by_name(model.graph().graph)
-    weights: dict[Site, list[Callable[[], np.ndarray]]] = {}
-    layers = plan.survey.layers
-    uses = Counter(layer.weight for layer in layers.values())
+    """A channel that seldom fires is enlarged and then clips, which only other samples can show."""
+    whole, model, layers = plan.calibration, plan.model, plan.survey.layers
+    assert whole is not None
+    uses, read = Counter(x.weight for x in layers.values()), readers_by_name(model.graph().graph)
     # Smoothing parts a convolution from the kernel before it, and copies a shared weight.
     costly = {x.site for x in layers.values() if x.is_convolution or uses[x.weight] > 1}
+    weights: dict[Site, list[Callable[[], np.ndarray]]] = {}
     for node, layer in layers.items():
-        if layer.site not in costly and node not in plan.survey.heads:
+        worth = layer.site not in costly and _may_gain(whole.histograms[layer.site], name)
+        if worth and node not in plan.survey.heads:
             by_row = partial(_by_row, read[layer.weight], layer.output_axis)
             weights.setdefault(layer.site, []).append(by_row)
+    if not weights or len(samples) < _PARTS:
+        return {}
+    apart = samples.take(slice(0, None, _PARTS))
+    others = samples.take(at for at in range(len(samples)) if at % _PARTS)
+    seen, new = (Calibration(whole.synthetic, clipped=whole.clipped) for _ in range(2))
+    for part, into in ((others, seen), (apart, new)):
+        measure(into, model, list(whole.histograms), part, open_graph, partial(_trying, progress))
     with ThreadPoolExecutor(THREADS) as pool:
-        found = pool.map(partial(_best_strength, calibration, name), weights, weights.values())
+        found = pool.map(partial(_best_strength, seen, new, name), weights, weights.values())
         chosen = {site: strength for site, strength in zip(weights, found, strict=True) if strength}
-    if chosen:
-        trial = Trial(model, calibration.trial_batch(samples), open_graph, by_chances=True)
-        errors: list[float] = []
-        for strengths in ({}, chosen):
-            progress("trying smoothing", len(errors) / 2)
-            tried = replace(calibration, strengths={name: strengths})
-            graph = lower_simulated(model, make_plan(model, Recipe(name, rest="fp32"), tried))
-            errors.append(trial.error(open_graph(graph)))
-        chosen = chosen if errors[1] < _MODEL_GAIN * errors[0] else {}
-    return chosen
+    if not chosen:
+        return {}
+    trial = Trial(model, whole.trial_batch(apart), open_graph, by_chances=True)
+
+    def error(strengths: dict[Site, float]) -> float:
+        _trying(progress, "", None)
+        seen.strengths[name] = strengths
+        tried = make_plan(model, Recipe(name, rest="fp32"), seen)
+        return trial.error(open_graph(lower_simulated(model, tried)))
+
+    return chosen if error(chosen) < _MODEL_GAIN * error({}) else {}
+
+
+def _trying(progress: Progress, stage: str, fraction: float | None) -> None:
+    progress("trying smoothing", fraction)
+
+
+def _may_gain(histogram: Histogram, name: str) -> bool:
+    peaks = histogram.peaks
+    is_even = FORMATS[name].mantissa_bits and peaks.max() < _FLOAT_SPAN * np.median(peaks)
+    return not is_even and histogram.rows >= _FEWEST_ROWS
 
 
 def _by_row(read: Callable[[], np.ndarray], output_axis: int) -> np.ndarray:
@@ -86,13 +106,15 @@ def _by_row(read: Callable[[], np.ndarray], output_axis: int) -> np.ndarray:
 
 
 def _best_strength(
-    calibration: Calibration, name: str, site: Site, readers: list[Callable[[], np.ndarray]]
+    seen: Calibration,
+    new: Calibration,
+    name: str,
+    site: Site,
+    readers: list[Callable[[], np.ndarray]],
 ) -> float:
-    """By the squared error that rounding the input and the weights adds to these layers."""
-    scheme, histogram = SCHEMES[name], calibration.histograms[site]
-    grid, peaks = scheme.grid, histogram.peaks
-    is_even = grid.mantissa_bits and peaks.max() < _FLOAT_SPAN * np.median(peaks)
-    if is_even or not peaks.any() or histogram.rows < _FEWEST_ROWS:
+    """By the squared error that rounding adds to these layers on new samples."""
+    scheme, histogram = SCHEMES[name], new.histograms[site]
+    if not seen.histograms[site].peaks.any():
         return 0.0
     weights = [read() for read in readers]
     every = -(-sum(map(len, weights)) // _MOST_ROWS)
@@ -100,13 +122,12 @@ def _best_strength(
     importance, energies = np.einsum("oi,oi->i", rows, rows, dtype=float), histogram.energies
 
     def error(strength: float) -> float:
-        factors = calibration.factors(site, strength) if strength else np.ones(len(peaks), "f")
-        smoothed = rows / factors
+        factors = seen.factors(site, strength) if strength else np.ones(len(energies), "f")
+        smoothed, limit = rows / factors, seen.limit(site, name, "mse", factors)
         steps = scheme.scales(np.abs(smoothed).max(1, keepdims=True), FORMATS["fp32"], 0).steps
-        from_weights = ((grid.round(smoothed, steps) - smoothed) ** 2).sum(0) @ (
-            energies * factors**2
-        )
-        return from_weights + histogram.least_error(grid, factors, importance / factors**2)
+        lost = ((scheme.grid.round(smoothed, steps) - smoothed) ** 2).sum(0)
+        from_input = histogram.error_at(limit, scheme.grid, factors, importance / factors**2)
+        return lost @ (energies * factors**2) + from_input
 
     errors = {strength: error(strength) for strength in STRENGTHS}
     best = min(errors, key=errors.__getitem__)

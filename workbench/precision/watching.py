@@ -35,7 +35,9 @@ class Watch:
         RemoveUnusedNodesPass()(graph)
         self._run = open_graph(graph) if graph.graph.outputs else lambda feeds: {}
         one_sample = self._run(next(iter(samples.batches(1))).feeds)
-        size = _BATCH_BYTES // max(1, sum(array.nbytes for array in one_sample.values()))
+        size = _BATCH_BYTES // max(
+            1, sum(getattr(array, "nbytes", 0) for array in one_sample.values())
+        )
         self.batch_size = int(np.clip(size, 1, _LARGEST_BATCH))
 
     def __iter__(self) -> Iterator[tuple[Batch, Arrays]]:

@@ -91,9 +91,14 @@ class StudyState:
     def checked(self, variants: Variants) -> list[Variant]:
         """The variants, if they can join this study."""
         new = checked_variants(self.live()[0].model, variants)
-        for variant in new:
+        for at, variant in enumerate(new):
             known = self.record.rows.get(variant.name)
-            if known and known.ok and known.variant != variant.to_dict():
+            if not known or not known.ok or known.variant is None:
+                continue
+            # Asking again for a row of an earlier release gives that row, with its own defaults.
+            saved = Variant.from_dict(known.variant)
+            new[at] = variant.replace(version=variant.version or saved.version, name=variant.name)
+            if saved.to_dict() != new[at].to_dict():
                 raise StudyError(
                     f"This study already has another variant named {variant.name!r}. "
                     "Give the new one a name= of its own."

@@ -8,8 +8,6 @@ from workbench.precision.fitting.matrix import Matrix, moments_after
 from workbench.precision.ranges import tidy_factors
 
 _STRENGTHS = np.linspace(0, 0.9, 10)
-#: A channel that was all but silent on the samples need not be so on others.
-_QUIETEST = 1e-2
 #: So many rows of a weight tell the strengths apart.
 _MOST_ROWS = 1024
 
@@ -17,7 +15,8 @@ _MOST_ROWS = 1024
 def choose_factors(matrices: Sequence[Matrix], moments: np.ndarray) -> np.ndarray:
     """What to multiply the input of these layers by, for the least error in their outputs."""
     sizes = np.sqrt(np.diag(moments))
-    sizes = np.maximum(sizes / (np.median(sizes) or sizes.max() or 1), _QUIETEST)
+    # A channel that was quiet on the samples need not be so on others, so none counts as small.
+    sizes = np.maximum(sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1)
 
     def cost(factors: np.ndarray) -> float:
         scaled, total = moments_after(factors, moments), 0.0

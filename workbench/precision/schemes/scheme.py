@@ -53,8 +53,11 @@ class Scheme:
 
     def why_not(self, layer: Layer, block: int | None) -> str | None:
         """The rule that keeps a layer from this format on any runtime, as a sentence."""
-        is_product = not layer.is_convolution and (self.inputs == "float" or layer.data_axis == -1)
-        if self.takes_convolutions or (is_product and layer.inputs % (block or 1) == 0):
+        if self.takes_convolutions:
+            return None
+        if layer.data_axis == 0 and self.inputs != "float":
+            return f"{self.grid.name} does not apply to a Gemm that transposes its input."
+        if not layer.is_convolution and layer.inputs % (block or 1) == 0:
             return None
         size = f" whose inner size is a multiple of {block}" * bool(block)
         return f"{self.grid.name} applies to matrix products{size}."
