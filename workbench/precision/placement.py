@@ -36,12 +36,17 @@ class Placement:
 
 
 def place(
-    survey: Survey, formats: dict[str, str], rest: str, reads: dict[str, Pair], target: Target
+    survey: Survey,
+    formats: dict[str, str],
+    rest: str,
+    reads: dict[str, Pair],
+    target: Target,
+    skips: bool,
 ) -> Placement:
     """To what the layers read, add the skip of each residual sum, and what INT8 must write."""
     placement = Placement({name: {pair.site[0]: pair} for name, pair in reads.items()})
     layers = {n: layer for n, layer in survey.layers.items() if formats.get(n) in STATIC}
-    for name, (convolution, skip) in _residual_sums(survey).items():
+    for name, (convolution, skip) in _residual_sums(survey).items() if skips else ():
         if convolution in layers and formats.get(name) == rest and _is_low(survey, formats, skip):
             placement.inputs[name] = {
                 skip: Pair(_site_of(survey, skip), formats[convolution], "fp32")

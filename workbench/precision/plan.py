@@ -146,7 +146,9 @@ class Plan:
             if smoothed or _rounds_inputs(name):
                 owner = first.setdefault((layer.site, name), node) if smoothed else None
                 reads[node] = Pair(layer.site, name, self.within(node), owner)
-        return place(self.survey, self.formats, self.rest, reads, self.target)
+        # Only TensorRT gains by a quantized skip, and it takes no graph with zero points.
+        skips = not self.asymmetric
+        return place(self.survey, self.formats, self.rest, reads, self.target, skips)
 
     @cached_property
     def opset(self) -> int:
