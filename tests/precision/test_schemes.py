@@ -13,7 +13,16 @@ from onnx.reference import ReferenceEvaluator
 
 import workbench as wb
 from tests.graphs import model_from_text
-from tests.precision.helpers import error, normal, operators, oracle, plan_of, simulate, typed
+from tests.precision.helpers import (
+    error,
+    exact,
+    normal,
+    operators,
+    oracle,
+    plan_of,
+    simulate,
+    typed,
+)
 from workbench.data import to_samples
 from workbench.engines import machine, parse_variant, plan_for, why_unavailable
 from workbench.engines.onnx_target import IntegerKernels
@@ -219,6 +228,20 @@ def test_onnx_runtime_takes_a_weight_that_two_layers_share(name):
     text = "g (float[N,64] x) => (float[N,64] y) { a = MatMul(x, w)\n y = MatMul(a, w) }"
     x, w = normal(4, 64), normal(64, 64, seed=1)
     assert error(wb.build(model_from_text(text, w=w), f"ort:{name}")(x), x @ w @ w) < 0.03
+
+
+def test_an_integer_convolution_gives_its_small_channels_a_range_of_their_own(tmp_path):
+    text = "g (float[N,8,6,6] x) => (float[N,8,6,6] y) { c = Conv(x, w, b)\n y = Neg(c) }"
+    sizes = np.array([1, 0.02] * 4, F)
+    model = model_from_text(text, w=normal(8, 8, 1, 1) * sizes[:, None, None, None], b=sizes)
+    feeds, options = {"x": normal(32, 8, 6, 6, seed=1)}, session_options(optimise=True)
+    plan, plain = (plan_of(model, "int8", feeds, IntegerKernels(z), rest="fp32") for z in (1, 0))
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    (y,) = onnxruntime.InferenceSession(typed(plan).SerializeToString(), options).run(None, feeds)
+    assert operators(onnx.load(options.optimized_model_filepath))["QLinearConv"] == 1
+    small = exact(plan, feeds)[:, 1::2]
+    assert error(y[:, 1::2], small) < error(simulate(plain, feeds)[:, 1::2], small) / 5
+    assert error(y, simulate(plan, feeds)) < 0.005
 
 
 def two_layers():

@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from workbench.precision import Recipe, Target
 from workbench.precision.rewrites.dynamic_products import DynamicProducts
+from workbench.precision.rewrites.evened_results import EvenedResults
 from workbench.precision.rewrites.integer_products import IntegerProducts
 from workbench.precision.rewrites.plain_products import PlainProducts
 
@@ -16,7 +17,7 @@ class IntegerKernels(Target):
         self.asymmetric = asymmetric
 
     def rewrites(self) -> list[ir.passes.InPlacePass]:
-        return [PlainProducts(), DynamicProducts(), IntegerProducts()]
+        return [PlainProducts(), DynamicProducts(), IntegerProducts(), EvenedResults()]
 
 
 def has_integer_kernels(recipe: Recipe) -> bool:

@@ -28,6 +28,8 @@ from workbench.precision.watching import OpenGraph, Watch
 from workbench.progress import Progress, ignore
 
 _TRIAL_BATCH = 16
+#: A channel's range stretches this far past its peak, and to at least that share of the tensor's.
+_CHANNEL_ROOM, _LEAST_SHARE = 1.5, 1 / 8
 
 
 @dataclass(eq=False)
@@ -85,6 +87,12 @@ class Calibration:
         # New data will pass the nearer end too, and the further the fewer rows were seen.
         room = 1 + 2 / max(histogram.rows, 1) ** 0.5
         return max(low * room, -limit), min(high * room, limit)
+
+    def shares(self, site: Site, low: float, high: float) -> np.ndarray:
+        """The share of this range that each channel needs, as a power of two with room to spare."""
+        histogram = self.histograms[site]
+        used = np.maximum(histogram.lows / (low or -1), histogram.highs / (high or 1))
+        return 2 ** np.ceil(np.log2(np.clip(_CHANNEL_ROOM * used, _LEAST_SHARE, 1)))
 
     def limit(
         self,

@@ -167,10 +167,23 @@ class _Lowering:
             elif node.op_type not in EXACT:
                 result = self.writer.rounded(result, held)
             if pair := self.plan.placement.outputs.get(node.name or ""):
-                result = self.writer.quantized(result, "int8", self.plan.step(pair), held)
+                result = self._quantized_result(str(node.name), result, pair)
             if result is not output:
                 self.editor.hand_over_name(output, result, "unrounded")
             self.current[output] = result, held
+
+    def _quantized_result(self, node: str, result: ir.Value, pair: Pair) -> ir.Value:
+        factors = self.plan.evening(pair, self.plan.survey.layers[node])
+
+        def times(value: ir.Value, by: np.ndarray, purpose: str) -> ir.Value:
+            number = self.writer.number(by, pair.within, f"{node}/{purpose}_by")
+            product = self.editor.node("Mul", [value, number], f"{node}/{purpose}")
+            product.shape = value.shape
+            return product
+
+        evened = result if factors is None else times(result, factors, "evened")
+        result = self.writer.quantized(evened, pair.format, self.plan.step(pair), pair.within)
+        return result if factors is None else times(result, 1 / factors, "restored")
 
     def _once(self, key: Hashable, make: Callable[[], ir.Value], local: bool = True) -> ir.Value:
         if key not in self.made:

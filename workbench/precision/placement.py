@@ -136,4 +136,4 @@ def _site_after(survey: Survey, name: str) -> Site:
         if reader.op_type not in _COMMUTING or reader.nested or len(reader.sources) != 1:
             break
         value = reader.output
-    return _site_of(survey, value)
+    return value, _site_of(survey, value)[1] or 1  # where a convolution has its channels

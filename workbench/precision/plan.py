@@ -227,6 +227,17 @@ class Plan:
         )
         return SCHEMES[pair.format].step(*ends, FORMATS[pair.within], asymmetric)
 
+    def evening(self, pair: Pair, layer: Layer) -> np.ndarray | None:
+        """Factors that give each channel of a result its own range, if no layer reads it."""
+        assert self.calibration is not None
+        if not self.asymmetric or pair.site in self.calibration.weights:
+            return None
+        (scale, zero), grid = self.step(pair), FORMATS[pair.format]
+        shares = self.calibration.shares(
+            pair.site, (grid.min - zero) * scale, (grid.max - zero) * scale
+        )
+        return layer.along(1 / shares) if shares.min() < 1 else None
+
     def factors(self, pair: Pair) -> np.ndarray | None:
         return self.smoothing(pair.smoothed_for) if pair.smoothed_for else None
 
