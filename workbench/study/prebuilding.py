@@ -7,7 +7,7 @@ may take it. So a small model, whose builds are over by that time, never waits f
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -30,6 +30,8 @@ _GPU_BYTES, _GPU_COPIES = 2**30, 4
 #: The kernels of a smaller model are compiled before another worker has started.
 _SLOW_KERNELS_BYTES = 2**26
 _POLL_S = 0.05
+
+_early: queue.SimpleQueue[Worker] = queue.SimpleQueue()
 
 
 def build_ahead(
@@ -58,6 +60,41 @@ def build_ahead(
                 builders.build(variant, call, reporter(variant.name))
             waiting.remove(variant)
         return builders.failures
+
+
+@contextmanager
+def starting_early(variants: object) -> Iterator[None]:
+    """While a model is exported, start the extra workers that these variants may then need."""
+    try:
+        listed = variants if isinstance(variants, list | tuple) and len(variants) > 1 else ()
+        with suppress(WorkbenchError):  # the variants are checked in earnest later
+            ahead = [
+                one
+                for one in map(engines.parse_variant, listed)
+                if not engines.why_unavailable(one) and not engines.worker_environment(one)
+                if engines.BACKENDS[one.backend].builds_ahead()
+            ]
+            wanted = sum(3 if one.precision in SCHEMES else 1 for one in ahead)
+            room = min(machine.usable_cores() // _CORES_A_BUILD, available_memory() // _HOST_BYTES)
+            for _ in range(min(wanted, room - 1)):
+                _early.put(Worker({}, ["torch", "onnxscript"]))
+        yield
+    except BaseException:
+        _stop_the_early()
+        raise
+
+
+def _stop_the_early() -> None:
+    with suppress(queue.Empty):
+        while True:
+            _early.get_nowait().stop()
+
+
+def _extra_worker(environment: Environment) -> Worker:
+    with suppress(queue.Empty):
+        if not environment:
+            return _early.get_nowait()
+    return Worker(environment, ())
 
 
 class Builders:
@@ -103,6 +140,7 @@ class Builders:
     def __exit__(self, *error: object) -> None:
         self._pool.while_waiting = None
         self._end()
+        _stop_the_early()
 
     @property
     def started(self) -> bool:
@@ -185,7 +223,7 @@ class Builders:
         environment = engines.worker_environment(first)
         needed = (place + 2) * (_GPU_BYTES + _GPU_COPIES * self._evaluation.model.size_bytes)
         with suppress(WorkbenchError, OSError):
-            worker = Worker(environment, ())
+            worker = _extra_worker(environment)
 
             def call(function: Callable[..., Any], *args: object, **callbacks: Progress) -> Any:
                 return worker.call(function, args, callbacks, self._stop)
@@ -243,10 +281,13 @@ def _single_profiles(
     evaluation: Evaluation, variants: Sequence[Variant]
 ) -> Iterator[tuple[Variant, Profile]]:
     """A process builds every profile and then compiles one at a time. Others can get ahead."""
-    for variant in variants if evaluation.model.size_bytes >= _SLOW_KERNELS_BYTES else ():
-        profiles = variant.profiles or evaluation.profiles
-        if variant.precision in SCHEMES and not variant.fallback and len(profiles) > 1:
-            yield from ((variant, profile) for profile in profiles[:2])
+    if evaluation.model.size_bytes < _SLOW_KERNELS_BYTES:
+        return
+    for at in (1, 0):  # the second would be reached last
+        for variant in variants:
+            profiles = variant.profiles or evaluation.profiles
+            if variant.precision in SCHEMES and not variant.fallback and len(profiles) > 1:
+                yield variant, profiles[at]
 
 
 def _room_for(evaluation: Evaluation, variants: Sequence[Variant]) -> int:

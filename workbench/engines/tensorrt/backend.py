@@ -144,9 +144,13 @@ def _load(built: Built, device: str, cache_file: PathLike | None = None) -> Runn
             links.append(Link(runner, [spec_from_json(spec) for spec in part["inputs"]]))
         runner = Chain(links, [spec.name for spec in outputs], device)
     else:
-        # Loading compiles the first profile's kernels, unless another process is doing just that.
-        first = cache.key(built.family or built.parts[0].path, settings["profiles"][:1])
-        with cache.one_at_a_time("kernels", first, lambda: None):
+        # Loading compiles the first profile. Another process may be at it, or at a later one.
+        family = built.family or built.parts[0].path
+        keys = [cache.key(family, profile) for profile in settings["profiles"] or [None]]
+        for key in keys[1:]:
+            with cache.one_at_a_time("kernels", key, lambda: None):
+                pass
+        with cache.one_at_a_time("kernels", keys[0], lambda: None):
             runner = PlanRunner(built.parts[0], device, outputs, cache_file, built.family)
     runner.profiles = tuple(map(Profile.from_dict, settings["profiles"])) or runner.profiles
     runner.effective, runner.notes = what_really_runs(arithmetic, machine.gpu_at(device))

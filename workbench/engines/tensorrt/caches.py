@@ -44,6 +44,12 @@ class KernelCache:
         ):
             self._stored_bytes = len(content)
 
+    def merge(self, native: Any) -> None:
+        """Store a runtime cache, and lose nothing that another process stores meanwhile."""
+        with cache.one_at_a_time(f"{_KIND}-writing", self._key, lambda: None):
+            self.refresh(native)
+            self.store(native.serialize())
+
     def store(self, serialized: Any) -> None:
         content = memoryview(serialized)
         if content.nbytes == self._stored_bytes:

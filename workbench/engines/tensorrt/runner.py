@@ -178,9 +178,8 @@ class PlanRunner(CudaRunner):
 
     def _keep_kernels(self, route: Route | None) -> None:
         if self._kernels is not None and route not in self._compiled:
-            self._fetch_kernels(route)  # or storing would drop them
             self._compiled.add(route)
-            self._kernel_store.store(self._kernels.serialize())
+            self._kernel_store.merge(self._kernels)
 
     def _new_context(self) -> Context:
         return Context(self._engine, self._config, self._activations)
