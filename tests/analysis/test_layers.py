@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import workbench as wb
 from tests.analysis import cases
 from tests.graphs import mlp, model_from_text, root_of_square
 from workbench.analysis import analyse_layers, group_by_module, inspect_layer, probes
@@ -125,11 +126,19 @@ def test_memory_does_not_grow_with_the_samples():
 
 def test_a_real_engine_agrees_with_its_simulation_and_has_times():
     evaluation = cases.evaluation_of(cases.depthwise(), cases.normal(32, 3, 8, 8))
-    real, simulated = table_of(evaluation, Variant("ort", "int8")), table_of(evaluation, INT8)
+    real = table_of(evaluation, Variant("ort", "int8", symmetric=True))
+    simulated = table_of(evaluation, INT8)
     for column in ("error", "own_error"):
         np.testing.assert_allclose(real[column], simulated[column], rtol=0.05, atol=1e-6)
     assert real.time_ms.sum() > 0
     assert simulated.time_ms.isna().all()
+
+
+def test_what_a_relu_drops_is_no_error_of_the_integer_convolution_before_it():
+    table = wb.compare("example:fashion", "ort:int8", latency=False).layers("ort:int8")
+    first, relu = table.iloc[0], table.iloc[1]
+    assert (first.op, relu.op) == ("Conv", "Relu")
+    assert [first.error, first.own_error] == pytest.approx([relu.error] * 2, rel=0.01)
 
 
 @pytest.mark.parametrize(("factor", "changed"), [(1.5, True), (np.inf, True), (1.0, False)])

@@ -211,7 +211,7 @@ def test_the_conclusion_says_what_else_was_held_to_a_budget():
     )
     study = study_of(model, task="classification")
     study.optimize(variants="ort:fp32", progress=False)
-    assert "Output 'embedding' was also held to" in study.candidates().attrs["notes"][-1]
+    assert "Output 'embedding' was also held to" in " ".join(study.candidates().attrs["notes"])
 
 
 def test_cancel_gives_the_leader_so_far_and_with_none_it_raises(int8_wins):

@@ -36,6 +36,7 @@ def inspect_layer(
     batch = next(evaluation.samples.batches(count))
     reference = _run_until(subject, subject.exact, at, batch)[name]
     values = _as_the_variant_computes(subject, at, batch)
+    reference, values = (subject.mixer.as_read(at, array) for array in (reference, values))
 
     counts = sum(
         subject.each_batch(

@@ -143,9 +143,8 @@ def _walk(subject: Subject, batch: Batch, read: Reader) -> list[_Sums]:
         exact, sides = subject.exact[at](values), read(at, values)
         sums = _Sums()
         for name, array in exact.items():
-            valid = subject.valid(batch, name, array)
             accumulated, own = (
-                Distance.between(side[name], array, valid, subject.masks) if name in side else None
+                subject.distance(at, batch, name, side[name], array) if name in side else None
                 for side in sides
             )
             sums += _Sums(accumulated, own, subject.spread(array, subject.mixer.stored[at]))

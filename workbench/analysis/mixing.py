@@ -121,6 +121,14 @@ class Mixer:
         step = scheme.Step() if pair is None else self.plan.step(pair)
         return Quantizer(self.formats[at], step, None if factors is None else layer.along(factors))
 
+    def as_read(self, at: int, array: Any) -> Any:
+        """A result, less what its next node drops: an integer kernel applies that Relu early."""
+        name, calibration = self.program.layers[at].name, self.plan.calibration
+        pair = self.plan.placement.outputs.get(name)
+        if not pair or not calibration or pair.site[0] == self.plan.survey.nodes[name].output:
+            return array
+        return np.maximum(array, calibration.histograms[pair.site].lows.min())
+
     @cached_property
     def whole(self) -> list[Step]:
         """The plan itself, step for step the simulation's graph."""

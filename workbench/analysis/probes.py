@@ -63,8 +63,7 @@ def own_errors(subject: Subject) -> tuple[list[Distance | None], list[str]]:
             feeds = {s.name: given[s.name].astype(s.dtype, copy=False) for s in engine.inputs}
             for name, got in _unwrapped(subject, engine.run(feeds)).items():
                 if (at := subject.program.producer.get(name)) is not None:
-                    valid = subject.valid(batch, name, values[name])
-                    distance = Distance.between(got, values[name], valid, subject.masks)
+                    distance = subject.distance(at, batch, name, got, values[name])
                     found[at] = (found[at] or Distance()) + distance
     note = (
         f"own_error comes from the {counted:,} of {len(subject.evaluation.samples):,} samples "

@@ -13,6 +13,7 @@ from workbench.analysis.program import Program, Step
 from workbench.analysis.statistics import Spread, mask_sizes
 from workbench.analysis.workload import Workload, in_parallel
 from workbench.data import Batch, Samples, shapes_of
+from workbench.data.distance import Distance
 from workbench.engines import Engine, Variant
 from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
@@ -88,6 +89,11 @@ class Subject:
             return None
         declared = self.program.shapes.get(name)
         return batch.valid(array, None if declared is None else declared.dims)
+
+    def distance(self, at: int, batch: Batch, name: str, got: Any, exact: Any) -> Distance:
+        """Of one of a step's results from the exact one."""
+        got, exact = (self.mixer.as_read(at, array) for array in (got, exact))
+        return Distance.between(got, exact, self.valid(batch, name, exact), self.masks)
 
     def spread(self, array: Any, held_in: str) -> Spread:
         """Padding counts, since the hardware computes it too and a NaN can spread from it."""
