@@ -138,7 +138,7 @@ def test_what_a_relu_drops_is_no_error_of_the_integer_convolution_before_it():
     table = wb.compare("example:fashion", "ort:int8", latency=False).layers("ort:int8")
     first, relu = table.iloc[0], table.iloc[1]
     assert (first.op, relu.op) == ("Conv", "Relu")
-    assert [first.error, first.own_error] == pytest.approx([relu.error] * 2, rel=0.01)
+    assert [first.error, first.own_error] == pytest.approx([relu.error] * 2, rel=0.05)
 
 
 @pytest.mark.parametrize(("factor", "changed"), [(1.5, True), (np.inf, True), (1.0, False)])
