@@ -118,7 +118,7 @@ def coco_map(truths: Found, found: Found) -> float:
     return float(evaluation.stats[0])
 
 
-def main(variants: list[str]) -> int:
+def main(variants: list[str | wb.Variant]) -> int:
     model = detr()
     processor = transformers.DetrImageProcessorPil(size={"max_height": SIDE, "max_width": SIDE})
     photographs = [Image.open(assets._installed(path)).convert("RGB") for path in _PHOTOGRAPHS]
@@ -177,4 +177,5 @@ def main(variants: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ["sim:bf16", "sim:int8"]))
+    unsmoothed = wb.Variant("sim", "int8", version=1, name="sim:int8")
+    sys.exit(main([*sys.argv[1:]] or ["sim:bf16", unsmoothed]))
