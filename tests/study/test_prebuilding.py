@@ -91,14 +91,19 @@ def test_a_large_quantized_models_profiles_get_workers_of_their_own(model, x, as
 def test_workers_that_start_early_do_the_builds_and_none_is_left(model, x, ask):
     def started(variants):
         before = set(psutil.Process().children())
-        with prebuilding.starting_early(variants):
-            return set(psutil.Process().children()) - before
+        prebuilding.start_early(variants)
+        return set(psutil.Process().children()) - before
 
     assert not started(["sim:fp16", "ort:int8"]) and not started(["trt:fp16", "no such"])
     early = started(["trt:fp16", "trt:int8"])
     wb.compare(model, ["trt:fp16", "trt:int8"], data=x, latency=False, reference=after(1))
     assert len(early) == 4 and {pid for _, pid in noted("started")} <= {one.pid for one in early}
     assert not any(one.is_running() for one in early)
+
+    early = started(["trt:fp16", "trt:int8"])
+    with pytest.raises(wb.WorkbenchError, match="shape"):
+        wb.compare(model, ["trt:fp16", "trt:int8"], data=x[..., :1])
+    assert early and not any(one.is_running() for one in early)
 
 
 def test_a_crash_costs_one_row(model, x, ask):

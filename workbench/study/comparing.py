@@ -18,7 +18,7 @@ from workbench.progress import Progress
 from workbench.study import setup as checks
 from workbench.study.job import Job
 from workbench.study.loading import Profiles, checked_profiles, load_for, preview_data
-from workbench.study.prebuilding import starting_early
+from workbench.study.prebuilding import ending_the_early_on_error, start_early
 from workbench.study.setup import Reference, Setup, Variants
 from workbench.study.study import Study
 from workbench.study.workers import WorkerPool
@@ -29,6 +29,7 @@ Result = TypeVar("Result")
 _USUAL_VARIANTS = "No variants were named, so the usual ones for this machine ran."
 
 
+@ending_the_early_on_error()
 def _prepare(
     model: Any,
     variants: Variants | None,
@@ -54,12 +55,12 @@ def _prepare(
     schedule = checks.checked_schedule(warmup, runs, time_budget)
     if needs_example(model):
         _start_pytorch_worker(model)
-    with starting_early(variants if needs_example(model) else ()):
-        loaded = load_for(model, example, data, layout)
-        if variants is None:
-            chosen = engines.default_variants(loaded)
-        else:
-            chosen = checks.checked_variants(loaded, variants)
+        start_early(variants)
+    loaded = load_for(model, example, data, layout)
+    if variants is None:
+        chosen = engines.default_variants(loaded)
+    else:
+        chosen = checks.checked_variants(loaded, variants)
     ranges = checked_profiles(loaded, profiles)
     every_range = [*ranges, *(one for variant in chosen for one in variant.profiles or ())]
     samples = preview_data(

@@ -62,22 +62,26 @@ def build_ahead(
         return builders.failures
 
 
-@contextmanager
-def starting_early(variants: object) -> Iterator[None]:
+def start_early(variants: object) -> None:
     """While a model is exported, start the extra workers that these variants may then need."""
+    listed = variants if isinstance(variants, list | tuple) and len(variants) > 1 else ()
+    with suppress(WorkbenchError):  # the variants are checked in earnest later
+        ahead = [
+            one
+            for one in map(engines.parse_variant, listed)
+            if not engines.why_unavailable(one) and not engines.worker_environment(one)
+            if engines.BACKENDS[one.backend].builds_ahead()
+        ]
+        wanted = sum(3 if one.precision in SCHEMES else 1 for one in ahead)
+        room = min(machine.usable_cores() // _CORES_A_BUILD, available_memory() // _HOST_BYTES)
+        for _ in range(min(wanted, room - 1)):
+            _early.put(Worker({}, ["torch", "onnxscript"]))
+
+
+@contextmanager
+def ending_the_early_on_error() -> Iterator[None]:
+    """For all that comes between `start_early` and the `Builders` that would end them."""
     try:
-        listed = variants if isinstance(variants, list | tuple) and len(variants) > 1 else ()
-        with suppress(WorkbenchError):  # the variants are checked in earnest later
-            ahead = [
-                one
-                for one in map(engines.parse_variant, listed)
-                if not engines.why_unavailable(one) and not engines.worker_environment(one)
-                if engines.BACKENDS[one.backend].builds_ahead()
-            ]
-            wanted = sum(3 if one.precision in SCHEMES else 1 for one in ahead)
-            room = min(machine.usable_cores() // _CORES_A_BUILD, available_memory() // _HOST_BYTES)
-            for _ in range(min(wanted, room - 1)):
-                _early.put(Worker({}, ["torch", "onnxscript"]))
         yield
     except BaseException:
         _stop_the_early()

@@ -15,6 +15,7 @@ from workbench.progress import Progress
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.study import tasks
 from workbench.study.measuring import Measurement
+from workbench.study.prebuilding import ending_the_early_on_error
 from workbench.study.progress_bar import watch
 from workbench.study.rows import RowMaker
 from workbench.study.setup import Setup, Variants, checked_variants
@@ -108,7 +109,7 @@ class StudyState:
     def measure(
         self, new: Sequence[Variant], pool: WorkerPool, reporter: Callable[[str], Progress]
     ) -> None:
-        with self.work(pool):
+        with self.work(pool), ending_the_early_on_error():
             self.remember(*new)
             everyone = {variant.name: variant for variant in [*self.variants, *new]}
             self._settle_layout(list(everyone.values()), pool, reporter(REFERENCE))
