@@ -12,6 +12,7 @@ test: lint .venv/.browser
 lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/ruff format --check --isolated --line-length 100 notebooks docs README.md
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -16,65 +16,65 @@ PathLike = str | os.PathLike[str]
 
 
 def user_path(path: PathLike) -> Path:
-    """Read a path that may hold `~`, or the quotes and spaces that come with pasting."""
-    return Path(os.path.expanduser(os.fspath(path).strip().strip("\"'“”‘’")))  # noqa: PTH111, RUF001
+	"""Read a path that may hold `~`, or the quotes and spaces that come with pasting."""
+	return Path(os.path.expanduser(os.fspath(path).strip().strip("\"'“”‘’")))  # noqa: PTH111, RUF001
 
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` only once it is whole.
+	"""Yield a temporary path that replaces `path` only once it is whole.
 
-    A link is followed, and a file that is replaced keeps its permissions.
-    """
-    given = user_path(path)
-    target = Path(os.path.realpath(given))
-    partial = target.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if replaces := target.exists():
-            if not target.is_file():
-                raise OSError("it is a folder" if target.is_dir() else "it is a pipe or a device")
-            partial.touch(0o600)  # private until it takes the permissions of the earlier file
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        if replaces:
-            _copy_permissions(target, partial)
-        partial.replace(target)
-    except OSError as error:
-        raise FileError(
-            f"Cannot write '{given}': {error.strerror or error}. Any earlier file is unchanged."
-        ) from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+	A link is followed, and a file that is replaced keeps its permissions.
+	"""
+	given = user_path(path)
+	target = Path(os.path.realpath(given))
+	partial = target.parent / f".{uuid.uuid4().hex}.partial"
+	try:
+		target.parent.mkdir(parents=True, exist_ok=True)
+		if replaces := target.exists():
+			if not target.is_file():
+				raise OSError("it is a folder" if target.is_dir() else "it is a pipe or a device")
+			partial.touch(0o600)  # private until it takes the permissions of the earlier file
+		yield partial
+		with partial.open("rb+") as written:
+			os.fsync(written.fileno())
+		if replaces:
+			_copy_permissions(target, partial)
+		partial.replace(target)
+	except OSError as error:
+		raise FileError(
+			f"Cannot write '{given}': {error.strerror or error}. Any earlier file is unchanged."
+		) from error
+	finally:
+		with suppress(OSError):
+			partial.unlink()
 
 
 def _copy_permissions(source: Path, target: Path) -> None:
-    # Only a member of the group may give a file to it, and Windows has no groups.
-    with suppress(PermissionError, AttributeError):
-        os.chown(target, -1, source.stat().st_gid)
-    shutil.copymode(source, target)
+	# Only a member of the group may give a file to it, and Windows has no groups.
+	with suppress(PermissionError, AttributeError):
+		os.chown(target, -1, source.stat().st_gid)
+	shutil.copymode(source, target)
 
 
 class Scratch:
-    """A temporary folder that lives as long as this object does.
+	"""A temporary folder that lives as long as this object does.
 
-    It pickles by path, and the copy does not own the folder: a worker can read what is in it.
-    """
+	It pickles by path, and the copy does not own the folder: a worker can read what is in it.
+	"""
 
-    #: A worker makes its folders in one that the kernel owns, as it may be killed at any time.
-    parent: ClassVar[str | None] = None
+	#: A worker makes its folders in one that the kernel owns, as it may be killed at any time.
+	parent: ClassVar[str | None] = None
 
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="workbench-", dir=self.parent))
-        weakref.finalize(self, _remove_if_owner, self.path, os.getpid())
+	def __init__(self) -> None:
+		self.path = Path(tempfile.mkdtemp(prefix="workbench-", dir=self.parent))
+		weakref.finalize(self, _remove_if_owner, self.path, os.getpid())
 
-    def __deepcopy__(self, memo: dict[int, object]) -> "Scratch":
-        return self
+	def __deepcopy__(self, memo: dict[int, object]) -> "Scratch":
+		return self
 
 
 def _remove_if_owner(path: Path, owner: int) -> None:
-    # A forked child, such as a DataLoader's, inherits the finalizer.
-    if os.getpid() == owner:
-        shutil.rmtree(path, ignore_errors=True)
+	# A forked child, such as a DataLoader's, inherits the finalizer.
+	if os.getpid() == owner:
+		shutil.rmtree(path, ignore_errors=True)

@@ -8,4 +8,4 @@ Progress = Callable[[str, float | None], None]
 
 
 def ignore(stage: str, fraction: float | None) -> None:
-    """The `Progress` of a caller that is not watching."""
+	"""The `Progress` of a caller that is not watching."""

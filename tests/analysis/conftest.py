@@ -6,6 +6,6 @@ from workbench.examples import load_example
 
 @pytest.fixture(scope="session")
 def transformer():
-    model = load_example("transformer")
-    data = {name: array[:48] for name, array in model.samples.items()}
-    return evaluation_of(model, data, model.labels[:48])
+	model = load_example("transformer")
+	data = {name: array[:48] for name, array in model.samples.items()}
+	return evaluation_of(model, data, model.labels[:48])

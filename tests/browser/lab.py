@@ -22,9 +22,9 @@ from workbench.precision import FORMATS
 #: Only a broken run waits this long.
 PATIENCE_S = 240
 _SETTINGS = {
-    "notebook-extension/tracker": {"windowingMode": "none"},
-    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "docmanager-extension/plugin": {"autosave": False},
+	"notebook-extension/tracker": {"windowingMode": "none"},
+	"apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+	"docmanager-extension/plugin": {"autosave": False},
 }
 # ipywidgets throws this for any notebook that has no kernel, even an empty one.
 _NO_KERNEL = re.compile(r"TypeError: .* null \(reading 'kernel'\)\n.*/@jupyter-widgets/")
@@ -32,195 +32,195 @@ _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 
 
 def until(condition, what):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (found := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
-        time.sleep(0.05)
-    return found
+	deadline = time.monotonic() + PATIENCE_S
+	while not (found := condition()):
+		assert time.monotonic() < deadline, f"Gave up waiting for {what}."
+		time.sleep(0.05)
+	return found
 
 
 @contextmanager
 def running_lab(folder):
-    for plugin, settings in _SETTINGS.items():
-        file = folder / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(settings))
-    (folder / "root").mkdir()
-    homes = {
-        "JUPYTER_CONFIG_DIR": "config",
-        "JUPYTER_DATA_DIR": "data",
-        "JUPYTER_RUNTIME_DIR": "runtime",
-        "JUPYTERLAB_SETTINGS_DIR": "settings",
-        "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
-        "IPYTHONDIR": "ipython",
-    }
-    environment = os.environ | {name: str(folder / home) for name, home in homes.items()}
-    environment["JUPYTER_TOKEN"] = secrets.token_hex()
-    options = [
-        *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
-        *("--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"),
-    ]
-    with (folder / "lab.log").open("w") as log:
-        command = [sys.executable, "-m", "jupyterlab", *options]
-        server = subprocess.Popen(
-            command, cwd=folder / "root", env=environment, stdout=log, stderr=log
-        )
-    try:
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            expect.set_options(timeout=1000 * PATIENCE_S)
-            url = until(lambda: _address(server, folder), "JupyterLab to listen")
-            yield Lab(folder / "root", url, environment["JUPYTER_TOKEN"], server, browser)
-    finally:
-        server.terminate()
-        server.wait()
+	for plugin, settings in _SETTINGS.items():
+		file = folder / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+		file.parent.mkdir(parents=True, exist_ok=True)
+		file.write_text(json.dumps(settings))
+	(folder / "root").mkdir()
+	homes = {
+		"JUPYTER_CONFIG_DIR": "config",
+		"JUPYTER_DATA_DIR": "data",
+		"JUPYTER_RUNTIME_DIR": "runtime",
+		"JUPYTERLAB_SETTINGS_DIR": "settings",
+		"JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+		"IPYTHONDIR": "ipython",
+	}
+	environment = os.environ | {name: str(folder / home) for name, home in homes.items()}
+	environment["JUPYTER_TOKEN"] = secrets.token_hex()
+	options = [
+		*("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
+		*("--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"),
+	]
+	with (folder / "lab.log").open("w") as log:
+		command = [sys.executable, "-m", "jupyterlab", *options]
+		server = subprocess.Popen(
+			command, cwd=folder / "root", env=environment, stdout=log, stderr=log
+		)
+	try:
+		with sync_playwright() as playwright:
+			browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+			expect.set_options(timeout=1000 * PATIENCE_S)
+			url = until(lambda: _address(server, folder), "JupyterLab to listen")
+			yield Lab(folder / "root", url, environment["JUPYTER_TOKEN"], server, browser)
+	finally:
+		server.terminate()
+		server.wait()
 
 
 def _address(server, folder):
-    assert server.poll() is None, (folder / "lab.log").read_text()
-    for connection in psutil.Process(server.pid).net_connections():
-        if connection.status == psutil.CONN_LISTEN:
-            return f"http://127.0.0.1:{connection.laddr.port}"
-    return None
+	assert server.poll() is None, (folder / "lab.log").read_text()
+	for connection in psutil.Process(server.pid).net_connections():
+		if connection.status == psutil.CONN_LISTEN:
+			return f"http://127.0.0.1:{connection.laddr.port}"
+	return None
 
 
 class Lab:
-    def __init__(self, root, url, token, server, browser):
-        self.root, self.url, self.token, self.browser = root, url, token, browser
-        self._server = psutil.Process(server.pid)
+	def __init__(self, root, url, token, server, browser):
+		self.root, self.url, self.token, self.browser = root, url, token, browser
+		self._server = psutil.Process(server.pid)
 
-    def processes(self):
-        """The kernels, and the workers that they started."""
-        return self._server.children(recursive=True)
+	def processes(self):
+		"""The kernels, and the workers that they started."""
+		return self._server.children(recursive=True)
 
-    def write(self, name, *cells):
-        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-        nbformat.write(notebook, self.root / name)
-        return name
+	def write(self, name, *cells):
+		notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+		notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+		nbformat.write(notebook, self.root / name)
+		return name
 
-    @contextmanager
-    def open(self, name, kernel=True):
-        """On leaving, check that the page had no error and that its kernel leaves nothing."""
-        notebook = Notebook(self, name, kernel)
-        try:
-            yield notebook
-        except AssertionError as failure:
-            failure.add_note(f"The notebook shows:\n{notebook.outputs.all_inner_texts()}")
-            raise
-        finally:
-            started = self.processes()
-            notebook.end_kernel()
-            notebook.page.context.close()
-        until(lambda: not any(map(_is_alive, started)), "the kernel's processes to end")
-        faults = [fault for fault in notebook.faults if kernel or not _NO_KERNEL.match(fault)]
-        assert faults == [], faults
+	@contextmanager
+	def open(self, name, kernel=True):
+		"""On leaving, check that the page had no error and that its kernel leaves nothing."""
+		notebook = Notebook(self, name, kernel)
+		try:
+			yield notebook
+		except AssertionError as failure:
+			failure.add_note(f"The notebook shows:\n{notebook.outputs.all_inner_texts()}")
+			raise
+		finally:
+			started = self.processes()
+			notebook.end_kernel()
+			notebook.page.context.close()
+		until(lambda: not any(map(_is_alive, started)), "the kernel's processes to end")
+		faults = [fault for fault in notebook.faults if kernel or not _NO_KERNEL.match(fault)]
+		assert faults == [], faults
 
 
 def _is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+	try:
+		return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+	except psutil.NoSuchProcess:
+		return False
 
 
 def watched_page(browser, faults):
-    """A projector-sized page. Its errors, and requests that would leave the machine, are faults."""
-    page = browser.new_context(viewport={"width": 1280, "height": 720}).new_page()
-    page.set_default_timeout(1000 * PATIENCE_S)
-    page.on("pageerror", lambda error: faults.append(error.stack))
+	"""A projector-sized page. Its errors, and requests that would leave the machine, are faults."""
+	page = browser.new_context(viewport={"width": 1280, "height": 720}).new_page()
+	page.set_default_timeout(1000 * PATIENCE_S)
+	page.on("pageerror", lambda error: faults.append(error.stack))
 
-    def refuse(route):
-        faults.append(f"request to {route.request.url}")
-        route.abort()
+	def refuse(route):
+		faults.append(f"request to {route.request.url}")
+		route.abort()
 
-    page.route(lambda url: urlsplit(url).hostname not in (None, "127.0.0.1"), refuse)
-    return page
+	page.route(lambda url: urlsplit(url).hostname not in (None, "127.0.0.1"), refuse)
+	return page
 
 
 class Notebook:
-    def __init__(self, lab, name, kernel=True):
-        self.faults = []
-        self.page = watched_page(lab.browser, self.faults)
-        workspace = secrets.token_hex(4)
-        self.page.goto(f"{lab.url}/lab/workspaces/{workspace}?token={lab.token}")
-        self._open(name, kernel)
-        self.outputs = self.page.locator(".jp-OutputArea")
-        self.widget = self.page.locator(".pwb-app")
+	def __init__(self, lab, name, kernel=True):
+		self.faults = []
+		self.page = watched_page(lab.browser, self.faults)
+		workspace = secrets.token_hex(4)
+		self.page.goto(f"{lab.url}/lab/workspaces/{workspace}?token={lab.token}")
+		self._open(name, kernel)
+		self.outputs = self.page.locator(".jp-OutputArea")
+		self.widget = self.page.locator(".pwb-app")
 
-    def reload(self, name):
-        self.page.reload()
-        self._open(name, kernel=True)
+	def reload(self, name):
+		self.page.reload()
+		self._open(name, kernel=True)
 
-    def _open(self, name, kernel):
-        self.page.wait_for_function("() => window.jupyterapp")
-        self.page.evaluate("() => jupyterapp.restored")
-        self.command("docmanager:open", path=name, kernelPreference={"shouldStart": kernel})
-        if kernel:
-            self.page.wait_for_function(
-                f"() => {_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
-            )
+	def _open(self, name, kernel):
+		self.page.wait_for_function("() => window.jupyterapp")
+		self.page.evaluate("() => jupyterapp.restored")
+		self.command("docmanager:open", path=name, kernelPreference={"shouldStart": kernel})
+		if kernel:
+			self.page.wait_for_function(
+				f"() => {_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
+			)
 
-    def command(self, name, **arguments):
-        execute = "async ([name, options]) => { await jupyterapp.commands.execute(name, options) }"
-        self.page.evaluate(execute, [name, arguments])
+	def command(self, name, **arguments):
+		execute = "async ([name, options]) => { await jupyterapp.commands.execute(name, options) }"
+		self.page.evaluate(execute, [name, arguments])
 
-    def run_all(self):
-        self.command("notebook:run-all-cells")
+	def run_all(self):
+		self.command("notebook:run-all-cells")
 
-    def use_theme(self, theme):
-        self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
-        expect(self.page.locator("body")).to_have_attribute(
-            "data-jp-theme-name", f"JupyterLab {theme}"
-        )
-        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+	def use_theme(self, theme):
+		self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
+		expect(self.page.locator("body")).to_have_attribute(
+			"data-jp-theme-name", f"JupyterLab {theme}"
+		)
+		expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
-    def execute(self, code):
-        """Say whether it ran without an error."""
-        ask = f"(code) => {_KERNEL}.requestExecute({{code}}).done.then(reply => reply.content)"
-        return self.page.evaluate(ask, code)["status"] == "ok"
+	def execute(self, code):
+		"""Say whether it ran without an error."""
+		ask = f"(code) => {_KERNEL}.requestExecute({{code}}).done.then(reply => reply.content)"
+		return self.page.evaluate(ask, code)["status"] == "ok"
 
-    def save(self):
-        self.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
+	def save(self):
+		self.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
 
-    def end_kernel(self):
-        self.page.evaluate("() => jupyterapp.serviceManager.sessions.shutdownAll()")
+	def end_kernel(self):
+		self.page.evaluate("() => jupyterapp.serviceManager.sessions.shutdownAll()")
 
-    def button(self, name):
-        # An icon is part of a button's accessible name, but not of its text.
-        return self.widget.locator(f'button:visible:text-is("{name}")')
+	def button(self, name):
+		# An icon is part of a button's accessible name, but not of its text.
+		return self.widget.locator(f'button:visible:text-is("{name}")')
 
-    def click(self, name):
-        self.button(name).click()
+	def click(self, name):
+		self.button(name).click()
 
-    def turn_to(self, tab):
-        self.click(tab)
-        expect(self.tab(tab)).to_be_visible()
+	def turn_to(self, tab):
+		self.click(tab)
+		expect(self.tab(tab)).to_be_visible()
 
-    def tab(self, title):
-        return self.widget.locator(f".pwb-page.pwb-{title.lower().replace(' ', '-')}")
+	def tab(self, title):
+		return self.widget.locator(f".pwb-page.pwb-{title.lower().replace(' ', '-')}")
 
-    def plot(self, title):
-        titled = self.page.locator(".gtitle", has_text=title)
-        return self.outputs.locator(".js-plotly-plot:visible", has=titled)
+	def plot(self, title):
+		titled = self.page.locator(".gtitle", has_text=title)
+		return self.outputs.locator(".js-plotly-plot:visible", has=titled)
 
-    def row(self, variant):
-        name = self.page.locator(f'td.pwb-name:text-is("{variant}")')
-        return self.widget.locator("tbody tr", has=name)
+	def row(self, variant):
+		name = self.page.locator(f'td.pwb-name:text-is("{variant}")')
+		return self.widget.locator("tbody tr", has=name)
 
-    def run(self):
-        """From any tab but the summary, which a run turns to."""
-        self.click("Run")
-        expect(self.tab("Summary")).to_be_visible()
-        self.wait_until_idle()
+	def run(self):
+		"""From any tab but the summary, which a run turns to."""
+		self.click("Run")
+		expect(self.tab("Summary")).to_be_visible()
+		self.wait_until_idle()
 
-    def wait_until_idle(self):
-        expect(self.widget).not_to_have_class(re.compile("pwb-busy"))
+	def wait_until_idle(self):
+		expect(self.widget).not_to_have_class(re.compile("pwb-busy"))
 
-    def click_layer(self, variant, node):
-        """Click that layer's cell in the heatmap, with the mouse."""
-        plot = self.plot("layers")
-        locate = """(plot, [variant, node]) => {
+	def click_layer(self, variant, node):
+		"""Click that layer's cell in the heatmap, with the mouse."""
+		plot = self.plot("layers")
+		locate = """(plot, [variant, node]) => {
             const cells = plot.data?.[0].customdata ?? [];
             const same = (cell) => cell[0] === variant && cell[1] === node;
             const row = cells.findIndex((line) => line.some(same));
@@ -228,18 +228,18 @@ class Notebook:
             const { xaxis: x, yaxis: y } = plot._fullLayout;
             return { x: x._offset + x.l2p(cells[row].findIndex(same)), y: y._offset + y.l2p(row) };
         }"""
-        keys = [plain(variant), plain(node)]
-        position = until(lambda: plot.evaluate(locate, keys), "the layer's cell")
-        plot.hover(position=position)
-        expect(plot.locator(".hovertext")).to_contain_text(node)
-        plot.click(position=position)
+		keys = [plain(variant), plain(node)]
+		position = until(lambda: plot.evaluate(locate, keys), "the layer's cell")
+		plot.hover(position=position)
+		expect(plot.locator(".hovertext")).to_contain_text(node)
+		plot.click(position=position)
 
-    def tick_only(self, *variants):
-        self.turn_to("Variants")
-        cells = self.widget.locator(".pwb-grid button:enabled")
-        expect(self.widget.locator(".pwb-grid button")).to_have_count(len(BACKENDS) * len(FORMATS))
-        for cell in cells.all():
-            is_ticked = "mod-active" in cell.get_attribute("class")
-            if is_ticked != (cell.inner_text().strip() in variants):
-                cell.click()
-        expect(self.widget.locator(".pwb-top")).to_contain_text(f"· {len(variants)} variant")
+	def tick_only(self, *variants):
+		self.turn_to("Variants")
+		cells = self.widget.locator(".pwb-grid button:enabled")
+		expect(self.widget.locator(".pwb-grid button")).to_have_count(len(BACKENDS) * len(FORMATS))
+		for cell in cells.all():
+			is_ticked = "mod-active" in cell.get_attribute("class")
+			if is_ticked != (cell.inner_text().strip() in variants):
+				cell.click()
+		expect(self.widget.locator(".pwb-top")).to_contain_text(f"· {len(variants)} variant")

@@ -7,9 +7,9 @@ from tests.graphs import mlp
 
 @pytest.fixture(scope="package")
 def model():
-    return wb.load(mlp())
+	return wb.load(mlp())
 
 
 @pytest.fixture(scope="package")
 def x():
-    return np.random.default_rng(0).normal(size=(50, 16)).astype(np.float32)
+	return np.random.default_rng(0).normal(size=(50, 16)).astype(np.float32)

@@ -9,12 +9,12 @@ from workbench.analysis.slowness import explain_slowness
 from workbench.analysis.tuning import search_plan
 
 __all__ = [
-    "Budget",
-    "analyse_layers",
-    "explain_slowness",
-    "find_blame",
-    "group_by_module",
-    "inspect_layer",
-    "notes_on_rest",
-    "search_plan",
+	"Budget",
+	"analyse_layers",
+	"explain_slowness",
+	"find_blame",
+	"group_by_module",
+	"inspect_layer",
+	"notes_on_rest",
+	"search_plan",
 ]

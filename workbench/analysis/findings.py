@@ -12,24 +12,24 @@ MOSTLY = math.sqrt(0.5)
 
 @dataclass
 class Finding:
-    #: The step that it is filed under, and all that must be held in fp32 to remove it.
-    at: int
-    positions: tuple[int, ...]
-    cause: str
-    effect: float
-    explanation: str
-    harm: float = 0.0
-    #: It ranks the causes whose harm is equal.
-    signal: float = 0.0
+	#: The step that it is filed under, and all that must be held in fp32 to remove it.
+	at: int
+	positions: tuple[int, ...]
+	cause: str
+	effect: float
+	explanation: str
+	harm: float = 0.0
+	#: It ranks the causes whose harm is equal.
+	signal: float = 0.0
 
-    @property
-    def rank(self) -> tuple[float, ...]:
-        harm = 0.0 if math.isnan(self.harm) else self.harm
-        return self.cause == HARMLESS, -harm, -self.signal, -self.effect
+	@property
+	def rank(self) -> tuple[float, ...]:
+		harm = 0.0 if math.isnan(self.harm) else self.harm
+		return self.cause == HARMLESS, -harm, -self.signal, -self.effect
 
 
 def figure(value: float) -> str:
-    """95,671 or 2.1e7 or 0.0031"""
-    if 100 <= abs(value) < 1e6:
-        return f"{value:,.0f}"
-    return f"{value:.2g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+	"""95,671 or 2.1e7 or 0.0031"""
+	if 100 <= abs(value) < 1e6:
+		return f"{value:,.0f}"
+	return f"{value:.2g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")

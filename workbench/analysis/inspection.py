@@ -24,98 +24,98 @@ _BINS = 255 << 3
 
 
 def inspect_layer(
-    evaluation: Evaluation, variant: Variant, node: str, progress: Progress = ignore
+	evaluation: Evaluation, variant: Variant, node: str, progress: Progress = ignore
 ) -> LayerSample:
-    subject = Subject(evaluation, variant, progress)
-    at = _position(subject, node)
-    name = subject.exact[at].outputs[0]
-    reference = _run_until(subject, subject.exact, at, next(evaluation.samples.batches(1)))[name]
-    if not isinstance(reference, np.ndarray):
-        raise StudyError(f"{node!r} makes a sequence. Inspect a node that reads from it.")
-    count = int(np.clip(_KEPT_BYTES // max(reference.nbytes, 1), 1, _MOST_SAMPLES))
-    batch = next(evaluation.samples.batches(count))
-    reference = _run_until(subject, subject.exact, at, batch)[name]
-    values = _as_the_variant_computes(subject, at, batch)
-    reference, values = (subject.mixer.as_read(at, array) for array in (reference, values))
+	subject = Subject(evaluation, variant, progress)
+	at = _position(subject, node)
+	name = subject.exact[at].outputs[0]
+	reference = _run_until(subject, subject.exact, at, next(evaluation.samples.batches(1)))[name]
+	if not isinstance(reference, np.ndarray):
+		raise StudyError(f"{node!r} makes a sequence. Inspect a node that reads from it.")
+	count = int(np.clip(_KEPT_BYTES // max(reference.nbytes, 1), 1, _MOST_SAMPLES))
+	batch = next(evaluation.samples.batches(count))
+	reference = _run_until(subject, subject.exact, at, batch)[name]
+	values = _as_the_variant_computes(subject, at, batch)
+	reference, values = (subject.mixer.as_read(at, array) for array in (reference, values))
 
-    counts = sum(
-        subject.each_batch(
-            lambda one: _count(subject, at, one), evaluation.samples, "counting values"
-        )
-    )
-    filled = np.flatnonzero(counts)
-    first, end = (filled[0], filled[-1] + 1) if filled.size else (0, 0)
-    edges = (np.arange(first, end + 1, dtype=np.uint32) << _BIN_SHIFT).view(np.float32)
-    quantizer = subject.mixer.quantizer(at)
-    number, scale = FORMATS[subject.mixer.stored[at]], None
-    limit = number.max
-    if quantizer and quantizer.scale is not None:
-        number, scale, limit = FORMATS[quantizer.format], quantizer.scale, quantizer.limit
-    return LayerSample(
-        node=subject.program.layers[at].name,
-        precision=number.name,
-        reference=_with_sample_axis(batch, reference),
-        values=_with_sample_axis(batch, values),
-        bin_edges=np.clip(edges.astype(float), 1e-45, FORMATS["fp32"].max),
-        counts=np.asarray(counts)[first:end],
-        smallest=number.smallest * (scale or 1),
-        limit=limit,
-        scale=scale,
-    )
+	counts = sum(
+		subject.each_batch(
+			lambda one: _count(subject, at, one), evaluation.samples, "counting values"
+		)
+	)
+	filled = np.flatnonzero(counts)
+	first, end = (filled[0], filled[-1] + 1) if filled.size else (0, 0)
+	edges = (np.arange(first, end + 1, dtype=np.uint32) << _BIN_SHIFT).view(np.float32)
+	quantizer = subject.mixer.quantizer(at)
+	number, scale = FORMATS[subject.mixer.stored[at]], None
+	limit = number.max
+	if quantizer and quantizer.scale is not None:
+		number, scale, limit = FORMATS[quantizer.format], quantizer.scale, quantizer.limit
+	return LayerSample(
+		node=subject.program.layers[at].name,
+		precision=number.name,
+		reference=_with_sample_axis(batch, reference),
+		values=_with_sample_axis(batch, values),
+		bin_edges=np.clip(edges.astype(float), 1e-45, FORMATS["fp32"].max),
+		counts=np.asarray(counts)[first:end],
+		smallest=number.smallest * (scale or 1),
+		limit=limit,
+		scale=scale,
+	)
 
 
 def _position(subject: Subject, node: str) -> int:
-    """The step of a node, or the last step of a module."""
-    layers = subject.program.layers
-    known = {layer.module: at for at, layer in enumerate(layers) if layer.module}
-    known |= {layer.name: at for at, layer in enumerate(layers)}
-    if node in known:
-        return known[node]
-    if any(node == other.name for other in subject.program.nodes):
-        raise StudyError(
-            f"{node!r} has no values of its own to show: it prepares a constant, or a type that "
-            "NumPy lacks. Inspect the node that reads it."
-        )
-    raise StudyError(
-        f"There is no node {node!r}.{did_you_mean(str(node), known)} study.layers() lists them."
-    )
+	"""The step of a node, or the last step of a module."""
+	layers = subject.program.layers
+	known = {layer.module: at for at, layer in enumerate(layers) if layer.module}
+	known |= {layer.name: at for at, layer in enumerate(layers)}
+	if node in known:
+		return known[node]
+	if any(node == other.name for other in subject.program.nodes):
+		raise StudyError(
+			f"{node!r} has no values of its own to show: it prepares a constant, or a type that "
+			"NumPy lacks. Inspect the node that reads it."
+		)
+	raise StudyError(
+		f"There is no node {node!r}.{did_you_mean(str(node), known)} study.layers() lists them."
+	)
 
 
 def _run_until(subject: Subject, steps: list[Step], last: int, batch: Batch) -> Arrays:
-    """The values that step `last` reads and makes."""
-    values = dict(batch.feeds)
-    for at in subject.program.walk(values):
-        values.update(steps[at](values))
-        if at == last:
-            break
-    return values
+	"""The values that step `last` reads and makes."""
+	values = dict(batch.feeds)
+	for at in subject.program.walk(values):
+		values.update(steps[at](values))
+		if at == last:
+			break
+	return values
 
 
 def _as_the_variant_computes(subject: Subject, at: int, batch: Batch) -> np.ndarray:
-    name = subject.exact[at].outputs[0]
-    if not subject.simulated:
-        with build_exposed(subject, [name], [batch]) as engine:
-            outputs = engine.run(batch.feeds)
-        if (shown := outputs.get(exposing.seen(name), outputs.get(name))) is not None:
-            return shown
-        raise StudyError(
-            f"A real engine shows only its float tensors, and {name!r} is not one. "
-            "Inspect this node in a sim variant."
-        )
-    return _run_until(subject, subject.mixer.whole, at, batch)[name]
+	name = subject.exact[at].outputs[0]
+	if not subject.simulated:
+		with build_exposed(subject, [name], [batch]) as engine:
+			outputs = engine.run(batch.feeds)
+		if (shown := outputs.get(exposing.seen(name), outputs.get(name))) is not None:
+			return shown
+		raise StudyError(
+			f"A real engine shows only its float tensors, and {name!r} is not one. "
+			"Inspect this node in a sim variant."
+		)
+	return _run_until(subject, subject.mixer.whole, at, batch)[name]
 
 
 def _count(subject: Subject, at: int, batch: Batch) -> np.ndarray:
-    """A histogram of what the format must hold: a quantized layer's input, else the output."""
-    values = _run_until(subject, subject.exact, at, batch)
-    array = subject.quantized_input(at, batch, values)
-    if array is None:
-        array = batch.trim(values[subject.exact[at].outputs[0]])
-    with np.errstate(all="ignore"):
-        sizes = np.abs(as_floats(array).astype(np.float32)).ravel()
-        sizes = sizes[(sizes > 0) & np.isfinite(sizes) & ~masked(sizes, subject.masks)]
-    return np.bincount(sizes.view(np.uint32) >> _BIN_SHIFT, minlength=_BINS)
+	"""A histogram of what the format must hold: a quantized layer's input, else the output."""
+	values = _run_until(subject, subject.exact, at, batch)
+	array = subject.quantized_input(at, batch, values)
+	if array is None:
+		array = batch.trim(values[subject.exact[at].outputs[0]])
+	with np.errstate(all="ignore"):
+		sizes = np.abs(as_floats(array).astype(np.float32)).ravel()
+		sizes = sizes[(sizes > 0) & np.isfinite(sizes) & ~masked(sizes, subject.masks)]
+	return np.bincount(sizes.view(np.uint32) >> _BIN_SHIFT, minlength=_BINS)
 
 
 def _with_sample_axis(batch: Batch, array: np.ndarray) -> np.ndarray:
-    return np.array(batch.trim(array) if array.shape[:1] == (batch.rows,) else array[None])
+	return np.array(batch.trim(array) if array.shape[:1] == (batch.rows,) else array[None])

@@ -15,42 +15,42 @@ MAX_NPZ_BYTES = 8 * 2**30
 
 
 def read_arrays(path: Path) -> np.ndarray | Arrays:
-    try:
-        with path.open("rb") as file:
-            start = file.read(64)
-        if start.startswith(b"\x93NUMPY"):
-            return np.load(path, mmap_mode="r")
-        if start.startswith(b"PK"):
-            return _read_npz(path)
-    except OSError as error:
-        raise DataError(f"Cannot read '{path}': {error.strerror or error}.") from error
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        if "object" in str(error).lower():
-            raise DataError(
-                f"'{path}' holds pickled Python objects, which could run code. Save plain arrays: "
-                "`np.savez(path, name=array)`."
-            ) from error
-        raise DataError(f"'{path}' is cut off or damaged ({error}). Save it again.") from error
-    if start.startswith(b"version https://git-lfs"):
-        raise DataError(f"'{path}' is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    raise DataError(
-        f"'{path}' is {'not an .npy or .npz file' if start else 'empty'}. "
-        "Read the data yourself and pass the array, or save it with `np.save`."
-    )
+	try:
+		with path.open("rb") as file:
+			start = file.read(64)
+		if start.startswith(b"\x93NUMPY"):
+			return np.load(path, mmap_mode="r")
+		if start.startswith(b"PK"):
+			return _read_npz(path)
+	except OSError as error:
+		raise DataError(f"Cannot read '{path}': {error.strerror or error}.") from error
+	except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+		if "object" in str(error).lower():
+			raise DataError(
+				f"'{path}' holds pickled Python objects, which could run code. Save plain arrays: "
+				"`np.savez(path, name=array)`."
+			) from error
+		raise DataError(f"'{path}' is cut off or damaged ({error}). Save it again.") from error
+	if start.startswith(b"version https://git-lfs"):
+		raise DataError(f"'{path}' is a Git LFS pointer, not the data. Run `git lfs pull`.")
+	raise DataError(
+		f"'{path}' is {'not an .npy or .npz file' if start else 'empty'}. "
+		"Read the data yourself and pass the array, or save it with `np.save`."
+	)
 
 
 def _read_npz(path: Path) -> Arrays:
-    with np.load(path) as archive:
-        members = archive.zip.infolist()
-        if not all(member.filename.endswith(".npy") for member in members):
-            raise DataError(
-                f"'{path}' is a zip archive, but not an .npz. Unpack a folder of images, and pass "
-                "a PyTorch file as `torch.load(path)`."
-            )
-        size = sum(member.file_size for member in members)
-        if size > MAX_NPZ_BYTES:
-            raise DataError(
-                f"'{path}' unpacks to {size / 2**30:.0f} GiB; the limit for an .npz is "
-                f"{MAX_NPZ_BYTES // 2**30} GiB. Save a part of it, or an .npy."
-            )
-        return dict(archive)
+	with np.load(path) as archive:
+		members = archive.zip.infolist()
+		if not all(member.filename.endswith(".npy") for member in members):
+			raise DataError(
+				f"'{path}' is a zip archive, but not an .npz. Unpack a folder of images, and pass "
+				"a PyTorch file as `torch.load(path)`."
+			)
+		size = sum(member.file_size for member in members)
+		if size > MAX_NPZ_BYTES:
+			raise DataError(
+				f"'{path}' unpacks to {size / 2**30:.0f} GiB; the limit for an .npz is "
+				f"{MAX_NPZ_BYTES // 2**30} GiB. Save a part of it, or an .npy."
+			)
+		return dict(archive)

@@ -20,71 +20,71 @@ _BATCH_ROWS, _EXAMPLE_ROWS = 32, 8
 
 
 def example_from(data: Any) -> Any:
-    """The first batch of `data`, without its labels, in a form that `load_model` takes."""
-    data = forms.open_path(data)
-    if isinstance(data, Samples):
-        return tuple(next(data.batches()).feeds.values())
-    if isinstance(data, ImageFolder):
-        return (1, 3, *data.height_and_width((224, 224)))
-    if isinstance(data, Iterator):
-        raise DataError(
-            "The data can be read only once, so the example for the export cannot come from it. "
-            "Pass `example=`, or `data=list(data)`."
-        )
-    one_batch = isinstance(data, Mapping | tuple) or forms.is_array(data)
-    if one_batch or (isinstance(data, list) and forms.is_labelled(data)):
-        return _first_rows(_inputs(data))
-    try:
-        first = _inputs(next(iter(data)))
-    except (StopIteration, TypeError) as error:
-        raise DataError(f"The data, a {type(data).__name__}, holds no samples.") from error
-    is_dataset = hasattr(data, "__getitem__") and not isinstance(data, list)
-    return _each(first, lambda array: array[None]) if is_dataset else _first_rows(first)
+	"""The first batch of `data`, without its labels, in a form that `load_model` takes."""
+	data = forms.open_path(data)
+	if isinstance(data, Samples):
+		return tuple(next(data.batches()).feeds.values())
+	if isinstance(data, ImageFolder):
+		return (1, 3, *data.height_and_width((224, 224)))
+	if isinstance(data, Iterator):
+		raise DataError(
+			"The data can be read only once, so the example for the export cannot come from it. "
+			"Pass `example=`, or `data=list(data)`."
+		)
+	one_batch = isinstance(data, Mapping | tuple) or forms.is_array(data)
+	if one_batch or (isinstance(data, list) and forms.is_labelled(data)):
+		return _first_rows(_inputs(data))
+	try:
+		first = _inputs(next(iter(data)))
+	except (StopIteration, TypeError) as error:
+		raise DataError(f"The data, a {type(data).__name__}, holds no samples.") from error
+	is_dataset = hasattr(data, "__getitem__") and not isinstance(data, list)
+	return _each(first, lambda array: array[None]) if is_dataset else _first_rows(first)
 
 
 def _inputs(batch: Any) -> Any:
-    if isinstance(batch, str | os.PathLike):
-        held = read_arrays(user_path(batch))
-        if isinstance(held, dict):
-            held = {name: array for name, array in held.items() if name not in LABEL_KEYS}
-            nameless = len(held) == 1 or all(name.startswith("arr_") for name in held)
-            return _inputs(tuple(held.values()) if nameless else held)
-        return held
-    if isinstance(batch, Mapping):
-        # A `y` beside other inputs is as likely an argument as a label, unless it looks like one.
-        return {
-            name: _array(value)
-            for name, value in batch.items()
-            if name not in LABEL_KEYS or (name != "labels" and not _looks_like_labels(value))
-        }
-    if isinstance(batch, list | tuple) and (not forms.is_array(batch) or forms.is_labelled(batch)):
-        parts = batch[:-1] if len(batch) > 1 and _looks_like_labels(batch[-1]) else batch
-        return _inputs(parts[0]) if len(parts) == 1 else tuple(map(_array, parts))
-    return _array(batch)
+	if isinstance(batch, str | os.PathLike):
+		held = read_arrays(user_path(batch))
+		if isinstance(held, dict):
+			held = {name: array for name, array in held.items() if name not in LABEL_KEYS}
+			nameless = len(held) == 1 or all(name.startswith("arr_") for name in held)
+			return _inputs(tuple(held.values()) if nameless else held)
+		return held
+	if isinstance(batch, Mapping):
+		# A `y` beside other inputs is as likely an argument as a label, unless it looks like one.
+		return {
+			name: _array(value)
+			for name, value in batch.items()
+			if name not in LABEL_KEYS or (name != "labels" and not _looks_like_labels(value))
+		}
+	if isinstance(batch, list | tuple) and (not forms.is_array(batch) or forms.is_labelled(batch)):
+		parts = batch[:-1] if len(batch) > 1 and _looks_like_labels(batch[-1]) else batch
+		return _inputs(parts[0]) if len(parts) == 1 else tuple(map(_array, parts))
+	return _array(batch)
 
 
 def _array(value: Any) -> Any:
-    return (
-        to_array(value, "The data") if forms.is_array(value) and not np.isscalar(value) else value
-    )
+	return (
+		to_array(value, "The data") if forms.is_array(value) and not np.isscalar(value) else value
+	)
 
 
 def _looks_like_labels(value: Any) -> bool:
-    labels = to_array(value, "`labels`")
-    return labels.ndim <= 1 and labels.dtype.kind in "iuU"
+	labels = to_array(value, "`labels`")
+	return labels.ndim <= 1 and labels.dtype.kind in "iuU"
 
 
 def _first_rows(inputs: Any) -> Any:
-    lengths: list[int] = []
-    _each(inputs, lambda array: lengths.extend(array.shape[:1] if array.ndim > 1 else ()))
-    if not lengths or lengths[0] <= _BATCH_ROWS:
-        return inputs
-    return _each(inputs, lambda a: a[:_EXAMPLE_ROWS] if a.shape[:1] == (lengths[0],) else a)
+	lengths: list[int] = []
+	_each(inputs, lambda array: lengths.extend(array.shape[:1] if array.ndim > 1 else ()))
+	if not lengths or lengths[0] <= _BATCH_ROWS:
+		return inputs
+	return _each(inputs, lambda a: a[:_EXAMPLE_ROWS] if a.shape[:1] == (lengths[0],) else a)
 
 
 def _each(inputs: Any, change: Any) -> Any:
-    if isinstance(inputs, dict):
-        return {name: _each(value, change) for name, value in inputs.items()}
-    if isinstance(inputs, tuple):
-        return tuple(_each(value, change) for value in inputs)
-    return change(inputs) if isinstance(inputs, np.ndarray) else inputs
+	if isinstance(inputs, dict):
+		return {name: _each(value, change) for name, value in inputs.items()}
+	if isinstance(inputs, tuple):
+		return tuple(_each(value, change) for value in inputs)
+	return change(inputs) if isinstance(inputs, np.ndarray) else inputs

@@ -10,16 +10,16 @@ from workbench.precision.rewrites.plain_products import PlainProducts
 
 
 class IntegerKernels(Target):
-    integer_kernels = True
+	integer_kernels = True
 
-    def __init__(self, asymmetric: bool = False) -> None:
-        """A simulation has no zero points, so that TensorRT too can take what it exports."""
-        self.asymmetric = asymmetric
+	def __init__(self, asymmetric: bool = False) -> None:
+		"""A simulation has no zero points, so that TensorRT too can take what it exports."""
+		self.asymmetric = asymmetric
 
-    def rewrites(self) -> list[ir.passes.InPlacePass]:
-        return [PlainProducts(), DynamicProducts(), IntegerProducts(), EvenedResults()]
+	def rewrites(self) -> list[ir.passes.InPlacePass]:
+		return [PlainProducts(), DynamicProducts(), IntegerProducts(), EvenedResults()]
 
 
 def has_integer_kernels(recipe: Recipe) -> bool:
-    """They read and write fp32."""
-    return recipe.base in ("fp32", "tf32")
+	"""They read and write fp32."""
+	return recipe.base in ("fp32", "tf32")

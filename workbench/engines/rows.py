@@ -23,61 +23,61 @@ _TOLERANCE = 1e-4
 
 
 def why_rows_mix(model: Model, profiles: Sequence[Profile]) -> str | None:
-    """Return None if rows are independent, and otherwise the reason to think that they are not."""
-    if reason := why_graph_mixes_rows(model):
-        return reason
-    batched = batch_inputs(model)
-    try:
-        feeds = synthetic_samples(model, _PROBE_ROWS, profiles=profiles).feeds_at(_PROBE_ROWS)
-        run = open_graph(model.graph())
-        whole = run(feeds)
-        pieces = [run(feeds | {name: feeds[name][rows] for name in batched}) for rows in _PIECES]
-    except WorkbenchError as error:
-        return f"its rows could not be shown to be independent ({error})"
-    for name, expected in whole.items():
-        if np.shape(expected)[:1] != (_PROBE_ROWS,):
-            return f"output {name!r} does not have a row for each input row"
-        if not all(_same(p[name], expected[rows]) for p, rows in zip(pieces, _PIECES, strict=True)):
-            return f"a row of output {name!r} changes with the rest of the batch"
-    return None
+	"""Return None if rows are independent, and otherwise the reason to think that they are not."""
+	if reason := why_graph_mixes_rows(model):
+		return reason
+	batched = batch_inputs(model)
+	try:
+		feeds = synthetic_samples(model, _PROBE_ROWS, profiles=profiles).feeds_at(_PROBE_ROWS)
+		run = open_graph(model.graph())
+		whole = run(feeds)
+		pieces = [run(feeds | {name: feeds[name][rows] for name in batched}) for rows in _PIECES]
+	except WorkbenchError as error:
+		return f"its rows could not be shown to be independent ({error})"
+	for name, expected in whole.items():
+		if np.shape(expected)[:1] != (_PROBE_ROWS,):
+			return f"output {name!r} does not have a row for each input row"
+		if not all(_same(p[name], expected[rows]) for p, rows in zip(pieces, _PIECES, strict=True)):
+			return f"a row of output {name!r} changes with the rest of the batch"
+	return None
 
 
 def why_graph_mixes_rows(model: Model) -> str | None:
-    """The first test alone, which runs nothing."""
-    batched = batch_inputs(model)
-    symbols = {spec.shape[0] for spec in model.inputs if spec.name in batched and spec.shape}
-    for node in model.graph().graph.all_nodes():
-        if symbols & _axes_worked_along(node):
-            return f"node {node.name!r} ({node.op_type}) works across the rows"
-    return None
+	"""The first test alone, which runs nothing."""
+	batched = batch_inputs(model)
+	symbols = {spec.shape[0] for spec in model.inputs if spec.name in batched and spec.shape}
+	for node in model.graph().graph.all_nodes():
+		if symbols & _axes_worked_along(node):
+			return f"node {node.name!r} ({node.op_type}) works across the rows"
+	return None
 
 
 def _axes_worked_along(node: ir.Node) -> set[object]:
-    """The names of the dynamic axes that a node reduces, ranks or accumulates along."""
-    data = node.inputs[0] if node.inputs else None
-    if data is None or not data.shape:
-        return set()
-    if node.op_type in _ALONG_AXIS:
-        axes = [node.attributes.get_int("axis", _ALONG_AXIS[node.op_type])]
-    elif node.op_type.startswith("Reduce") or node.op_type == "CumSum":
-        axes = list(node.attributes.get_ints("axes", ()))
-        if len(node.inputs) > 1 and node.inputs[1] is not None:
-            constant = ir.convenience.get_const_tensor(node.inputs[1])
-            if constant is None:
-                return set()
-            axes = constant.numpy().ravel().tolist()
-        if not axes and not node.attributes.get_int("noop_with_empty_axes", 0):
-            axes = list(range(len(data.shape)))
-    else:
-        return set()
-    return {getattr(data.shape[axis], "value", None) for axis in axes}
+	"""The names of the dynamic axes that a node reduces, ranks or accumulates along."""
+	data = node.inputs[0] if node.inputs else None
+	if data is None or not data.shape:
+		return set()
+	if node.op_type in _ALONG_AXIS:
+		axes = [node.attributes.get_int("axis", _ALONG_AXIS[node.op_type])]
+	elif node.op_type.startswith("Reduce") or node.op_type == "CumSum":
+		axes = list(node.attributes.get_ints("axes", ()))
+		if len(node.inputs) > 1 and node.inputs[1] is not None:
+			constant = ir.convenience.get_const_tensor(node.inputs[1])
+			if constant is None:
+				return set()
+			axes = constant.numpy().ravel().tolist()
+		if not axes and not node.attributes.get_int("noop_with_empty_axes", 0):
+			axes = list(range(len(data.shape)))
+	else:
+		return set()
+	return {getattr(data.shape[axis], "value", None) for axis in axes}
 
 
 def _same(piece: np.ndarray, expected: np.ndarray) -> bool:
-    if piece.shape != expected.shape:
-        return False
-    if expected.dtype.kind != "f":
-        return np.array_equal(piece, expected)
-    peak = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    tolerance = max(_TOLERANCE, 4 * float(np.finfo(expected.dtype).eps))
-    return np.allclose(piece, expected, rtol=0, atol=tolerance * peak, equal_nan=True)
+	if piece.shape != expected.shape:
+		return False
+	if expected.dtype.kind != "f":
+		return np.array_equal(piece, expected)
+	peak = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+	tolerance = max(_TOLERANCE, 4 * float(np.finfo(expected.dtype).eps))
+	return np.allclose(piece, expected, rtol=0, atol=tolerance * peak, equal_nan=True)

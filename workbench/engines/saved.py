@@ -22,105 +22,105 @@ _MANIFEST = "engine.json"
 
 
 class Header(NamedTuple):
-    backend: str
-    device: str
-    inputs: Sequence[TensorSpec]
-    outputs: Sequence[TensorSpec]
-    profiles: Sequence[Profile]
-    signature: CallSignature
-    shape_inputs: frozenset[str]
-    batch_inputs: Sequence[str]
-    why_not_sliced: str | None
+	backend: str
+	device: str
+	inputs: Sequence[TensorSpec]
+	outputs: Sequence[TensorSpec]
+	profiles: Sequence[Profile]
+	signature: CallSignature
+	shape_inputs: frozenset[str]
+	batch_inputs: Sequence[str]
+	why_not_sliced: str | None
 
 
 def write(path: PathLike, header: Header, runner: Runner, origin: Any) -> None:
-    with atomic_write(path) as partial:
-        manifest = {
-            "format": FORMAT,
-            "version": VERSION,
-            "backend": header.backend,
-            "device": header.device,
-            "built_with": _setting(header.backend, header.device),
-            "inputs": [spec_to_json(spec) for spec in header.inputs],
-            "outputs": [spec_to_json(spec) for spec in header.outputs],
-            "profiles": [profile.to_dict() for profile in header.profiles],
-            "signature": header.signature.to_dict(),
-            "shape_inputs": sorted(header.shape_inputs),
-            "batch_inputs": header.batch_inputs,
-            "why_not_sliced": header.why_not_sliced,
-            "settings": runner.settings,
-            "origin": origin,
-        }
-        with zipfile.ZipFile(partial, "w") as archive:
-            archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
-            for name, file in runner.files().items():
-                archive.write(file, name)
+	with atomic_write(path) as partial:
+		manifest = {
+			"format": FORMAT,
+			"version": VERSION,
+			"backend": header.backend,
+			"device": header.device,
+			"built_with": _setting(header.backend, header.device),
+			"inputs": [spec_to_json(spec) for spec in header.inputs],
+			"outputs": [spec_to_json(spec) for spec in header.outputs],
+			"profiles": [profile.to_dict() for profile in header.profiles],
+			"signature": header.signature.to_dict(),
+			"shape_inputs": sorted(header.shape_inputs),
+			"batch_inputs": header.batch_inputs,
+			"why_not_sliced": header.why_not_sliced,
+			"settings": runner.settings,
+			"origin": origin,
+		}
+		with zipfile.ZipFile(partial, "w") as archive:
+			archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
+			for name, file in runner.files().items():
+				archive.write(file, name)
 
 
 def read(path: Path, device: str | None) -> tuple[Header, Runner]:
-    files = Scratch()
-    try:
-        manifest = _unpack(path, files.path)
-        # The number of the GPU that built it means nothing on another machine.
-        device = device or ("cpu" if manifest["device"] == "cpu" else "cuda:0")
-        header = Header(
-            backend=BACKENDS[manifest["backend"]].name,
-            device=device,
-            inputs=[spec_from_json(spec) for spec in manifest["inputs"]],
-            outputs=[spec_from_json(spec) for spec in manifest["outputs"]],
-            profiles=[Profile.from_dict(profile) for profile in manifest["profiles"]],
-            signature=CallSignature.from_dict(manifest["signature"]),
-            shape_inputs=frozenset(manifest["shape_inputs"]),
-            batch_inputs=tuple(manifest["batch_inputs"]),
-            why_not_sliced=manifest["why_not_sliced"],
-        )
-        try:
-            return header, BACKENDS[header.backend].read(files, manifest["settings"], device)
-        except WorkbenchError as error:
-            raise EngineError(
-                f"Cannot load '{path}'. It was built with {manifest['built_with']}, and this "
-                f"machine has {_setting(header.backend, device)}. {error}"
-            ) from error
-    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-        raise EngineError(
-            f"'{path}' is cut off or damaged ({error}). Copy it again, or rebuild the engine."
-        ) from error
+	files = Scratch()
+	try:
+		manifest = _unpack(path, files.path)
+		# The number of the GPU that built it means nothing on another machine.
+		device = device or ("cpu" if manifest["device"] == "cpu" else "cuda:0")
+		header = Header(
+			backend=BACKENDS[manifest["backend"]].name,
+			device=device,
+			inputs=[spec_from_json(spec) for spec in manifest["inputs"]],
+			outputs=[spec_from_json(spec) for spec in manifest["outputs"]],
+			profiles=[Profile.from_dict(profile) for profile in manifest["profiles"]],
+			signature=CallSignature.from_dict(manifest["signature"]),
+			shape_inputs=frozenset(manifest["shape_inputs"]),
+			batch_inputs=tuple(manifest["batch_inputs"]),
+			why_not_sliced=manifest["why_not_sliced"],
+		)
+		try:
+			return header, BACKENDS[header.backend].read(files, manifest["settings"], device)
+		except WorkbenchError as error:
+			raise EngineError(
+				f"Cannot load '{path}'. It was built with {manifest['built_with']}, and this "
+				f"machine has {_setting(header.backend, device)}. {error}"
+			) from error
+	except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+		raise EngineError(
+			f"'{path}' is cut off or damaged ({error}). Copy it again, or rebuild the engine."
+		) from error
 
 
 def _unpack(path: Path, folder: Path) -> dict[str, Any]:
-    with zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
-        # We store each file once and uncompressed, so nothing unpacks to more than it took.
-        stored = all(m.compress_type == zipfile.ZIP_STORED and not m.flag_bits & 1 for m in members)
-        ours = stored and _MANIFEST in archive.namelist()
-        manifest = json.loads(archive.read(_MANIFEST)) if ours else {}
-        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-            raise EngineError(
-                f"'{path}' is not a saved engine. Open a model with wb.load, "
-                "and a study with wb.load_study."
-            )
-        if manifest["version"] > VERSION:
-            raise EngineError(
-                f"'{path}' has format version {manifest['version']}, and this workbench reads up "
-                f"to {VERSION}. Upgrade precision-workbench."
-            )
-        if sum(member.file_size for member in members) > path.stat().st_size:
-            raise ValueError("its parts are larger than the whole")
-        for member in (member for member in members if member.filename != _MANIFEST):
-            target = folder / Path(member.filename).name
-            with archive.open(member) as packed, target.open("wb") as unpacked:
-                shutil.copyfileobj(packed, unpacked)
-    return manifest
+	with zipfile.ZipFile(path) as archive:
+		members = archive.infolist()
+		# We store each file once and uncompressed, so nothing unpacks to more than it took.
+		stored = all(m.compress_type == zipfile.ZIP_STORED and not m.flag_bits & 1 for m in members)
+		ours = stored and _MANIFEST in archive.namelist()
+		manifest = json.loads(archive.read(_MANIFEST)) if ours else {}
+		if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+			raise EngineError(
+				f"'{path}' is not a saved engine. Open a model with wb.load, "
+				"and a study with wb.load_study."
+			)
+		if manifest["version"] > VERSION:
+			raise EngineError(
+				f"'{path}' has format version {manifest['version']}, and this workbench reads up "
+				f"to {VERSION}. Upgrade precision-workbench."
+			)
+		if sum(member.file_size for member in members) > path.stat().st_size:
+			raise ValueError("its parts are larger than the whole")
+		for member in (member for member in members if member.filename != _MANIFEST):
+			target = folder / Path(member.filename).name
+			with archive.open(member) as packed, target.open("wb") as unpacked:
+				shutil.copyfileobj(packed, unpacked)
+	return manifest
 
 
 def _setting(backend: str, device: str) -> str:
-    return f"{BACKENDS[backend].library()} on {hardware(device)}"
+	return f"{BACKENDS[backend].library()} on {hardware(device)}"
 
 
 def spec_to_json(spec: TensorSpec) -> dict[str, Any]:
-    return {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape}
+	return {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape}
 
 
 def spec_from_json(spec: dict[str, Any]) -> TensorSpec:
-    shape = None if spec["shape"] is None else tuple(spec["shape"])
-    return TensorSpec(spec["name"], np.dtype(spec["dtype"]), shape)
+	shape = None if spec["shape"] is None else tuple(spec["shape"])
+	return TensorSpec(spec["name"], np.dtype(spec["dtype"]), shape)

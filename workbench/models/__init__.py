@@ -9,15 +9,15 @@ from workbench.models.storage import save_onnx
 from workbench.models.torch_source import TorchSource
 
 __all__ = [
-    "Arrays",
-    "CallSignature",
-    "Model",
-    "TensorSpec",
-    "TorchSource",
-    "available_memory",
-    "load_model",
-    "module_path",
-    "needs_example",
-    "release_memory",
-    "save_onnx",
+	"Arrays",
+	"CallSignature",
+	"Model",
+	"TensorSpec",
+	"TorchSource",
+	"available_memory",
+	"load_model",
+	"module_path",
+	"needs_example",
+	"release_memory",
+	"save_onnx",
 ]

@@ -23,130 +23,130 @@ from workbench.models.zipmap import without_zipmap
 
 
 def load_model(
-    source: Any,
-    example: Any = None,
-    *,
-    dynamic: Any = None,
-    name: str | None = None,
-    allow_pickle: bool = False,
+	source: Any,
+	example: Any = None,
+	*,
+	dynamic: Any = None,
+	name: str | None = None,
+	allow_pickle: bool = False,
 ) -> Model:
-    """Take a snapshot of a model.
+	"""Take a snapshot of a model.
 
-    `source` is a path (ONNX, .pt2 or TorchScript), ONNX in memory, an `nn.Module`, a function of
-    tensors or an ExportedProgram. `example` holds the inputs of one call, or their shapes.
-    `dynamic` adds dynamic axes to a PyTorch model's batch, as `{input: {axis: name}}`; False
-    fixes every axis. A pickled module is opened only with `allow_pickle`.
-    """
-    if isinstance(source, Model):
-        if dynamic is not None:
-            raise ModelError("A loaded model has fixed its axes. Load its source with `dynamic`.")
-        return replace(source, name=name) if name else source
-    model = _load(source, example, dynamic, name, allow_pickle)
-    release_memory()
-    return model
+	`source` is a path (ONNX, .pt2 or TorchScript), ONNX in memory, an `nn.Module`, a function of
+	tensors or an ExportedProgram. `example` holds the inputs of one call, or their shapes.
+	`dynamic` adds dynamic axes to a PyTorch model's batch, as `{input: {axis: name}}`; False
+	fixes every axis. A pickled module is opened only with `allow_pickle`.
+	"""
+	if isinstance(source, Model):
+		if dynamic is not None:
+			raise ModelError("A loaded model has fixed its axes. Load its source with `dynamic`.")
+		return replace(source, name=name) if name else source
+	model = _load(source, example, dynamic, name, allow_pickle)
+	release_memory()
+	return model
 
 
 def _load(source: Any, example: Any, dynamic: Any, name: str | None, allow_pickle: bool) -> Model:
-    if isinstance(source, str | os.PathLike):
-        file = user_path(source)
-        kind = file_kinds.identify(file, allow_pickle)
-        if kind != "onnx":
-            pytorch = _pytorch()
-            model = pytorch.load(pytorch.read_file(file, kind), example, dynamic, name or file.stem)
-            return replace(model, files=(file.absolute(),))
-        onnx_source.check_size(file.stat().st_size, f"'{file}'")
-        proto = onnx_source.parse(file.read_bytes(), f"'{file}'")
-        return _from_onnx(proto, file, example, dynamic, name or file.stem)
-    proto = _onnx_in_memory(source)
-    if proto is not None:
-        return _from_onnx(proto, None, example, dynamic, name or proto.graph.name or "model")
-    _check_is_pytorch(source)
-    return _pytorch().load(source, example, dynamic, name)
+	if isinstance(source, str | os.PathLike):
+		file = user_path(source)
+		kind = file_kinds.identify(file, allow_pickle)
+		if kind != "onnx":
+			pytorch = _pytorch()
+			model = pytorch.load(pytorch.read_file(file, kind), example, dynamic, name or file.stem)
+			return replace(model, files=(file.absolute(),))
+		onnx_source.check_size(file.stat().st_size, f"'{file}'")
+		proto = onnx_source.parse(file.read_bytes(), f"'{file}'")
+		return _from_onnx(proto, file, example, dynamic, name or file.stem)
+	proto = _onnx_in_memory(source)
+	if proto is not None:
+		return _from_onnx(proto, None, example, dynamic, name or proto.graph.name or "model")
+	_check_is_pytorch(source)
+	return _pytorch().load(source, example, dynamic, name)
 
 
 def needs_example(source: Any) -> bool:
-    """Does `source` hold no input shapes of its own, as a module or TorchScript does not?"""
-    if isinstance(source, str | os.PathLike):
-        try:
-            return file_kinds.identify(user_path(source), allow_pickle=True) in ("script", "pickle")
-        except ModelError:  # loading it will say why
-            return False
-    return callable(source) and type(source).__name__ not in ("ExportedProgram", "ONNXProgram")
+	"""Does `source` hold no input shapes of its own, as a module or TorchScript does not?"""
+	if isinstance(source, str | os.PathLike):
+		try:
+			return file_kinds.identify(user_path(source), allow_pickle=True) in ("script", "pickle")
+		except ModelError:  # loading it will say why
+			return False
+	return callable(source) and type(source).__name__ not in ("ExportedProgram", "ONNXProgram")
 
 
 def _onnx_in_memory(source: Any) -> Any:
-    if isinstance(source, onnx.ModelProto):
-        return source
-    if type(source).__name__ == "ONNXProgram":  # what `torch.onnx.export` returns
-        source = source.model
-    if isinstance(source, ir.Model):
-        return ir.to_proto(source)
-    if hasattr(source, "getvalue"):
-        source = source.getvalue()
-    if isinstance(source, bytes | bytearray | memoryview):
-        onnx_source.check_size(len(source), "The model")
-        file_kinds.check_start(bytes(source[:512]), "The model")
-        return onnx_source.parse(bytes(source), "The model")
-    return None
+	if isinstance(source, onnx.ModelProto):
+		return source
+	if type(source).__name__ == "ONNXProgram":  # what `torch.onnx.export` returns
+		source = source.model
+	if isinstance(source, ir.Model):
+		return ir.to_proto(source)
+	if hasattr(source, "getvalue"):
+		source = source.getvalue()
+	if isinstance(source, bytes | bytearray | memoryview):
+		onnx_source.check_size(len(source), "The model")
+		file_kinds.check_start(bytes(source[:512]), "The model")
+		return onnx_source.parse(bytes(source), "The model")
+	return None
 
 
 def _from_onnx(
-    proto: onnx.ModelProto, file: Path | None, example: Any, dynamic: Any, name: str
+	proto: onnx.ModelProto, file: Path | None, example: Any, dynamic: Any, name: str
 ) -> Model:
-    if dynamic is not None:
-        raise ModelError(
-            "`dynamic` is for PyTorch sources: an ONNX graph has fixed its axes already."
-        )
-    proto, notes = without_zipmap(proto)
-    graph = onnx_source.read_graph(proto, f"'{file}'" if file else "The model", file)
-    model = replace(describe_snapshot(onnx_source.snapshot(graph), name), notes=notes)
-    if file:
-        weights = [file.parent / location for location in sorted(weight_files(proto))]
-        model = replace(model, files=tuple(one.absolute() for one in (file, *weights)))
-        model = with_files_beside(model, file)
-    return model if example is None else replace(model, example=_onnx_example(model, example))
+	if dynamic is not None:
+		raise ModelError(
+			"`dynamic` is for PyTorch sources: an ONNX graph has fixed its axes already."
+		)
+	proto, notes = without_zipmap(proto)
+	graph = onnx_source.read_graph(proto, f"'{file}'" if file else "The model", file)
+	model = replace(describe_snapshot(onnx_source.snapshot(graph), name), notes=notes)
+	if file:
+		weights = [file.parent / location for location in sorted(weight_files(proto))]
+		model = replace(model, files=tuple(one.absolute() for one in (file, *weights)))
+		model = with_files_beside(model, file)
+	return model if example is None else replace(model, example=_onnx_example(model, example))
 
 
 def _onnx_example(model: Model, example: Any) -> dict[str, np.ndarray]:
-    """Here an example only guides synthetic data. Zeros stand for a bare shape."""
-    several = isinstance(example, tuple | list) and not is_typed_shape(example)
-    given = model.signature.bind(example if several else [example], {})
-    arrays = {}
-    for spec in model.inputs:
-        value = given[spec.name]
-        if is_typed_shape(value):
-            value = np.zeros(parse_shape(value), spec.dtype)
-        array = np.asarray(value.numpy(force=True) if hasattr(value, "detach") else value)
-        if not spec.fits(array.shape):
-            raise ModelError(f"The example has shape {array.shape}, but the model takes {spec!r}.")
-        arrays[spec.name] = array.astype(spec.dtype)
-    return arrays
+	"""Here an example only guides synthetic data. Zeros stand for a bare shape."""
+	several = isinstance(example, tuple | list) and not is_typed_shape(example)
+	given = model.signature.bind(example if several else [example], {})
+	arrays = {}
+	for spec in model.inputs:
+		value = given[spec.name]
+		if is_typed_shape(value):
+			value = np.zeros(parse_shape(value), spec.dtype)
+		array = np.asarray(value.numpy(force=True) if hasattr(value, "detach") else value)
+		if not spec.fits(array.shape):
+			raise ModelError(f"The example has shape {array.shape}, but the model takes {spec!r}.")
+		arrays[spec.name] = array.astype(spec.dtype)
+	return arrays
 
 
 def _check_is_pytorch(source: Any) -> None:
-    libraries = {base.__module__.partition(".")[0] for base in type(source).__mro__}
-    if isinstance(source, Mapping):
-        raise ModelError(f"This is a state_dict or checkpoint. {file_kinds.WEIGHTS_ADVICE}")
-    if isinstance(source, type):
-        raise ModelError(f"{source.__name__} is a class. Pass an instance: `{source.__name__}()`.")
-    if libraries & {"keras", "tensorflow", "tf_keras"}:
-        raise ModelError(
-            "A TensorFlow model must be converted to ONNX first, with tf2onnx for instance. "
-            "The original can then be the study's `reference=`."
-        )
-    if not callable(source) and type(source).__name__ != "ExportedProgram":
-        raise ModelError(
-            f"A {type(source).__name__} is not a model. Pass a path (.onnx, .pt2, TorchScript), "
-            "an ONNX ModelProto, an nn.Module or a function of tensors."
-        )
+	libraries = {base.__module__.partition(".")[0] for base in type(source).__mro__}
+	if isinstance(source, Mapping):
+		raise ModelError(f"This is a state_dict or checkpoint. {file_kinds.WEIGHTS_ADVICE}")
+	if isinstance(source, type):
+		raise ModelError(f"{source.__name__} is a class. Pass an instance: `{source.__name__}()`.")
+	if libraries & {"keras", "tensorflow", "tf_keras"}:
+		raise ModelError(
+			"A TensorFlow model must be converted to ONNX first, with tf2onnx for instance. "
+			"The original can then be the study's `reference=`."
+		)
+	if not callable(source) and type(source).__name__ != "ExportedProgram":
+		raise ModelError(
+			f"A {type(source).__name__} is not a model. Pass a path (.onnx, .pt2, TorchScript), "
+			"an ONNX ModelProto, an nn.Module or a function of tensors."
+		)
 
 
 def _pytorch() -> ModuleType:
-    try:
-        from workbench.models.pytorch import loading
-    except ModuleNotFoundError as error:
-        raise ModelError(
-            f"A PyTorch model needs the package {error.name!r}: "
-            "`pip install 'precision-workbench[torch]'`."
-        ) from error
-    return loading
+	try:
+		from workbench.models.pytorch import loading
+	except ModuleNotFoundError as error:
+		raise ModelError(
+			f"A PyTorch model needs the package {error.name!r}: "
+			"`pip install 'precision-workbench[torch]'`."
+		) from error
+	return loading

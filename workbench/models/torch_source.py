@@ -11,22 +11,22 @@ Kind = Literal["python", "script", "program"]
 
 @dataclass(frozen=True)
 class TorchSource:
-    #: A module or function; TorchScript; or an ExportedProgram.
-    kind: Kind
-    scratch: Scratch
-    signature: CallSignature
-    #: How many of the signature's parameters the source takes by position.
-    positional: int
+	#: A module or function; TorchScript; or an ExportedProgram.
+	kind: Kind
+	scratch: Scratch
+	signature: CallSignature
+	#: How many of the signature's parameters the source takes by position.
+	positional: int
 
-    def module(self) -> Any:
-        """A fresh `nn.Module` in eval mode on the CPU: flat inputs in, a tuple of outputs out."""
-        from workbench.models.pytorch.flat import FlatModule
-        from workbench.models.pytorch.snapshot import restore
+	def module(self) -> Any:
+		"""A fresh `nn.Module` in eval mode on the CPU: flat inputs in, a tuple of outputs out."""
+		from workbench.models.pytorch.flat import FlatModule
+		from workbench.models.pytorch.snapshot import restore
 
-        return FlatModule(restore(self.kind, self.scratch.path), self.signature, self.positional)
+		return FlatModule(restore(self.kind, self.scratch.path), self.signature, self.positional)
 
-    def check(self) -> None:
-        """Raise if a copy behaves otherwise in this process than in the one that loaded it."""
-        from workbench.models.pytorch.behaviour import check_example
+	def check(self) -> None:
+		"""Raise if a copy behaves otherwise in this process than in the one that loaded it."""
+		from workbench.models.pytorch.behaviour import check_example
 
-        check_example(self.scratch.path, self.module())
+		check_example(self.scratch.path, self.module())

@@ -8,22 +8,22 @@ from workbench.plots.style import static_file
 
 @dataclass(frozen=True)
 class View:
-    content: str
-    #: What it says, for a terminal.
-    text: str
+	content: str
+	#: What it says, for a terminal.
+	text: str
 
-    def show(self) -> None:
-        from IPython.display import display
+	def show(self) -> None:
+		from IPython.display import display
 
-        display(self)
+		display(self)
 
-    def to_html(self) -> str:
-        """A fragment that holds its own styles and pictures."""
-        styles = static_file("theme.css") + static_file("changes.css")
-        return f"<style>{styles}</style>{markup.block(self.content)}"
+	def to_html(self) -> str:
+		"""A fragment that holds its own styles and pictures."""
+		styles = static_file("theme.css") + static_file("changes.css")
+		return f"<style>{styles}</style>{markup.block(self.content)}"
 
-    def _repr_html_(self) -> str:
-        return self.to_html()
+	def _repr_html_(self) -> str:
+		return self.to_html()
 
-    def __repr__(self) -> str:
-        return self.text
+	def __repr__(self) -> str:
+		return self.text

@@ -20,56 +20,56 @@ _SAID_BY_THE_TASK = ["top1_agreement", "accuracy", "max_abs_error", "psnr_db"]
 
 
 def summary_text(record: Record) -> str:
-    table = summary_table(record).drop(columns=_LEFT_OUT + _SAID_BY_THE_TASK * bool(record.task))
-    if not table["nonfinite"].any():
-        table = table.drop(columns="nonfinite")
-    notes = [f"{row.name}: {row.note}" for row in record.rows.values() if row.note] + record.notes
-    parts = [
-        textwrap.fill(" ".join(verdict(record)), _WIDTH),
-        table_text(table) if record.rows else "",
-        "\n".join(textwrap.fill(f"- {note}", _WIDTH, subsequent_indent="  ") for note in notes),
-    ]
-    return "\n\n".join(filter(None, parts))
+	table = summary_table(record).drop(columns=_LEFT_OUT + _SAID_BY_THE_TASK * bool(record.task))
+	if not table["nonfinite"].any():
+		table = table.drop(columns="nonfinite")
+	notes = [f"{row.name}: {row.note}" for row in record.rows.values() if row.note] + record.notes
+	parts = [
+		textwrap.fill(" ".join(verdict(record)), _WIDTH),
+		table_text(table) if record.rows else "",
+		"\n".join(textwrap.fill(f"- {note}", _WIDTH, subsequent_indent="  ") for note in notes),
+	]
+	return "\n\n".join(filter(None, parts))
 
 
 def latency_text(record: Record) -> str:
-    table = latency_table(record).set_index("variant")
-    columns = ["shape", "runs", "median_ms", "mean_ms", "std_ms", "p99_ms"]
-    columns += ["throughput_mean", "throughput_std"]
-    return table_text(table[columns]) if len(table) else ""
+	table = latency_table(record).set_index("variant")
+	columns = ["shape", "runs", "median_ms", "mean_ms", "std_ms", "p99_ms"]
+	columns += ["throughput_mean", "throughput_std"]
+	return table_text(table[columns]) if len(table) else ""
 
 
 def json_text(record: Record) -> str:
-    """Strict JSON: a figure that does not apply is null, and an infinite one is "inf"."""
+	"""Strict JSON: a figure that does not apply is null, and an infinite one is "inf"."""
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, float) and not math.isfinite(value):
-            return None if math.isnan(value) else str(value)
-        return value
+	def plain(value: Any) -> Any:
+		if isinstance(value, float) and not math.isfinite(value):
+			return None if math.isnan(value) else str(value)
+		return value
 
-    def rows(table: pd.DataFrame) -> list[dict[str, Any]]:
-        return [
-            {key: plain(value) for key, value in row.items()} for row in table.to_dict("records")
-        ]
+	def rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+		return [
+			{key: plain(value) for key, value in row.items()} for row in table.to_dict("records")
+		]
 
-    document = {
-        "version": JSON_VERSION,
-        "model": record.model.name,
-        "verdict": " ".join(verdict(record)),
-        "task": record.task and {key: getattr(record.task, key) for key in _OF_THE_TASK},
-        "table": rows(summary_table(record).reset_index()),
-        "latency": rows(latency_table(record)),
-        "outputs": [
-            {"variant": row.name, "output": output} | {k: plain(v) for k, v in figures.items()}
-            for row in record.rows.values()
-            for output, figures in row.scores.by_output.items()
-        ],
-        "notes": record.notes,
-        "machine": record.machine,
-    }
-    return json.dumps(document, indent=2, allow_nan=False)
+	document = {
+		"version": JSON_VERSION,
+		"model": record.model.name,
+		"verdict": " ".join(verdict(record)),
+		"task": record.task and {key: getattr(record.task, key) for key in _OF_THE_TASK},
+		"table": rows(summary_table(record).reset_index()),
+		"latency": rows(latency_table(record)),
+		"outputs": [
+			{"variant": row.name, "output": output} | {k: plain(v) for k, v in figures.items()}
+			for row in record.rows.values()
+			for output, figures in row.scores.by_output.items()
+		],
+		"notes": record.notes,
+		"machine": record.machine,
+	}
+	return json.dumps(document, indent=2, allow_nan=False)
 
 
 def table_text(table: pd.DataFrame) -> str:
-    shown = without_empty_columns(table)
-    return shown.to_string(na_rep="", float_format="{:.4g}".format, index_names=False)
+	shown = without_empty_columns(table)
+	return shown.to_string(na_rep="", float_format="{:.4g}".format, index_names=False)

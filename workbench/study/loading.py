@@ -24,127 +24,127 @@ Profiles = Profile | Mapping[str, Any] | Sequence[Profile | Mapping[str, Any]] |
 
 
 def load(
-    source: Any,
-    example: Any = None,
-    *,
-    dynamic: Any = None,
-    name: str | None = None,
-    allow_pickle: bool = False,
+	source: Any,
+	example: Any = None,
+	*,
+	dynamic: Any = None,
+	name: str | None = None,
+	allow_pickle: bool = False,
 ) -> Model:
-    """Take a snapshot of a model.
+	"""Take a snapshot of a model.
 
-    `source` is a path (.onnx, .pt2, TorchScript), a ModelProto or bytes, a bundled example such as
-    "example:fashion", or an nn.Module, ExportedProgram or plain function of tensors.
-    `example` is an input to export a PyTorch source with, and `dynamic` names its dynamic axes.
-    """
-    if isinstance(source, Model):
-        return source
-    if isinstance(source, str) and source.strip().lower().startswith("example:"):
-        return load_example(source.strip())
-    return load_model(source, example, dynamic=dynamic, name=name, allow_pickle=allow_pickle)
+	`source` is a path (.onnx, .pt2, TorchScript), a ModelProto or bytes, a bundled example such as
+	"example:fashion", or an nn.Module, ExportedProgram or plain function of tensors.
+	`example` is an input to export a PyTorch source with, and `dynamic` names its dynamic axes.
+	"""
+	if isinstance(source, Model):
+		return source
+	if isinstance(source, str) and source.strip().lower().startswith("example:"):
+		return load_example(source.strip())
+	return load_model(source, example, dynamic=dynamic, name=name, allow_pickle=allow_pickle)
 
 
 def load_for(source: Any, example: Any, data: Any, layout: Any = None) -> Model:
-    """`load`, where the start of the data will do as the example, and `layout=` names its axes."""
-    if not needs_example(source):
-        return load(source, example)
-    dynamic = named_axes(layout)
-    if example is None and _is_given(data):
-        example = example_from(data)
-    return load(source, example, dynamic=dynamic or None)
+	"""`load`, where the start of the data will do as the example, and `layout=` names its axes."""
+	if not needs_example(source):
+		return load(source, example)
+	dynamic = named_axes(layout)
+	if example is None and _is_given(data):
+		example = example_from(data)
+	return load(source, example, dynamic=dynamic or None)
 
 
 def with_class_names(model: Model, task: Task) -> Model:
-    return replace(model, class_names=task.class_names) if task.class_names else model
+	return replace(model, class_names=task.class_names) if task.class_names else model
 
 
 def takes_classes(model: Model, task: Task) -> bool:
-    """Whether labels are the numbers of the classes that the model scores."""
-    if task.name:
-        return task.name == "classification" and not task.function
-    return not all(named_as_features(spec.name) for spec in model.outputs)
+	"""Whether labels are the numbers of the classes that the model scores."""
+	if task.name:
+		return task.name == "classification" and not task.function
+	return not all(named_as_features(spec.name) for spec in model.outputs)
 
 
 def _is_given(data: Any) -> bool:
-    return data is not None and not (isinstance(data, str) and data == "synthetic")
+	return data is not None and not (isinstance(data, str) and data == "synthetic")
 
 
 def build(
-    model: Any,
-    variant: str | Variant,
-    *,
-    example: Any = None,
-    calibration: Any = None,
-    profiles: Profiles = None,
-    progress: bool | Progress = False,
+	model: Any,
+	variant: str | Variant,
+	*,
+	example: Any = None,
+	calibration: Any = None,
+	profiles: Profiles = None,
+	progress: bool | Progress = False,
 ) -> Engine:
-    """Build one engine in this process. `engine.info.effective` is the precision that it got.
+	"""Build one engine in this process. `engine.info.effective` is the precision that it got.
 
-    `progress=True` shows a bar. A `function(stage, fraction)` replaces it, and may raise to cancel.
-    """
-    loaded = load_for(model, example, calibration)
-    chosen = engines.parse_variant(variant, loaded)
-    ranges = checked_profiles(loaded, chosen.profiles or profiles)
-    calibration = loaded.samples if calibration is None else calibration
-    samples = None if calibration is None else to_samples(loaded, calibration)
-    if samples and chosen.recipe.calibrates:  # padding must not set the scales
-        samples = to_samples(loaded, samples, layout=settle_layout(loaded, samples).layout)
-    with watch(progress) as report:
-        return engines.build_engine(
-            loaded, chosen, calibration=samples, profiles=ranges, progress=report
-        )
+	`progress=True` shows a bar. A `function(stage, fraction)` replaces it, and may raise to cancel.
+	"""
+	loaded = load_for(model, example, calibration)
+	chosen = engines.parse_variant(variant, loaded)
+	ranges = checked_profiles(loaded, chosen.profiles or profiles)
+	calibration = loaded.samples if calibration is None else calibration
+	samples = None if calibration is None else to_samples(loaded, calibration)
+	if samples and chosen.recipe.calibrates:  # padding must not set the scales
+		samples = to_samples(loaded, samples, layout=settle_layout(loaded, samples).layout)
+	with watch(progress) as report:
+		return engines.build_engine(
+			loaded, chosen, calibration=samples, profiles=ranges, progress=report
+		)
 
 
 def checked_profiles(model: Model, profiles: Profiles) -> tuple[Profile, ...]:
-    if profiles is None:
-        return ()
-    listed = profiles if isinstance(profiles, Sequence) else [profiles]
-    found = tuple(one if isinstance(one, Profile) else Profile(one) for one in listed)
-    for profile in found:
-        profile.check(model)
-    return found
+	if profiles is None:
+		return ()
+	listed = profiles if isinstance(profiles, Sequence) else [profiles]
+	found = tuple(one if isinstance(one, Profile) else Profile(one) for one in listed)
+	for profile in found:
+		profile.check(model)
+	return found
 
 
 def preview_data(
-    model: Any,
-    data: Any = None,
-    labels: Any = None,
-    *,
-    profiles: Profiles = None,
-    seed: int = 0,
-    task: Any = None,
-    layout: Mapping[str, str] | None = None,
+	model: Any,
+	data: Any = None,
+	labels: Any = None,
+	*,
+	profiles: Profiles = None,
+	seed: int = 0,
+	task: Any = None,
+	layout: Mapping[str, str] | None = None,
 ) -> Samples:
-    """The samples that `compare` would use: `data`, or the model's own, or synthetic ones.
+	"""The samples that `compare` would use: `data`, or the model's own, or synthetic ones.
 
-    `data="synthetic"` asks for those even where the model brings its own.
-    """
-    chosen = to_task(task)
-    loaded = with_class_names(load(model), chosen)
-    laid_out = None if layout is None else layout_of(loaded, parse_layout(loaded, layout))
-    if data is None and loaded.samples:
-        data = dict(loaded.samples)
-        if labels is None and loaded.labels is not None:
-            data["labels"] = loaded.labels
-    if _is_given(data):
-        return to_samples(loaded, data, labels, laid_out, takes_classes(loaded, chosen))
-    if labels is not None:
-        raise DataError("labels= came without data=. Pass the samples that they belong to.")
-    ranges = checked_profiles(loaded, profiles) or None
-    return synthetic_samples(loaded, seed=seed, profiles=ranges, layout=laid_out)
+	`data="synthetic"` asks for those even where the model brings its own.
+	"""
+	chosen = to_task(task)
+	loaded = with_class_names(load(model), chosen)
+	laid_out = None if layout is None else layout_of(loaded, parse_layout(loaded, layout))
+	if data is None and loaded.samples:
+		data = dict(loaded.samples)
+		if labels is None and loaded.labels is not None:
+			data["labels"] = loaded.labels
+	if _is_given(data):
+		return to_samples(loaded, data, labels, laid_out, takes_classes(loaded, chosen))
+	if labels is not None:
+		raise DataError("labels= came without data=. Pass the samples that they belong to.")
+	ranges = checked_profiles(loaded, profiles) or None
+	return synthetic_samples(loaded, seed=seed, profiles=ranges, layout=laid_out)
 
 
 def available(model: Any = None) -> pd.DataFrame:
-    """Every back end and precision, whether it runs here (for `model`, if given), or why not."""
-    loaded = None if model is None else load(model)
-    rows = []
-    for backend in engines.BACKENDS:
-        for precision in FORMATS:
-            reason = engines.why_unavailable(Variant(backend, precision), loaded)
-            rows.append((backend, precision, reason is None, reason or ""))
-    return pd.DataFrame(rows, columns=["backend", "precision", "available", "reason"])
+	"""Every back end and precision, whether it runs here (for `model`, if given), or why not."""
+	loaded = None if model is None else load(model)
+	rows = []
+	for backend in engines.BACKENDS:
+		for precision in FORMATS:
+			reason = engines.why_unavailable(Variant(backend, precision), loaded)
+			rows.append((backend, precision, reason is None, reason or ""))
+	return pd.DataFrame(rows, columns=["backend", "precision", "available", "reason"])
 
 
 def default_variants(model: Any) -> list[Variant]:
-    """The variants that `compare` picks on this machine when it is given none."""
-    return engines.default_variants(load(model))
+	"""The variants that `compare` picks on this machine when it is given none."""
+	return engines.default_variants(load(model))

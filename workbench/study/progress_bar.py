@@ -11,25 +11,25 @@ from workbench.progress import Progress
 
 @contextmanager
 def watch(progress: bool | Progress) -> Iterator[Progress]:
-    """Turn a `progress=` argument (True, False or a callback) into a callback."""
-    if callable(progress):
-        yield progress
-        return
-    # Text rather than a widget, which would leave "Loading widget…" in a saved notebook.
-    in_notebook = "ipykernel" in sys.modules
-    with tqdm(
-        total=1.0,
-        file=sys.stdout if in_notebook else sys.stderr,
-        disable=not progress or (False if in_notebook else None),
-        bar_format="{percentage:3.0f}% {bar:20} {elapsed} {desc}",
-        leave=False,
-        delay=0.3,
-        mininterval=0.2,
-        miniters=0,
-    ) as bar:
+	"""Turn a `progress=` argument (True, False or a callback) into a callback."""
+	if callable(progress):
+		yield progress
+		return
+	# Text rather than a widget, which would leave "Loading widget…" in a saved notebook.
+	in_notebook = "ipykernel" in sys.modules
+	with tqdm(
+		total=1.0,
+		file=sys.stdout if in_notebook else sys.stderr,
+		disable=not progress or (False if in_notebook else None),
+		bar_format="{percentage:3.0f}% {bar:20} {elapsed} {desc}",
+		leave=False,
+		delay=0.3,
+		mininterval=0.2,
+		miniters=0,
+	) as bar:
 
-        def show(stage: str, fraction: float | None) -> None:
-            bar.set_description_str(stage, refresh=False)
-            bar.update(0 if fraction is None else min(fraction, 1.0) - bar.n)
+		def show(stage: str, fraction: float | None) -> None:
+			bar.set_description_str(stage, refresh=False)
+			bar.update(0 if fraction is None else min(fraction, 1.0) - bar.n)
 
-        yield show
+		yield show

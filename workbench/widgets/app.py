@@ -22,11 +22,11 @@ from workbench.widgets.model_page import ModelPage
 from workbench.widgets.optimize_page import OptimizePage
 from workbench.widgets.page import ChoicePage, Page, button
 from workbench.widgets.result_pages import (
-    ChangesPage,
-    ErrorsPage,
-    LatencyPage,
-    SamplesPage,
-    SummaryPage,
+	ChangesPage,
+	ErrorsPage,
+	LatencyPage,
+	SamplesPage,
+	SummaryPage,
 )
 from workbench.widgets.running import RUNNING, press_run
 from workbench.widgets.saved_copy import SavedCopy
@@ -39,133 +39,133 @@ from workbench.widgets.views import widget_file
 
 
 class Workbench(ui.VBox):
-    """Compare, explain, tune and export a model by clicking.
+	"""Compare, explain, tune and export a model by clicking.
 
-    `source` is whatever `load` takes, a `Study`, or the path of a saved one. `data`, `labels`
-    and `task` are as in `compare`, and the other options as in `load`.
-    """
+	`source` is whatever `load` takes, a `Study`, or the path of a saved one. `data`, `labels`
+	and `task` are as in `compare`, and the other options as in `load`.
+	"""
 
-    def __init__(
-        self,
-        source: Any = None,
-        example: Any = None,
-        *,
-        data: Any = None,
-        labels: Any = None,
-        task: Any = None,
-        **load_options: Any,
-    ) -> None:
-        super().__init__(_dom_classes=["pwb-app"])
-        choices = Choices(
-            ModelChoice.of(source, {"example": example, **load_options}, data),
-            DataChoice.of(Passed(data=data, labels=labels)),
-            TaskChoice.of(Passed(task=task)),
-        )
-        self._updating = threading.Lock()
-        self._state = state = WidgetState(choices, self._changed, self._turn_to)
-        activity, errors = state.activity, ErrorsPage(state)
-        pages: list[Page] = [
-            *(kind(state) for kind in (ModelPage, DataPage, TaskPage, VariantsPage, ShapesPage)),
-            *(kind(state) for kind in (SummaryPage, ChangesPage, GeneratePage, LatencyPage)),
-            errors,
-            SamplesPage(state, errors),
-            *(kind(state) for kind in (LayersPage, TunePage, OptimizePage, ExportPage, CodePage)),
-        ]
-        self._pages, self._page = {page.title: page for page in pages}, pages[0]
-        self._stack = ui.Stack(pages, selected_index=0)
-        self._tabs = {
-            title: button(activity, title, partial(self._click_tab, title)) for title in self._pages
-        }
-        self._heading, self._notice = Words("", "pwb-grow"), Words("", "pwb-status")
-        self._run = button(activity, "Run", partial(press_run, state), button_style="primary")
-        self._cancel = button(activity, "Cancel", activity.cancel)
-        self._saved_copy = SavedCopy()
-        self._lay_out()
-        activity.guard(state.load_missing)()
-        self._turn_to(self._page.title)
-        notebook.after_each_cell(self._follow_variables)
+	def __init__(
+		self,
+		source: Any = None,
+		example: Any = None,
+		*,
+		data: Any = None,
+		labels: Any = None,
+		task: Any = None,
+		**load_options: Any,
+	) -> None:
+		super().__init__(_dom_classes=["pwb-app"])
+		choices = Choices(
+			ModelChoice.of(source, {"example": example, **load_options}, data),
+			DataChoice.of(Passed(data=data, labels=labels)),
+			TaskChoice.of(Passed(task=task)),
+		)
+		self._updating = threading.Lock()
+		self._state = state = WidgetState(choices, self._changed, self._turn_to)
+		activity, errors = state.activity, ErrorsPage(state)
+		pages: list[Page] = [
+			*(kind(state) for kind in (ModelPage, DataPage, TaskPage, VariantsPage, ShapesPage)),
+			*(kind(state) for kind in (SummaryPage, ChangesPage, GeneratePage, LatencyPage)),
+			errors,
+			SamplesPage(state, errors),
+			*(kind(state) for kind in (LayersPage, TunePage, OptimizePage, ExportPage, CodePage)),
+		]
+		self._pages, self._page = {page.title: page for page in pages}, pages[0]
+		self._stack = ui.Stack(pages, selected_index=0)
+		self._tabs = {
+			title: button(activity, title, partial(self._click_tab, title)) for title in self._pages
+		}
+		self._heading, self._notice = Words("", "pwb-grow"), Words("", "pwb-status")
+		self._run = button(activity, "Run", partial(press_run, state), button_style="primary")
+		self._cancel = button(activity, "Cancel", activity.cancel)
+		self._saved_copy = SavedCopy()
+		self._lay_out()
+		activity.guard(state.load_missing)()
+		self._turn_to(self._page.title)
+		notebook.after_each_cell(self._follow_variables)
 
-    @property
-    def study(self) -> wb.Study | None:
-        """The study of the last run that ended, or the one that was opened."""
-        return self._state.finished
+	@property
+	def study(self) -> wb.Study | None:
+		"""The study of the last run that ended, or the one that was opened."""
+		return self._state.finished
 
-    @property
-    def code(self) -> str:
-        """The Python behind the results on show; before the first run, behind the choices."""
-        return shown_code(self._state)
+	@property
+	def code(self) -> str:
+		"""The Python behind the results on show; before the first run, behind the choices."""
+		return shown_code(self._state)
 
-    def wait(self, timeout: float | None = None) -> bool:
-        """Block until the work in the background is over. False if `timeout` seconds pass first."""
-        return self._state.activity.wait(timeout)
+	def wait(self, timeout: float | None = None) -> bool:
+		"""Block until the work in the background is over. False if `timeout` seconds pass first."""
+		return self._state.activity.wait(timeout)
 
-    def close(self) -> None:
-        if hasattr(self, "_state"):  # a widget is also closed when its constructor fails
-            self._state.activity.cancel()
-        super().close()
+	def close(self) -> None:
+		if hasattr(self, "_state"):  # a widget is also closed when its constructor fails
+			self._state.activity.cancel()
+		super().close()
 
-    def __repr__(self) -> str:
-        return "<Workbench: run this cell in Jupyter to use it>"
+	def __repr__(self) -> str:
+		return "<Workbench: run this cell in Jupyter to use it>"
 
-    def _ipython_display_(self) -> None:
-        display(self._repr_mimebundle_(), raw=True)
-        self._saved_copy.display(self.study)
+	def _ipython_display_(self) -> None:
+		display(self._repr_mimebundle_(), raw=True)
+		self._saved_copy.display(self.study)
 
-    def _lay_out(self) -> None:
-        *tabs, show_code = self._tabs.values()
-        self._tabs[SummaryPage.title].add_class("pwb-first-result")
-        styles = "".join(map(static_file, ("theme.css", "changes.css", "ink.css")))
-        styles += widget_file("widget.css")
-        self.children = [
-            ui.HTML(f"<style>{styles}</style>", layout={"display": "none"}),
-            row(self._heading, show_code, self._cancel, self._run).add_class("pwb-top"),
-            row(*tabs).add_class("pwb-tabs"),
-            self._state.activity.progress,
-            self._state.activity.message,
-            self._notice,
-            self._stack,
-            self._saved_copy,
-        ]
+	def _lay_out(self) -> None:
+		*tabs, show_code = self._tabs.values()
+		self._tabs[SummaryPage.title].add_class("pwb-first-result")
+		styles = "".join(map(static_file, ("theme.css", "changes.css", "ink.css")))
+		styles += widget_file("widget.css")
+		self.children = [
+			ui.HTML(f"<style>{styles}</style>", layout={"display": "none"}),
+			row(self._heading, show_code, self._cancel, self._run).add_class("pwb-top"),
+			row(*tabs).add_class("pwb-tabs"),
+			self._state.activity.progress,
+			self._state.activity.message,
+			self._notice,
+			self._stack,
+			self._saved_copy,
+		]
 
-    def _click_tab(self, title: str) -> None:
-        self._state.activity.say("")
-        self._turn_to(title)
+	def _click_tab(self, title: str) -> None:
+		self._state.activity.say("")
+		self._turn_to(title)
 
-    def _turn_to(self, title: str) -> None:
-        self._page = page = self._pages[title]
-        for name, tab in self._tabs.items():
-            set_class(tab, "pwb-current", name == title)
-        self._changed()
-        self._stack.selected_index = list(self._pages).index(title)
-        page.opened()
+	def _turn_to(self, title: str) -> None:
+		self._page = page = self._pages[title]
+		for name, tab in self._tabs.items():
+			set_class(tab, "pwb-current", name == title)
+		self._changed()
+		self._stack.selected_index = list(self._pages).index(title)
+		page.opened()
 
-    def _follow_variables(self) -> None:
-        if self._page.shows_variables:
-            self._state.activity.guard(self._page.refresh)()
+	def _follow_variables(self) -> None:
+		if self._page.shows_variables:
+			self._state.activity.guard(self._page.refresh)()
 
-    def _changed(self) -> None:
-        state, activity = self._state, self._state.activity
-        activity.guard(self._page.refresh)()
-        if not activity.busy:
-            activity.guard(self._saved_copy.update)(self.study)
-        with self._updating:
-            # Leaving a box starts a load, which must not disable the Run that is being clicked.
-            self._run.disabled = activity.has(RUNNING) or activity.stop is not None
-            self._cancel.disabled = activity.stop is None
-            for title, page in self._pages.items():
-                self._tabs[title].disabled = not self._can_open(page)
-                reveal(self._tabs[title], page.applies)
-            of_results = state.results is not None and not isinstance(self._page, ChoicePage)
-            self._heading.show((headings.of_results if of_results else headings.of_choices)(state))
-            self._notice.show(headings.notice(state) if of_results else "")
-            set_class(self, "pwb-busy", activity.busy)
+	def _changed(self) -> None:
+		state, activity = self._state, self._state.activity
+		activity.guard(self._page.refresh)()
+		if not activity.busy:
+			activity.guard(self._saved_copy.update)(self.study)
+		with self._updating:
+			# Leaving a box starts a load, which must not disable the Run that is being clicked.
+			self._run.disabled = activity.has(RUNNING) or activity.stop is not None
+			self._cancel.disabled = activity.stop is None
+			for title, page in self._pages.items():
+				self._tabs[title].disabled = not self._can_open(page)
+				reveal(self._tabs[title], page.applies)
+			of_results = state.results is not None and not isinstance(self._page, ChoicePage)
+			self._heading.show((headings.of_results if of_results else headings.of_choices)(state))
+			self._notice.show(headings.notice(state) if of_results else "")
+			set_class(self, "pwb-busy", activity.busy)
 
-    def _can_open(self, page: Page) -> bool:
-        state = self._state
-        if isinstance(page, ModelPage | CodePage):
-            return True
-        if not isinstance(page, ChoicePage):
-            return state.results is not None
-        if state.is_opened:
-            return isinstance(page, TaskPage | VariantsPage)
-        return state.model is not None
+	def _can_open(self, page: Page) -> bool:
+		state = self._state
+		if isinstance(page, ModelPage | CodePage):
+			return True
+		if not isinstance(page, ChoicePage):
+			return state.results is not None
+		if state.is_opened:
+			return isinstance(page, TaskPage | VariantsPage)
+		return state.model is not None

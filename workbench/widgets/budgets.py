@@ -8,5 +8,5 @@ ACCURACY = ("% accuracy lost, at most", "max_accuracy_drop")
 
 
 def task_budget(task: TaskInfo) -> str:
-    """As it would be typed."""
-    return f"{100 * task.budget:g}%" if task.is_share else f"{task.budget:g}"
+	"""As it would be typed."""
+	return f"{100 * task.budget:g}%" if task.is_share else f"{task.budget:g}"

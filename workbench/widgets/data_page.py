@@ -14,15 +14,15 @@ from workbench.plots.summary import thumbnail
 from workbench.widgets import notebook
 from workbench.widgets.choices.data import FILE, FOLDER, VARIABLE
 from workbench.widgets.controls import (
-    Words,
-    choice,
-    field,
-    hint,
-    offer,
-    offer_variables,
-    reveal,
-    row,
-    text_box,
+	Words,
+	choice,
+	field,
+	hint,
+	offer,
+	offer_variables,
+	reveal,
+	row,
+	text_box,
 )
 from workbench.widgets.headings import describe
 from workbench.widgets.page import ChoicePage
@@ -32,88 +32,88 @@ from workbench.widgets.state import WidgetState
 _AS_TYPED = "as typed"
 _PREVIEWED = 11
 _SCALINGS = {
-    "0 to 1": ("0", "1"),
-    "-1 to 1": ("0.5", "0.5"),
-    "ImageNet": ("0.485, 0.456, 0.406", "0.229, 0.224, 0.225"),
+	"0 to 1": ("0", "1"),
+	"-1 to 1": ("0.5", "0.5"),
+	"ImageNet": ("0.485, 0.456, 0.406", "0.229, 0.224, 0.225"),
 }
 _CROPS = [("crop", 1.0), ("ImageNet crop", 0.875), ("stretch", None)]
 
 
 class DataPage(ChoicePage):
-    title, part = "Data", "data"
-    shows_variables = True
+	title, part = "Data", "data"
+	shows_variables = True
 
-    def __init__(self, state: WidgetState) -> None:
-        super().__init__(state)
-        picker = partial(PathPicker, state.activity, on_open=partial(state.reload, "data"))
-        file = picker("Data file", "an .npy or .npz file", (".npy", ".npz"))
-        labels_file = picker("Labels file", "optional", (".npy",))
-        folder = picker("Folder", "pictures, with a subfolder for each class", ())
-        self._source, self._scaling = choice([]), field(ui.Dropdown, "Pixels")
-        mean, std = text_box("Mean", 190), text_box("Deviation", 215)
-        size = text_box("Size", 130, placeholder="the model's")
-        crop = field(ui.Dropdown, "Fit", options=_CROPS)
-        self._variable, self._labels = field(ui.Dropdown, "Data"), field(ui.Dropdown, "Labels")
-        self._controls = {
-            FILE: ui.VBox([file, labels_file]),
-            FOLDER: ui.VBox([folder, row(self._scaling, mean, std, size, crop)]),
-            VARIABLE: row(self._variable, self._labels),
-        }
-        self._preview = Words()
-        self.bind(source=self._source, path=file.text, labels_path=labels_file.text)
-        self.bind(folder=folder.text, mean=mean, std=std, size=size, crop=crop)
-        self.bind(variable=self._variable, labels_variable=self._labels)
-        self.on_edit(self._scaling, self._scale)
-        self.children = [self._source, *self._controls.values(), self._preview]
+	def __init__(self, state: WidgetState) -> None:
+		super().__init__(state)
+		picker = partial(PathPicker, state.activity, on_open=partial(state.reload, "data"))
+		file = picker("Data file", "an .npy or .npz file", (".npy", ".npz"))
+		labels_file = picker("Labels file", "optional", (".npy",))
+		folder = picker("Folder", "pictures, with a subfolder for each class", ())
+		self._source, self._scaling = choice([]), field(ui.Dropdown, "Pixels")
+		mean, std = text_box("Mean", 190), text_box("Deviation", 215)
+		size = text_box("Size", 130, placeholder="the model's")
+		crop = field(ui.Dropdown, "Fit", options=_CROPS)
+		self._variable, self._labels = field(ui.Dropdown, "Data"), field(ui.Dropdown, "Labels")
+		self._controls = {
+			FILE: ui.VBox([file, labels_file]),
+			FOLDER: ui.VBox([folder, row(self._scaling, mean, std, size, crop)]),
+			VARIABLE: row(self._variable, self._labels),
+		}
+		self._preview = Words()
+		self.bind(source=self._source, path=file.text, labels_path=labels_file.text)
+		self.bind(folder=folder.text, mean=mean, std=std, size=size, crop=crop)
+		self.bind(variable=self._variable, labels_variable=self._labels)
+		self.on_edit(self._scaling, self._scale)
+		self.children = [self._source, *self._controls.values(), self._preview]
 
-    def draw(self) -> None:
-        chosen, samples = self.state.choices.data, self.state.samples
-        if model := self.state.model:
-            offer(self._source, chosen.sources(model))
-        offer_variables(self._variable, notebook.is_data, "choose", chosen.variable)
-        offer_variables(self._labels, notebook.is_data, "none", chosen.labels_variable)
-        named = (name for name, pair in _SCALINGS.items() if pair == (chosen.mean, chosen.std))
-        scaling = next(named, _AS_TYPED)
-        offer(self._scaling, dict.fromkeys([*_SCALINGS, scaling]))
-        self._scaling.value = scaling
-        for source, controls in self._controls.items():
-            reveal(controls, chosen.source == source)
-        asking = hint("Choose the samples to measure on. A preview appears here.")
-        self._preview.show(asking if samples is None else _preview(samples))
+	def draw(self) -> None:
+		chosen, samples = self.state.choices.data, self.state.samples
+		if model := self.state.model:
+			offer(self._source, chosen.sources(model))
+		offer_variables(self._variable, notebook.is_data, "choose", chosen.variable)
+		offer_variables(self._labels, notebook.is_data, "none", chosen.labels_variable)
+		named = (name for name, pair in _SCALINGS.items() if pair == (chosen.mean, chosen.std))
+		scaling = next(named, _AS_TYPED)
+		offer(self._scaling, dict.fromkeys([*_SCALINGS, scaling]))
+		self._scaling.value = scaling
+		for source, controls in self._controls.items():
+			reveal(controls, chosen.source == source)
+		asking = hint("Choose the samples to measure on. A preview appears here.")
+		self._preview.show(asking if samples is None else _preview(samples))
 
-    def _scale(self, name: str) -> None:
-        mean, std = _SCALINGS[name]
-        self.choose(mean=mean, std=std)
+	def _scale(self, name: str) -> None:
+		mean, std = _SCALINGS[name]
+		self.choose(mean=mean, std=std)
 
 
 def _preview(samples: Samples) -> str:
-    batch = next(samples.batches(_PREVIEWED))
-    feeds = {
-        name: batch.feeds[name] if name in batch.inputs.whole else array
-        for name, array in batch.inputs.items()
-    }
-    labels, names = samples.take(slice(_PREVIEWED)).labels, samples.class_names or ()
-    gallery = ""
-    for array in feeds.values():
-        pictures = [as_picture(one, 64) for one in array[:_PREVIEWED]] if array.ndim == 4 else []
-        gallery = gallery or "".join(
-            f"<div>{thumbnail(picture)}{escape(label_text(labels, at, names))}</div>"
-            for at, picture in enumerate(pictures)
-            if picture is not None
-        )
-    return (
-        f'<p class="pwb-heading"><b>{describe(samples)}</b> <span class="pwb-quiet">'
-        f'The first of them:</span></p><div class="pwb-gallery">{gallery}</div>'
-        + markup.facts({name: _values(array) for name, array in feeds.items()})
-        + markup.bullet_list(map(markup.prose, samples.notes))
-    )
+	batch = next(samples.batches(_PREVIEWED))
+	feeds = {
+		name: batch.feeds[name] if name in batch.inputs.whole else array
+		for name, array in batch.inputs.items()
+	}
+	labels, names = samples.take(slice(_PREVIEWED)).labels, samples.class_names or ()
+	gallery = ""
+	for array in feeds.values():
+		pictures = [as_picture(one, 64) for one in array[:_PREVIEWED]] if array.ndim == 4 else []
+		gallery = gallery or "".join(
+			f"<div>{thumbnail(picture)}{escape(label_text(labels, at, names))}</div>"
+			for at, picture in enumerate(pictures)
+			if picture is not None
+		)
+	return (
+		f'<p class="pwb-heading"><b>{describe(samples)}</b> <span class="pwb-quiet">'
+		f'The first of them:</span></p><div class="pwb-gallery">{gallery}</div>'
+		+ markup.facts({name: _values(array) for name, array in feeds.items()})
+		+ markup.bullet_list(map(markup.prose, samples.notes))
+	)
 
 
 def _values(array: np.ndarray) -> str:
-    text = f"{array.dtype} {array.shape}"
-    if not array.size:
-        return text
-    spread = f"from {number(float(array.min()))} to {number(float(array.max()))}"
-    listed = np.atleast_2d(array)[:3] if array.ndim < 4 else ()
-    lines = "".join(f"<br><code>{first_values(sample, 16)}</code>" for sample in listed)
-    return f"{text}, {spread}{lines}"
+	text = f"{array.dtype} {array.shape}"
+	if not array.size:
+		return text
+	spread = f"from {number(float(array.min()))} to {number(float(array.max()))}"
+	listed = np.atleast_2d(array)[:3] if array.ndim < 4 else ()
+	lines = "".join(f"<br><code>{first_values(sample, 16)}</code>" for sample in listed)
+	return f"{text}, {spread}{lines}"

@@ -23,69 +23,69 @@ _MOST_PORTS = 8
 
 
 class ModelPage(ChoicePage):
-    title, part = "Model", "model"
-    shows_variables = True
+	title, part = "Model", "model"
+	shows_variables = True
 
-    def __init__(self, state: WidgetState) -> None:
-        super().__init__(state)
-        reload = partial(state.reload, "model")
-        source = choice([*[PASSED] * bool(state.choices.model.passed), EXAMPLE, FILE, VARIABLE])
-        self._bundled = field(ui.Dropdown, "Example", options=list(wb.list_examples()))
-        kinds = "an .onnx, .pt2 or TorchScript file, or a saved .study"
-        self._file = PathPicker(state.activity, "Model file", kinds, _SUFFIXES, reload)
-        self._variable = field(ui.Dropdown, "Module")
-        self._example = field(ui.Dropdown, "Example input")
-        self._load = self.button("Load", reload)
-        self._help, self._about = Words(), Words()
-        self.bind(source=source, bundled=self._bundled, path=self._file.text)
-        self.bind(variable=self._variable, example=self._example)
-        self.children = [
-            row(source, self._bundled),
-            self._file,
-            row(self._variable, self._example, self._load),
-            self._help,
-            self._about,
-        ]
+	def __init__(self, state: WidgetState) -> None:
+		super().__init__(state)
+		reload = partial(state.reload, "model")
+		source = choice([*[PASSED] * bool(state.choices.model.passed), EXAMPLE, FILE, VARIABLE])
+		self._bundled = field(ui.Dropdown, "Example", options=list(wb.list_examples()))
+		kinds = "an .onnx, .pt2 or TorchScript file, or a saved .study"
+		self._file = PathPicker(state.activity, "Model file", kinds, _SUFFIXES, reload)
+		self._variable = field(ui.Dropdown, "Module")
+		self._example = field(ui.Dropdown, "Example input")
+		self._load = self.button("Load", reload)
+		self._help, self._about = Words(), Words()
+		self.bind(source=source, bundled=self._bundled, path=self._file.text)
+		self.bind(variable=self._variable, example=self._example)
+		self.children = [
+			row(source, self._bundled),
+			self._file,
+			row(self._variable, self._example, self._load),
+			self._help,
+			self._about,
+		]
 
-    def draw(self) -> None:
-        state, chosen = self.state, self.state.choices.model
-        offer_variables(self._variable, notebook.is_model, "choose", chosen.variable)
-        offer_variables(self._example, notebook.is_data, "none", chosen.example)
-        has_modules = chosen.source == VARIABLE and len(self._variable.options) > 1
-        reveal(self._bundled, chosen.source == EXAMPLE)
-        reveal(self._file, chosen.source == FILE)
-        reveal(self._variable, has_modules)
-        reveal(self._load, has_modules or chosen.source == PASSED)
-        reveal(self._example, chosen.takes_example and len(self._example.options) > 1)
-        if chosen.source != VARIABLE or state.model:
-            self._help.show("")
-        elif has_modules:
-            self._help.show(hint("A PyTorch module or function needs an example input."))
-        else:
-            self._help.show(hint("Define a PyTorch module in a cell, and it appears here."))
-        model = self.study.record.model if state.is_opened else state.model
-        self._about.show(_about(model) if model else "")
+	def draw(self) -> None:
+		state, chosen = self.state, self.state.choices.model
+		offer_variables(self._variable, notebook.is_model, "choose", chosen.variable)
+		offer_variables(self._example, notebook.is_data, "none", chosen.example)
+		has_modules = chosen.source == VARIABLE and len(self._variable.options) > 1
+		reveal(self._bundled, chosen.source == EXAMPLE)
+		reveal(self._file, chosen.source == FILE)
+		reveal(self._variable, has_modules)
+		reveal(self._load, has_modules or chosen.source == PASSED)
+		reveal(self._example, chosen.takes_example and len(self._example.options) > 1)
+		if chosen.source != VARIABLE or state.model:
+			self._help.show("")
+		elif has_modules:
+			self._help.show(hint("A PyTorch module or function needs an example input."))
+		else:
+			self._help.show(hint("Define a PyTorch module in a cell, and it appears here."))
+		model = self.study.record.model if state.is_opened else state.model
+		self._about.show(_about(model) if model else "")
 
 
 def _about(model: Any) -> str:
-    """For a `Model`, or what a study records of one."""
-    operators = Counter(model.operators)
-    counts = ", ".join(f"{count:,} {name}" for name, count in operators.most_common())
-    facts = {
-        "Inputs": _ports(model.inputs),
-        "Outputs": _ports(model.outputs),
-        "Parameters": f"{model.parameters:,}",
-        "Nodes": escape(f"{operators.total():,} in the whole graph: {counts}"),
-    }
-    return (
-        f'<p class="pwb-heading"><b>{escape(model.name)}</b></p>'
-        f"<p>{markup.prose(model.description)}</p>{markup.facts(facts)}"
-        + markup.bullet_list(map(markup.prose, getattr(model, "notes", ())))
-    )
+	"""For a `Model`, or what a study records of one."""
+	operators = Counter(model.operators)
+	counts = ", ".join(f"{count:,} {name}" for name, count in operators.most_common())
+	facts = {
+		"Inputs": _ports(model.inputs),
+		"Outputs": _ports(model.outputs),
+		"Parameters": f"{model.parameters:,}",
+		"Nodes": escape(f"{operators.total():,} in the whole graph: {counts}"),
+	}
+	return (
+		f'<p class="pwb-heading"><b>{escape(model.name)}</b></p>'
+		f"<p>{markup.prose(model.description)}</p>{markup.facts(facts)}"
+		+ markup.bullet_list(map(markup.prose, getattr(model, "notes", ())))
+	)
 
 
 def _ports(ports: Any) -> str:
-    lines = [f"<code>{escape(port_text(port))}</code>" for port in ports[:_MOST_PORTS]]
-    if len(ports) > _MOST_PORTS:
-        lines.append(f"and {len(ports) - _MOST_PORTS} more")
-    return "<br>".join(lines)
+	lines = [f"<code>{escape(port_text(port))}</code>" for port in ports[:_MOST_PORTS]]
+	if len(ports) > _MOST_PORTS:
+		lines.append(f"and {len(ports) - _MOST_PORTS} more")
+	return "<br>".join(lines)

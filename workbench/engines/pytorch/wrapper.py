@@ -7,9 +7,9 @@ import torch
 
 
 class EngineModule(torch.nn.Module):
-    def __init__(self, engine: Callable[..., Any]) -> None:
-        super().__init__()
-        self.engine = engine
+	def __init__(self, engine: Callable[..., Any]) -> None:
+		super().__init__()
+		self.engine = engine
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.engine(*args, **kwargs)
+	def forward(self, *args: Any, **kwargs: Any) -> Any:
+		return self.engine(*args, **kwargs)

@@ -13,69 +13,69 @@ _INTEGER_OPERATORS = ("QLinear", "QGemm", "DynamicQuantize", "MatMulInteger", "C
 _MOST_NAMED = 5
 _LONGEST_REASON = 240
 _REQUANTIZE = (
-    "TensorRT takes only symmetric QuantizeLinear and DequantizeLinear pairs, with float biases. "
-    "Build the float model as trt:int8, or run this file as ort:fp32"
+	"TensorRT takes only symmetric QuantizeLinear and DequantizeLinear pairs, with float biases. "
+	"Build the float model as trt:int8, or run this file as ort:fp32"
 )
 
 
 def explain_rejection(graph: ir.Model, variant: Variant, rejected: dict[str, str]) -> str:
-    name = library.load().name
-    nodes = [node for node in graph.graph.all_nodes() if node.name and node.name in rejected]
-    if not nodes:
-        return f"{name} cannot read the graph: {_shorten(next(iter(rejected.values())))}"
-    first = nodes[0]
-    reason = _quantizer_fault(first) or _shorten(rejected[str(first.name)])
-    way_out = (
-        f"To run such nodes in ONNX Runtime, use '{variant.backend}:{variant.precision}+fallback' "
-        "or Variant(..., fallback=True)"
-    )
-    if _quantizer_fault(first):
-        way_out = f"{_REQUANTIZE}. {way_out}"
-    return f"{name} rejects {name_nodes(nodes)}. At {first.name!r}: {reason} {way_out}."
+	name = library.load().name
+	nodes = [node for node in graph.graph.all_nodes() if node.name and node.name in rejected]
+	if not nodes:
+		return f"{name} cannot read the graph: {_shorten(next(iter(rejected.values())))}"
+	first = nodes[0]
+	reason = _quantizer_fault(first) or _shorten(rejected[str(first.name)])
+	way_out = (
+		f"To run such nodes in ONNX Runtime, use '{variant.backend}:{variant.precision}+fallback' "
+		"or Variant(..., fallback=True)"
+	)
+	if _quantizer_fault(first):
+		way_out = f"{_REQUANTIZE}. {way_out}"
+	return f"{name} rejects {name_nodes(nodes)}. At {first.name!r}: {reason} {way_out}."
 
 
 def explain_failure(graph: ir.Model, log: str) -> str:
-    lib = library.load()
-    convolutions = [node for node in graph.graph.all_nodes() if _is_int8_convolution(node)]
-    if convolutions and lib.compiles_at_run_time:
-        return (
-            f"{lib.name} failed to build this graph, most likely because TensorRT-RTX 1.6 has no "
-            f"kernel for int8 convolutions: {name_nodes(convolutions)}. Build the float model as "
-            "trt:fp8 or trt:int8, or install the tensorrt package."
-        )
-    return f"{lib.name} failed to build the engine. {log}"
+	lib = library.load()
+	convolutions = [node for node in graph.graph.all_nodes() if _is_int8_convolution(node)]
+	if convolutions and lib.compiles_at_run_time:
+		return (
+			f"{lib.name} failed to build this graph, most likely because TensorRT-RTX 1.6 has no "
+			f"kernel for int8 convolutions: {name_nodes(convolutions)}. Build the float model as "
+			"trt:fp8 or trt:int8, or install the tensorrt package."
+		)
+	return f"{lib.name} failed to build the engine. {log}"
 
 
 def name_nodes(nodes: Sequence[ir.Node]) -> str:
-    return some_of((f"{node.name!r} ({node.op_type})" for node in nodes), _MOST_NAMED)
+	return some_of((f"{node.name!r} ({node.op_type})" for node in nodes), _MOST_NAMED)
 
 
 def _quantizer_fault(node: ir.Node) -> str | None:
-    if node.op_type.startswith(_INTEGER_OPERATORS):
-        return "it is an integer operator that another quantizer wrote."
-    if node.op_type not in _QUANTIZERS:
-        return None
-    zero = node.inputs[2] if len(node.inputs) > 2 else None
-    point = None if zero is None else ir.convenience.get_const_tensor(zero)
-    dtypes = {value.dtype for value in node.inputs if value is not None}
-    if ir.DataType.INT32 in dtypes:
-        return "it holds an int32 bias."
-    if point is not None and point.numpy().astype("f").any():
-        return "its zero point is not 0."
-    return "it quantizes to uint8." if ir.DataType.UINT8 in dtypes else None
+	if node.op_type.startswith(_INTEGER_OPERATORS):
+		return "it is an integer operator that another quantizer wrote."
+	if node.op_type not in _QUANTIZERS:
+		return None
+	zero = node.inputs[2] if len(node.inputs) > 2 else None
+	point = None if zero is None else ir.convenience.get_const_tensor(zero)
+	dtypes = {value.dtype for value in node.inputs if value is not None}
+	if ir.DataType.INT32 in dtypes:
+		return "it holds an int32 bias."
+	if point is not None and point.numpy().astype("f").any():
+		return "its zero point is not 0."
+	return "it quantizes to uint8." if ir.DataType.UINT8 in dtypes else None
 
 
 def _is_int8_convolution(node: ir.Node) -> bool:
-    source = node.inputs[0] if node.op_type in ("Conv", "ConvTranspose") else None
-    producer = None if source is None else source.producer()
-    return (
-        producer is not None
-        and producer.op_type == "DequantizeLinear"
-        and any(value is not None and value.dtype == ir.DataType.INT8 for value in producer.inputs)
-    )
+	source = node.inputs[0] if node.op_type in ("Conv", "ConvTranspose") else None
+	producer = None if source is None else source.producer()
+	return (
+		producer is not None
+		and producer.op_type == "DequantizeLinear"
+		and any(value is not None and value.dtype == ir.DataType.INT8 for value in producer.inputs)
+	)
 
 
 def _shorten(reason: str) -> str:
-    if "Plugin not found" in reason or "creator &&" in reason:
-        return "it has no such operator."
-    return reason[:_LONGEST_REASON].rstrip(". ") + "."
+	if "Plugin not found" in reason or "creator &&" in reason:
+		return "it has no such operator."
+	return reason[:_LONGEST_REASON].rstrip(". ") + "."

@@ -18,46 +18,46 @@ _WITHOUT_BF16 = ("ConvTranspose", "HardSwish", "LpNormalization", "Mish")
 
 
 class TensorRTTarget(Target):
-    sums_in_fp16 = True
+	sums_in_fp16 = True
 
-    def why_not(self, layer: Layer, name: str, block: int | None) -> str | None:
-        if SCHEMES[name].inputs == "blocks" and (layer.data_rank or 2) not in (2, 3):
-            return f"TensorRT's {name} needs an input with two or three axes."
-        if name == "fp8" and layer.is_convolution and not _has_fp8_kernel(layer):
-            return (
-                f"TensorRT's fp8 convolutions need channels in multiples of {_FP8_CHANNELS}, a "
-                f"filter of at most {_FP8_LARGEST_FILTER} values, and no groups."
-            )
-        return super().why_not(layer, name, block)
+	def why_not(self, layer: Layer, name: str, block: int | None) -> str | None:
+		if SCHEMES[name].inputs == "blocks" and (layer.data_rank or 2) not in (2, 3):
+			return f"TensorRT's {name} needs an input with two or three axes."
+		if name == "fp8" and layer.is_convolution and not _has_fp8_kernel(layer):
+			return (
+				f"TensorRT's fp8 convolutions need channels in multiples of {_FP8_CHANNELS}, a "
+				f"filter of at most {_FP8_LARGEST_FILTER} values, and no groups."
+			)
+		return super().why_not(layer, name, block)
 
-    def lacks(self, op_type: str, name: str) -> bool:
-        return name == "bf16" and op_type in _WITHOUT_BF16
+	def lacks(self, op_type: str, name: str) -> bool:
+		return name == "bf16" and op_type in _WITHOUT_BF16
 
-    def within(self, layer: Layer, name: str, rest: str) -> str:
-        # 16-bit scales overflow without `ChannelFactors`, which knows only matrix products.
-        return "fp32" if layer.is_convolution else SCHEMES[name].rest or rest
+	def within(self, layer: Layer, name: str, rest: str) -> str:
+		# 16-bit scales overflow without `ChannelFactors`, which knows only matrix products.
+		return "fp32" if layer.is_convolution else SCHEMES[name].rest or rest
 
-    def rewrites(self) -> list[ir.passes.InPlacePass]:
-        from workbench.precision.rewrites.transposed_keys import TransposedKeys  # loads onnxscript
+	def rewrites(self) -> list[ir.passes.InPlacePass]:
+		from workbench.precision.rewrites.transposed_keys import TransposedKeys  # loads onnxscript
 
-        return [
-            IdleCasts(),
-            TransposedKeys(),
-            ScaledQueries(),
-            PixelBlocks(),
-            SeparateGelu(),
-            ChannelFactors(),
-            WeightsByRow(),
-        ]
+		return [
+			IdleCasts(),
+			TransposedKeys(),
+			ScaledQueries(),
+			PixelBlocks(),
+			SeparateGelu(),
+			ChannelFactors(),
+			WeightsByRow(),
+		]
 
 
 class RtxTarget(TensorRTTarget):
-    def why_not(self, layer: Layer, name: str, block: int | None) -> str | None:
-        if name == "int8" and layer.is_convolution:
-            return "TensorRT-RTX has no int8 convolution; it has fp8 ones."
-        return super().why_not(layer, name, block)
+	def why_not(self, layer: Layer, name: str, block: int | None) -> str | None:
+		if name == "int8" and layer.is_convolution:
+			return "TensorRT-RTX has no int8 convolution; it has fp8 ones."
+		return super().why_not(layer, name, block)
 
 
 def _has_fp8_kernel(layer: Layer) -> bool:
-    aligned = all(size % _FP8_CHANNELS == 0 for size in layer.shape[:2])
-    return aligned and layer.groups == 1 and prod(layer.shape[2:]) <= _FP8_LARGEST_FILTER
+	aligned = all(size % _FP8_CHANNELS == 0 for size in layer.shape[:2])
+	return aligned and layer.groups == 1 and prod(layer.shape[2:]) <= _FP8_LARGEST_FILTER

@@ -20,27 +20,27 @@ BUDGET = 0.25
 
 @dataclass(kw_only=True)
 class RelativeError(Judge):
-    name = "relative error"
-    harm_is = "the relative error"
-    score_is = ""
-    is_share = False
-    stepwise = False
+	name = "relative error"
+	harm_is = "the relative error"
+	score_is = ""
+	is_share = False
+	stepwise = False
 
-    @classmethod
-    def reading(cls, look: Look, output: str) -> Self:
-        return cls(outputs=(output,), budget=BUDGET)
+	@classmethod
+	def reading(cls, look: Look, output: str) -> Self:
+		return cls(outputs=(output,), budget=BUDGET)
 
-    def clue(self, look: Look) -> Clue | None:
-        return None
+	def clue(self, look: Look) -> Clue | None:
+		return None
 
-    def targets(self, batch: Batch, expected: BySample) -> Any:
-        raise self.misfit(batch, "none")
+	def targets(self, batch: Batch, expected: BySample) -> Any:
+		raise self.misfit(batch, "none")
 
-    def add(self, pair: Pair, tally: Tally) -> None:
-        tally.kept.append(quick_distance(pair, self.output))
-        tally.so_far["samples"] += pair.batch.count
+	def add(self, pair: Pair, tally: Tally) -> None:
+		tally.kept.append(quick_distance(pair, self.output))
+		tally.so_far["samples"] += pair.batch.count
 
-    def outcome(self, tally: Tally) -> Outcome:
-        error = sum(tally.kept, Distance()).error
-        error = math.inf if np.isnan(error) else error
-        return Outcome(Estimate(error, error, error), tally.so_far["samples"], error)
+	def outcome(self, tally: Tally) -> Outcome:
+		error = sum(tally.kept, Distance()).error
+		error = math.inf if np.isnan(error) else error
+		return Outcome(Estimate(error, error, error), tally.so_far["samples"], error)

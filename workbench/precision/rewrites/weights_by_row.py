@@ -7,18 +7,18 @@ from workbench.precision.rewrites.rewrite import Rewrite, turn, weight_readers
 
 
 class WeightsByRow(Rewrite):
-    """TensorRT-RTX leaves a weight as it lies, and is two to three times slower by column."""
+	"""TensorRT-RTX leaves a weight as it lies, and is two to three times slower by column."""
 
-    operators = ("DequantizeLinear",)
+	operators = ("DequantizeLinear",)
 
-    def rewrite(self, node: ir.Node, editor: Editor) -> bool:
-        readers = weight_readers(node)
-        if not readers or any(reader.attributes.get_int("transB", 0) for reader in readers):
-            return False
-        shape = node.outputs[0].shape
-        turn(node, editor)
-        editor.write_after(node)
-        turned = editor.node("Transpose", node.outputs, f"{node.name}/turned", perm=[1, 0])
-        editor.succeed(node.outputs[0], turned, "by_row")
-        turned.shape = shape
-        return True
+	def rewrite(self, node: ir.Node, editor: Editor) -> bool:
+		readers = weight_readers(node)
+		if not readers or any(reader.attributes.get_int("transB", 0) for reader in readers):
+			return False
+		shape = node.outputs[0].shape
+		turn(node, editor)
+		editor.write_after(node)
+		turned = editor.node("Transpose", node.outputs, f"{node.name}/turned", perm=[1, 0])
+		editor.succeed(node.outputs[0], turned, "by_row")
+		turned.shape = shape
+		return True

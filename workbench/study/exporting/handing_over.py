@@ -16,34 +16,34 @@ _WRITERS = {".onnx": write_graph, ".engine": write_engine, ".plan": write_engine
 
 
 def checked_target(path: PathLike, model: Model) -> Path:
-    file = user_path(path).absolute()
-    if file.suffix.lower() not in _WRITERS:
-        raise StudyError(f"End the name '{file.name}' in {', '.join(_WRITERS)}.")
-    for written in filter(Path.exists, [file, *weight_paths(file)]):
-        for source in filter(Path.exists, model.files):
-            if written.samefile(source):
-                raise FileError(
-                    f"Exporting to '{file}' would replace '{source.name}', from which the model "
-                    "was loaded. Choose another name."
-                )
-    return file
+	file = user_path(path).absolute()
+	if file.suffix.lower() not in _WRITERS:
+		raise StudyError(f"End the name '{file.name}' in {', '.join(_WRITERS)}.")
+	for written in filter(Path.exists, [file, *weight_paths(file)]):
+		for source in filter(Path.exists, model.files):
+			if written.samefile(source):
+				raise FileError(
+					f"Exporting to '{file}' would replace '{source.name}', from which the model "
+					"was loaded. Choose another name."
+				)
+	return file
 
 
 def write(export: Export, pool: WorkerPool, progress: Progress) -> list[str]:
-    """A runtime that crashes on the file is a finding, so a new worker goes on without it."""
-    reader = ""
+	"""A runtime that crashes on the file is a finding, so a new worker goes on without it."""
+	reader = ""
 
-    def trying(name: str) -> None:
-        nonlocal reader
-        reader = name
-        progress("checking the file", None)
+	def trying(name: str) -> None:
+		nonlocal reader
+		reader = name
+		progress("checking the file", None)
 
-    try:
-        # A TensorRT plan loads only in the environment that built it, so take the user's.
-        writer = _WRITERS[export.path.suffix.lower()]
-        return pool.call({}, writer, export, progress=progress, trying=trying)
-    except WorkerDied as death:
-        if not reader:
-            raise
-        crashed = {**export.crashed, reader: str(death)}
-    return write(replace(export, crashed=crashed), pool, progress)
+	try:
+		# A TensorRT plan loads only in the environment that built it, so take the user's.
+		writer = _WRITERS[export.path.suffix.lower()]
+		return pool.call({}, writer, export, progress=progress, trying=trying)
+	except WorkerDied as death:
+		if not reader:
+			raise
+		crashed = {**export.crashed, reader: str(death)}
+	return write(replace(export, crashed=crashed), pool, progress)

@@ -18,72 +18,72 @@ EXAMPLE, FILE, VARIABLE = "Bundled example", "File", "Notebook variable"
 
 @dataclass(frozen=True)
 class ModelChoice:
-    source: str = EXAMPLE
-    bundled: str = "example:fashion"
-    path: str = ""
-    variable: str | None = None
-    #: The variable that holds an input to export a PyTorch source with.
-    example: str | None = None
-    #: `model`, the options of `load`, and `data` if the example is to come from it.
-    passed: Passed = NOTHING_PASSED
+	source: str = EXAMPLE
+	bundled: str = "example:fashion"
+	path: str = ""
+	variable: str | None = None
+	#: The variable that holds an input to export a PyTorch source with.
+	example: str | None = None
+	#: `model`, the options of `load`, and `data` if the example is to come from it.
+	passed: Passed = NOTHING_PASSED
 
-    @classmethod
-    def of(cls, source: Any, options: dict[str, Any], data: Any) -> "ModelChoice":
-        """For the arguments of `Workbench`."""
-        source = cls.bundled if source is None else source
-        if data is not None and options.get("example") is None and needs_example(source):
-            options = options | {"data": data}
-        if Passed(**options) or not isinstance(source, str | os.PathLike):
-            return cls(PASSED, passed=Passed(model=source, **options))
-        text = os.fspath(source)
-        return cls(bundled=text) if text in list(wb.list_examples()) else cls(FILE, path=text)
+	@classmethod
+	def of(cls, source: Any, options: dict[str, Any], data: Any) -> "ModelChoice":
+		"""For the arguments of `Workbench`."""
+		source = cls.bundled if source is None else source
+		if data is not None and options.get("example") is None and needs_example(source):
+			options = options | {"data": data}
+		if Passed(**options) or not isinstance(source, str | os.PathLike):
+			return cls(PASSED, passed=Passed(model=source, **options))
+		text = os.fspath(source)
+		return cls(bundled=text) if text in list(wb.list_examples()) else cls(FILE, path=text)
 
-    @property
-    def key(self) -> object:
-        """Equal for choices that differ only in what their source does not use."""
-        used = {
-            EXAMPLE: self.bundled,
-            FILE: (typed.path(self.path), self.takes_example and self.example),
-            VARIABLE: (self.variable, self.example),
-        }
-        return self.source, used.get(self.source)
+	@property
+	def key(self) -> object:
+		"""Equal for choices that differ only in what their source does not use."""
+		used = {
+			EXAMPLE: self.bundled,
+			FILE: (typed.path(self.path), self.takes_example and self.example),
+			VARIABLE: (self.variable, self.example),
+		}
+		return self.source, used.get(self.source)
 
-    @property
-    def takes_example(self) -> bool:
-        is_graph = typed.path(self.path).lower().endswith((".onnx", ".study"))
-        return self.source == VARIABLE or (self.source == FILE and not is_graph)
+	@property
+	def takes_example(self) -> bool:
+		is_graph = typed.path(self.path).lower().endswith((".onnx", ".study"))
+		return self.source == VARIABLE or (self.source == FILE and not is_graph)
 
-    @property
-    def is_complete(self) -> bool:
-        if self.source == VARIABLE and self.variable:
-            return bool(self.example) or not needs_example(code.variable(self.variable).value)
-        return self.source in (EXAMPLE, PASSED) or (self.source == FILE and bool(self.path.strip()))
+	@property
+	def is_complete(self) -> bool:
+		if self.source == VARIABLE and self.variable:
+			return bool(self.example) or not needs_example(code.variable(self.variable).value)
+		return self.source in (EXAMPLE, PASSED) or (self.source == FILE and bool(self.path.strip()))
 
-    def load(self) -> Argument:
-        """The `Model` or the `Study`, as its source stands now."""
-        options = self._arguments()
-        source = options.pop("model")
-        if isinstance(source.value, wb.Study):
-            return source
-        if isinstance(source.value, str) and user_path(source.value).suffix.lower() == ".study":
-            return Argument(wb.load_study(source.value), code.call("wb.load_study", source.code))
-        if data := options.pop("data", None):
-            written = f"wb.data.example_from({data.code})"
-            options["example"] = Argument(example_from(data.value), written)
-        model = wb.load(source.value, **code.values(options))
-        return Argument(model, code.call("wb.load", source.code, **options))
+	def load(self) -> Argument:
+		"""The `Model` or the `Study`, as its source stands now."""
+		options = self._arguments()
+		source = options.pop("model")
+		if isinstance(source.value, wb.Study):
+			return source
+		if isinstance(source.value, str) and user_path(source.value).suffix.lower() == ".study":
+			return Argument(wb.load_study(source.value), code.call("wb.load_study", source.code))
+		if data := options.pop("data", None):
+			written = f"wb.data.example_from({data.code})"
+			options["example"] = Argument(example_from(data.value), written)
+		model = wb.load(source.value, **code.values(options))
+		return Argument(model, code.call("wb.load", source.code, **options))
 
-    def _arguments(self) -> Arguments:
-        if self.source == PASSED:
-            return self.passed.arguments()
-        if self.source == EXAMPLE:
-            return {"model": code.literal(self.bundled)}
-        if self.source == FILE and self.path.strip():
-            found = {"model": code.literal(typed.path(self.path))}
-        elif self.source == VARIABLE and self.variable:
-            found = {"model": code.variable(self.variable)}
-        else:
-            raise wb.WorkbenchError("No model is chosen. Choose one on the Model tab.")
-        if self.example and self.takes_example:
-            found["example"] = code.variable(self.example)
-        return found
+	def _arguments(self) -> Arguments:
+		if self.source == PASSED:
+			return self.passed.arguments()
+		if self.source == EXAMPLE:
+			return {"model": code.literal(self.bundled)}
+		if self.source == FILE and self.path.strip():
+			found = {"model": code.literal(typed.path(self.path))}
+		elif self.source == VARIABLE and self.variable:
+			found = {"model": code.variable(self.variable)}
+		else:
+			raise wb.WorkbenchError("No model is chosen. Choose one on the Model tab.")
+		if self.example and self.takes_example:
+			found["example"] = code.variable(self.example)
+		return found
