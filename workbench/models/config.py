@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from workbench.errors import ModelError
 from workbench.models.model import Model
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -59,6 +60,22 @@ def with_files_beside(model: Model, file: Path) -> Model:
 			note = f"'{path}' cannot be read ({error}), so nothing was taken from it."
 			return replace(model, notes=(*model.notes, note))
 	return model
+
+
+def read_json(path: Path) -> Any:
+	"""An empty dict if there is no such file."""
+	if not path.is_file():
+		return {}
+	if path.stat().st_size > _LARGEST_CONFIG_BYTES:
+		raise ModelError(
+			f"'{path}' is over the {_LARGEST_CONFIG_BYTES >> 20} MiB that a config may hold."
+		)
+	try:
+		return json.loads(path.read_bytes())
+	except (OSError, ValueError) as error:
+		raise ModelError(
+			f"'{path}' cannot be read ({error}). Save or download it again."
+		) from error
 
 
 def _class_names(model: Model, by_number: Mapping[Any, Any]) -> tuple[str, ...] | None:

@@ -71,6 +71,8 @@ class Model:
 	characters: tuple[str, ...] = ()
 	#: The name or folder by which transformers finds its tokenizer.
 	pretrained: str = ""
+	#: Whether code that came with it may be run, as the user asked.
+	trust_remote_code: bool = False
 	#: Its generation config, with the limits on positions in its config.
 	config: Mapping[str, Any] = field(default_factory=dict)
 	#: Why two runs on the same input may differ, if they may.
