@@ -7,13 +7,14 @@ from workbench.data.images import ImageFolder
 from workbench.data.layout import Layout, TensorLayout
 from workbench.data.profiles import Profile, batch_limits, derive_profile, shapes_of
 from workbench.data.reading import to_samples
-from workbench.data.samples import Samples, split_calibration
+from workbench.data.samples import Glimpse, Samples, split_calibration
 from workbench.data.synthetic import synthetic_samples
 from workbench.models.shapes import parse_shape
 
 __all__ = [
 	"Batch",
 	"BySample",
+	"Glimpse",
 	"ImageFolder",
 	"Layout",
 	"Profile",

@@ -59,7 +59,7 @@ def _laid_out(model: Model, samples: Samples, layout: Layout | None) -> Samples:
 		return replace(samples, layout=layout)
 	found = _read(model, samples.as_given(), layout, True, None)
 	notes = tuple(dict.fromkeys(samples.notes + found.notes))
-	found = replace(found, class_names=samples.class_names, notes=notes)
+	found = replace(found, class_names=samples.class_names, notes=notes, glimpses=samples.glimpses)
 	if samples.all_labels is None:
 		return found
 	if len(found) != len(samples):

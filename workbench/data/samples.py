@@ -22,6 +22,19 @@ from workbench.models.shapes import ShapeLike
 MIN_TO_SPLIT = 128
 
 
+@dataclass(frozen=True)
+class Glimpse:
+	"""A sample as the user gave it."""
+
+	#: Its file's name, or its row.
+	source: str
+	#: Its text, or a recording's length.
+	text: str = ""
+	#: A small PNG.
+	picture: bytes | None = None
+	label: str = ""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
 	"""A snapshot of data that fits a model. It pickles by path."""
@@ -34,6 +47,8 @@ class Samples:
 	class_names: tuple[str, ...] | None = None
 	synthetic: bool = False
 	notes: tuple[str, ...] = ()
+	#: Of the first samples in the user's data, unless it came as arrays.
+	glimpses: tuple[Glimpse, ...] = ()
 
 	def __len__(self) -> int:
 		return len(self.indices)
