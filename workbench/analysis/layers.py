@@ -11,6 +11,7 @@ import pandas as pd
 from workbench.analysis import probes
 from workbench.analysis.statistics import Spread
 from workbench.analysis.subject import Subject
+from workbench.analysis.wiring import trace_edges
 from workbench.data import Batch, BySample
 from workbench.data.distance import Distance
 from workbench.engines import Variant
@@ -53,9 +54,9 @@ def analyse_layers(
 
 
 def measure_layers(subject: Subject, simulate: bool = False) -> LayerAnalysis:
-	notes = subject.caveats
+	notes, edges = subject.caveats, trace_edges(subject.mixer.plan.model, subject.mixer.plan)
 	if subject.simulated or simulate:
-		return LayerAnalysis(_table(subject, _simulate(subject)), notes)
+		return LayerAnalysis(_table(subject, _simulate(subject)), notes, edges)
 	with subject.build(subject.variant) as engine:
 		times, holders = subject.layer_times(engine)
 		first = next(subject.evaluation.batches())
@@ -65,7 +66,8 @@ def measure_layers(subject: Subject, simulate: bool = False) -> LayerAnalysis:
 	except (BuildError, EngineError) as error:
 		sums = _simulate(subject)
 		found = [f"The errors are simulated, since the back end cannot show its tensors. {error}"]
-	return LayerAnalysis(_table(subject, sums, time_ms=times, engine_layer=holders), notes + found)
+	table = _table(subject, sums, time_ms=times, engine_layer=holders)
+	return LayerAnalysis(table, notes + found, edges)
 
 
 def group_by_module(table: pd.DataFrame) -> pd.DataFrame:

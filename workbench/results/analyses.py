@@ -20,6 +20,11 @@ class LayerAnalysis:
 	#: engine_layer. docs/analysis.md defines them.
 	table: pd.DataFrame
 	notes: list[str] = field(default_factory=list)
+	#: A row for each value that a node reads or the graph returns; None in an older study.
+	#: `source` and `target` name nodes, and are "" for an input, a weight or an output. `tensor`,
+	#: of some `shape`, `carries` "data", "shape" arithmetic or a "constant". `mark` lists the casts
+	#: and Q/DQ on the way, and `source_mark` is set where the source is itself one of those.
+	edges: pd.DataFrame | None = None
 
 
 @dataclass
