@@ -8,6 +8,7 @@ from workbench.errors import DataError, TaskError
 from workbench.evaluation.vocabulary import read_tokenizer, tokenizer_json
 from workbench.files import user_path
 from workbench.models import Model
+from workbench.models.pretrained import find_part
 
 
 class Tokenizer:
@@ -83,7 +84,7 @@ def find_tokenizer(model: Model, given: Any, of_task: str | None) -> Tokenizer:
 	# transformers takes seconds to import, which only a PyTorch source has spent already.
 	if content and not model.torch_source and read_tokenizer(content):
 		return _OfTokenizers(content)
-	if found := _by_name(model.pretrained):
+	if found := _by_name(model.pretrained, model.trust_remote_code):
 		return found
 	return _OfTokenizers(content) if content and read_tokenizer(content) else Tokenizer()
 
@@ -93,7 +94,7 @@ def find_feature_extractor(model: Model, given: Any) -> Any:
 	if hasattr(given, "feature_extractor"):
 		return given.feature_extractor
 	names = [_name(given)] if isinstance(given, str | os.PathLike) else []
-	found = (_pretrained("AutoFeatureExtractor", name) for name in [*names, model.pretrained])
+	found = (find_part("feature extractor", name) for name in [*names, model.pretrained])
 	return next((one for one in found if hasattr(one, "sampling_rate")), None)
 
 
@@ -119,20 +120,6 @@ def _name(given: str | os.PathLike[str]) -> str:
 	return str(path) if path.is_dir() else os.fspath(given)
 
 
-def _by_name(name: str) -> Tokenizer | None:
-	found = _pretrained("AutoTokenizer", name)
-	# For a folder with only a config, transformers makes one up that has no words.
-	if found is None or len(found) <= len(found.all_special_ids) + 2:
-		return None
-	return _OfTransformers(found)
-
-
-def _pretrained(kind: str, name: str) -> Any:
-	if not name:
-		return None
-	try:
-		import transformers
-
-		return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False)
-	except Exception:  # not installed, no such files, no network: its errors share no base class
-		return None
+def _by_name(name: str, trusted: bool = False) -> Tokenizer | None:
+	found = find_part("tokenizer", name, trusted)
+	return None if found is None else _OfTransformers(found)

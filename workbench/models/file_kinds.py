@@ -13,10 +13,6 @@ WEIGHTS_ADVICE = (
 	"Weights alone are not a model: the code is missing. Build the module, call "
 	"`net.load_state_dict(...)`, and then `wb.load(net, example=x)`."
 )
-_TRANSFORMERS_ADVICE = (
-	"Load a Hugging Face model first, and pass the object: "
-	"`wb.load(AutoModel.from_pretrained(name), example=tokenizer(texts, return_tensors='pt'))`."
-)
 _CONVERT = "Convert it to ONNX first, with tf2onnx for instance."
 #: What is found at which offset, in files that are taken for models.
 _NOT_MODELS = (
@@ -43,7 +39,8 @@ def identify(file: Path, allow_pickle: bool) -> FileKind:
 				return _archive_kind(file, allow_pickle)
 			if start[8:10] == b'{"' and not any(start[4:8]):
 				raise ModelError(
-					f"'{file}' is a .safetensors file. {WEIGHTS_ADVICE} {_TRANSFORMERS_ADVICE}"
+					f"'{file}' is a .safetensors file. {WEIGHTS_ADVICE} "
+					"If transformers saved it, name its folder."
 				)
 			if start[:1] == b"\x80" and start[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
 				return _pickle_kind(file, start + content.read(_PICKLE_SCAN_BYTES), allow_pickle)
@@ -74,8 +71,6 @@ def _check_exists(file: Path) -> None:
 	if os.path.isdir(file):  # noqa: PTH112
 		models = sorted(found.name for found in file.glob("*.[oO][nN][nN][xX]"))
 		advice = f"Name the model in it: {', '.join(models[:5]) or 'it has no .onnx file'}."
-		if not models and (file / "config.json").exists():
-			advice = _TRANSFORMERS_ADVICE
 		raise ModelError(f"'{file}' is a folder. {advice}")
 	if str(file).startswith(("http:", "https:")):
 		raise ModelError("Models are read from files, not addresses. Download it first.")
@@ -83,7 +78,7 @@ def _check_exists(file: Path) -> None:
 	if os.path.isdir(file.parent):  # noqa: PTH112
 		hint = did_you_mean(file.name, [found.name for found in file.parent.glob("*")])
 	elif len(file.parts) == 2 and file.suffix.lower() not in (".onnx", ".pt", ".pt2"):
-		hint = f" {_TRANSFORMERS_ADVICE}"
+		hint = f" If it is on the Hugging Face Hub, write 'hf:{file.as_posix()[:200]}'."
 	raise ModelError(f"There is no file '{str(file)[:300]}'.{hint}")
 
 

@@ -13,13 +13,15 @@ import onnx_ir as ir
 
 from workbench.errors import ModelError
 from workbench.files import user_path
-from workbench.models import file_kinds, onnx_source
+from workbench.models import file_kinds, hub, onnx_source
 from workbench.models.config import with_files_beside
 from workbench.models.memory import release_memory
 from workbench.models.model import Model, describe_snapshot
+from workbench.models.pretrained import require_transformers
 from workbench.models.shapes import is_typed_shape, parse_shape
 from workbench.models.storage import weight_files
 from workbench.models.zipmap import without_zipmap
+from workbench.progress import Progress, ignore
 
 
 def load_model(
@@ -29,11 +31,12 @@ def load_model(
 	dynamic: Any = None,
 	name: str | None = None,
 	allow_pickle: bool = False,
+	trust_remote_code: bool = False,
+	progress: Progress = ignore,
 ) -> Model:
 	"""Take a snapshot of a model.
 
-	`source` is a path (ONNX, .pt2 or TorchScript), ONNX in memory, an `nn.Module`, a function of
-	tensors or an ExportedProgram. `example` holds the inputs of one call, or their shapes.
+	`example` holds the inputs of one call, or their shapes.
 	`dynamic` adds dynamic axes to a PyTorch model's batch, as `{input: {axis: name}}`; False
 	fixes every axis. A pickled module is opened only with `allow_pickle`.
 	"""
@@ -41,12 +44,52 @@ def load_model(
 		if dynamic is not None:
 			raise ModelError("A loaded model has fixed its axes. Load its source with `dynamic`.")
 		return replace(source, name=name) if name else source
-	model = _load(source, example, dynamic, name, allow_pickle)
+	if is_pretrained(source):
+		model = _load_pretrained(source, example, dynamic, trust_remote_code, progress)
+	else:
+		model = _load(source, example, dynamic, name, allow_pickle, trust_remote_code)
 	release_memory()
-	return model
+	return replace(model, name=name or model.name, trust_remote_code=trust_remote_code)
 
 
-def _load(source: Any, example: Any, dynamic: Any, name: str | None, allow_pickle: bool) -> Model:
+def is_pretrained(source: Any) -> bool:
+	"""Is it a name on the Hub, or a folder that transformers saved?"""
+	if not isinstance(source, str | os.PathLike):
+		return False
+	return hub.is_hub_name(source) or os.path.isfile(user_path(source) / "config.json")  # noqa: PTH113
+
+
+def _load_pretrained(
+	source: Any, example: Any, dynamic: Any, trusted: bool, progress: Progress
+) -> Model:
+	if hub.is_hub_name(source):
+		what, name = source.strip(), source.strip()[3:].strip("/")
+		folder, chosen = hub.fetch(what, trusted, progress)
+	else:
+		folder = user_path(source).resolve()
+		what, name = str(user_path(source)), folder.name
+		chosen = hub.model_files(hub.files_in(folder), what)[0]
+	if chosen.endswith(".onnx"):
+		progress(f"Reading {chosen}", None)
+		model = _load(folder / chosen, example, dynamic, name, False, trusted)
+		note = f"The file that is studied is {chosen}. For another, add its path to the name."
+		return replace(model, notes=(*model.notes, *[note] * (not name.endswith(chosen))))
+	require_transformers(what)
+	files = tuple(folder / one for one in hub.files_in(folder))
+	weights = (file for file in files if file.suffix == Path(chosen).suffix)
+	onnx_source.check_weights(sum(file.stat().st_size for file in weights), f"'{what}'")
+	progress("Reading the weights", None)
+	from workbench.models.pytorch.folders import read_folder
+
+	network, notes = read_folder(folder, what, trusted)
+	progress("Exporting to ONNX, which takes a minute or so the first time", None)
+	model = _pytorch().load(network, example, dynamic, name, trusted, str(folder))
+	return replace(model, notes=(*notes, *model.notes), files=files)
+
+
+def _load(
+	source: Any, example: Any, dynamic: Any, name: str | None, allow_pickle: bool, trusted: bool
+) -> Model:
 	if isinstance(source, str | os.PathLike):
 		file = user_path(source)
 		kind = file_kinds.identify(file, allow_pickle)
@@ -61,7 +104,7 @@ def _load(source: Any, example: Any, dynamic: Any, name: str | None, allow_pickl
 	if proto is not None:
 		return _from_onnx(proto, None, example, dynamic, name or proto.graph.name or "model")
 	_check_is_pytorch(source)
-	return _pytorch().load(source, example, dynamic, name)
+	return _pytorch().load(source, example, dynamic, name, trusted)
 
 
 def needs_example(source: Any) -> bool:

@@ -27,6 +27,14 @@ def check_size(size: int, what: str) -> None:
 		)
 
 
+def check_weights(size: int, what: str) -> None:
+	if size > MAX_WEIGHT_BYTES:
+		raise ModelError(
+			f"{what} has {size / 2**30:,.0f} GiB of weights; the limit is "
+			f"{MAX_WEIGHT_BYTES // 2**30} GiB. Study one block of it at a time."
+		)
+
+
 def parse(content: bytes, what: str) -> onnx.ModelProto:
 	try:
 		return onnx.load_model_from_string(content)
@@ -58,11 +66,7 @@ def read_graph(proto: onnx.ModelProto, what: str, file: Path | None = None) -> i
 		weight_bytes = sum(
 			tensor.nbytes for tensor in storage.tensors(graph) if tensor.dtype != ir.DataType.STRING
 		)
-	if weight_bytes > MAX_WEIGHT_BYTES:
-		raise ModelError(
-			f"{what} has {weight_bytes / 2**30:,.0f} GiB of weights; the limit is "
-			f"{MAX_WEIGHT_BYTES // 2**30} GiB. Study one block of it at a time."
-		)
+	check_weights(weight_bytes, what)
 	_attach_weights(graph, what, file)
 	return graph
 

@@ -1,11 +1,18 @@
 """The one place that asks transformers for a tokenizer, image processor or feature extractor."""
 
+from importlib.util import find_spec
 from typing import Any, Literal
 
 from workbench.errors import ModelError
 
 Part = Literal["tokenizer", "image processor", "feature extractor"]
-INSTALL = "`pip install 'precision-workbench[hub]'`"
+_EXTRAS = {"huggingface_hub": "hub", "tokenizers": "hub"}
+_EXTRAS |= {"transformers": "transformers", "torch": "transformers"}
+
+
+def is_transformer(source: Any) -> bool:
+	"""Such a module needs no example, as its processor can make one."""
+	return any(base.__name__ == "PreTrainedModel" for base in type(source).__mro__)
 
 
 def load_part(part: Part, name: str, trust_remote_code: bool = False) -> Any:
@@ -33,13 +40,18 @@ def find_part(part: Part, name: str, trust_remote_code: bool = False) -> Any:
 		return None
 
 
+def require_transformers(what: str) -> None:
+	for package in ("transformers", "torch"):
+		if find_spec(package) is None:
+			raise refusal(f"'{what}'", ModuleNotFoundError(name=package))
+
+
 def refusal(what: str, error: Exception) -> ModelError:
 	"""Why transformers could not load `what`."""
 	if isinstance(error, ModuleNotFoundError) and error.name:
 		package = error.name.partition(".")[0]
-		ours = package in ("transformers", "tokenizers", "huggingface_hub")
-		install = INSTALL if ours else f"`pip install {package}`"
-		return ModelError(f"{what} needs the package {package!r}: {install}.")
+		wanted = f"'precision-workbench[{_EXTRAS[package]}]'" if package in _EXTRAS else package
+		return ModelError(f"{what} needs the package {package!r}: `pip install {wanted}`.")
 	if "trust_remote_code" in str(error):
 		return ModelError(
 			f"{what} needs Python code that comes with it, and none was run. Read that code. If "

@@ -69,6 +69,12 @@ class Processor:
 	def sampling_rate(self) -> int:
 		return int(self.part("audio").sampling_rate)
 
+	@property
+	def tokenizer_json(self) -> str:
+		"""Empty unless a tokenizer that can be written so has been loaded."""
+		fast = getattr(self._parts.get("text"), "backend_tokenizer", None)
+		return fast.to_str() if fast else ""
+
 	def part(self, kind: str) -> Any:
 		"""The object of transformers that encodes this kind of sample."""
 		if self._parts.get(kind) is None:
@@ -121,7 +127,7 @@ class Processor:
 
 	def _has(self, kind: str) -> bool:
 		part, inputs, files = _KINDS[kind]
-		if not set(inputs) & set(self.accepted):
+		if not self.pretrained or not set(inputs) & set(self.accepted):
 			return False
 		if Path(self.pretrained).is_dir():
 			return any(Path(self.pretrained, name).is_file() for name in files)
@@ -221,8 +227,6 @@ class Processor:
 
 def processor_of(model: Model) -> Processor | None:
 	"""None if the model came with nothing that makes its inputs."""
-	if not model.pretrained:
-		return None
 	processor = Processor(
 		model.pretrained,
 		model.config,

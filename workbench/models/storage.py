@@ -38,7 +38,7 @@ def save_onnx(graph: ir.Model, path: PathLike) -> None:
 			return
 		# An earlier model at this path keeps its own weights until its graph is replaced.
 		names = [file.name for file in weight_paths(target)]
-		earlier = _weight_files_at(target)
+		earlier = weight_files_at(target)
 		name = names[names[0] in earlier]
 		with atomic_write(target.with_name(name)) as weights:
 			_move_weights(graph, weights, name)
@@ -180,7 +180,7 @@ def weight_files(proto: onnx.ModelProto) -> set[str]:
 	return {str(one.location) for one in tensors(graph) if isinstance(one, ir.ExternalTensor)}
 
 
-def _weight_files_at(path: Path) -> set[str]:
+def weight_files_at(path: Path) -> set[str]:
 	try:
 		return weight_files(onnx.load(path, format="protobuf", load_external_data=False))
 	except (OSError, DecodeError):

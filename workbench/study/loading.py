@@ -17,7 +17,7 @@ from workbench.evaluation.tasks.clues import named_as_features
 from workbench.examples import load_example
 from workbench.models import Model, load_model, needs_example
 from workbench.precision import FORMATS
-from workbench.progress import Progress
+from workbench.progress import Progress, ignore
 from workbench.study.progress_bar import watch
 
 Profiles = Profile | Mapping[str, Any] | Sequence[Profile | Mapping[str, Any]] | None
@@ -30,18 +30,30 @@ def load(
 	dynamic: Any = None,
 	name: str | None = None,
 	allow_pickle: bool = False,
+	trust_remote_code: bool = False,
+	progress: Progress = ignore,
 ) -> Model:
 	"""Take a snapshot of a model.
 
 	`source` is a path (.onnx, .pt2, TorchScript), a ModelProto or bytes, a bundled example such as
-	"example:fashion", or an nn.Module, ExportedProgram or plain function of tensors.
+	"example:fashion", "hf:owner/name" on the Hugging Face Hub, a transformers folder, or an
+	nn.Module, ExportedProgram or plain function of tensors.
 	`example` is an input to export a PyTorch source with, and `dynamic` names its dynamic axes.
+	Code that comes with a transformers model runs only with `trust_remote_code`.
 	"""
 	if isinstance(source, Model):
 		return source
 	if isinstance(source, str) and source.strip().lower().startswith("example:"):
 		return load_example(source.strip())
-	return load_model(source, example, dynamic=dynamic, name=name, allow_pickle=allow_pickle)
+	return load_model(
+		source,
+		example,
+		dynamic=dynamic,
+		name=name,
+		allow_pickle=allow_pickle,
+		trust_remote_code=trust_remote_code,
+		progress=progress,
+	)
 
 
 def load_for(source: Any, example: Any, data: Any, layout: Any = None) -> Model:

@@ -10,6 +10,7 @@ import torch
 
 from workbench.models.config import TOKENIZER_FILE, with_config
 from workbench.models.model import Model
+from workbench.models.pretrained import is_transformer
 
 DECODER_NOTE = (
 	"No `decoder_input_ids` were given, so the decoder takes one step from its start token. "
@@ -19,7 +20,7 @@ DECODER_NOTE = (
 
 def adapt(network: Any, arguments: Collection[str]) -> int | None:
 	"""Turn off our copy's key-value cache. Return the decoder's start token, if it needs one."""
-	if not _is_transformer(network):
+	if not is_transformer(network):
 		return None
 	for config in _configs(network):
 		if getattr(config, "use_cache", False):
@@ -28,7 +29,7 @@ def adapt(network: Any, arguments: Collection[str]) -> int | None:
 
 
 def decoder_start(network: Any, arguments: Collection[str]) -> int | None:
-	if not (_is_transformer(network) and getattr(network.config, "is_encoder_decoder", False)):
+	if not (is_transformer(network) and getattr(network.config, "is_encoder_decoder", False)):
 		return None
 	if {"decoder_input_ids", "decoder_inputs_embeds", "labels"} & set(arguments):
 		return None
@@ -46,14 +47,16 @@ def use_eager_attention(network: torch.nn.Module) -> None:
 		config._attn_implementation = "eager"
 
 
-def with_its_config(model: Model, network: Any) -> Model:
-	if not _is_transformer(network):
-		return model
+def found_by(network: Any) -> str:
+	name = network.name_or_path
+	return str(Path(name).absolute()) if name and Path(name).is_dir() else name
+
+
+def with_its_config(model: Model, network: Any, pretrained: str) -> Model:
 	config = network.config.to_dict() | {"architectures": [type(network).__name__]}
-	name, generation = network.name_or_path, getattr(network, "generation_config", None)
-	found_by = str(Path(name).absolute()) if name and Path(name).is_dir() else name
+	generation = getattr(network, "generation_config", None)
 	settings = generation.to_dict() if generation else None
-	return with_config(model, config, _tokenizer_file(name), settings, found_by)
+	return with_config(model, config, _tokenizer_file(pretrained), settings, pretrained)
 
 
 def _tokenizer_file(name: str) -> Path | None:
@@ -67,9 +70,5 @@ def _tokenizer_file(name: str) -> Path | None:
 	return Path(cached) if isinstance(cached, str) else None
 
 
-def _is_transformer(network: Any) -> bool:
-	return any(base.__name__ == "PreTrainedModel" for base in type(network).__mro__)
-
-
 def _configs(network: torch.nn.Module) -> list[Any]:
-	return [module.config for module in network.modules() if _is_transformer(module)]
+	return [module.config for module in network.modules() if is_transformer(module)]

@@ -18,8 +18,11 @@ from workbench import cache
 from workbench.errors import ModelError, WorkbenchError
 from workbench.files import Scratch
 from workbench.models import onnx_source, storage
+from workbench.models.config import TOKENIZER_FILE
 from workbench.models.file_kinds import WEIGHTS_ADVICE
 from workbench.models.model import Model, describe_snapshot
+from workbench.models.pretrained import is_transformer
+from workbench.models.processing import DECODER_IDS
 from workbench.models.pytorch import (
 	axes,
 	behaviour,
@@ -31,6 +34,7 @@ from workbench.models.pytorch import (
 )
 from workbench.models.pytorch.arguments import read_example
 from workbench.models.pytorch.flat import FlatModule
+from workbench.models.pytorch.own_example import make_example, processor_for, without_encoder_states
 from workbench.models.signature import CallSignature, tensor_names
 from workbench.models.torch_source import TorchSource
 
@@ -57,8 +61,34 @@ def read_file(file: Path, kind: str) -> Any:
 	raise ModelError(f"'{file}' holds no module. {WEIGHTS_ADVICE}")
 
 
-def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
+def load(
+	source: Any,
+	example: Any,
+	dynamic: Any,
+	name: str | None,
+	trusted: bool = False,
+	folder: str = "",
+) -> Model:
+	"""A transformers module finds its processor in `folder`, or else where it came from."""
 	source = _unwrapped(source)
+	if not is_transformer(source):
+		return _export(source, example, dynamic, name)
+	processor = processor_for(source, folder or huggingface.found_by(source), trusted)
+	if example is None:
+		example, open_axes = make_example(source, processor)
+		if dynamic is None:
+			dynamic = open_axes or None
+		if example and DECODER_IDS in example:
+			source = without_encoder_states(source)
+	model = _export(source, example, dynamic, name)
+	model = huggingface.with_its_config(model, source, processor.pretrained)
+	if not model.tokenizer and (content := processor.tokenizer_json):  # it came as a vocab.txt
+		(file := model.scratch.path / TOKENIZER_FILE).write_text(content, "utf-8")
+		return replace(model, tokenizer=file)
+	return model
+
+
+def _export(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
 	kept = Scratch()
 	with export.quietly():
 		kind, digest = snapshot.keep(source, kept.path)
@@ -120,7 +150,6 @@ def load(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
 	if isinstance(source, torch.nn.Module) and getattr(source, "training", False):
 		notes.append("The module is in training mode; a copy in eval mode is studied.")
 	model = describe_snapshot(scratch, name or _name_of(source))
-	model = huggingface.with_its_config(model, source)
 	return replace(
 		model,
 		varies=model.varies or "the module keeps state or draws random numbers" * (not repeats),
