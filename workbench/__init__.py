@@ -7,7 +7,7 @@ from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:
 	from workbench.cache import clear_cache
-	from workbench.data import ImageFolder, Profile
+	from workbench.data import ImageFolder, Profile, Table
 	from workbench.engines import Engine, Variant, load_engine
 	from workbench.evaluation.task import Task
 	from workbench.examples import list_examples
@@ -27,6 +27,7 @@ __all__ = [
 	"Model",
 	"Profile",
 	"Study",
+	"Table",
 	"Task",
 	"Variant",
 	"Workbench",
@@ -47,7 +48,7 @@ __all__ = [
 # Each name is imported when first used, so that `import workbench` costs almost nothing.
 _HOMES = {
 	"cache": ["clear_cache"],
-	"data": ["ImageFolder", "Profile"],
+	"data": ["ImageFolder", "Profile", "Table"],
 	"engines": ["Engine", "Variant", "load_engine"],
 	"evaluation.task": ["Task"],
 	"examples": ["list_examples"],

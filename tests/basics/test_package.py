@@ -13,7 +13,7 @@ def test_the_public_names_are_exactly_these():
 		*("load", "build", "compare", "start", "load_study", "load_engine"),
 		*("available", "default_variants", "list_examples", "preview_data", "clear_cache"),
 		*("Engine", "ImageFolder", "Job", "Model", "Profile", "Study", "Task", "Variant"),
-		*("Workbench", "WorkbenchError"),
+		*("Table", "Workbench", "WorkbenchError"),
 	}
 	assert all(callable(getattr(wb, name)) for name in wb.__all__)
 

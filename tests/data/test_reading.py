@@ -103,9 +103,9 @@ def test_a_bad_data_file_is_called_what_it_is(tmp_path):
 	for name in ("cut.npy", "cut.npz"):
 		(tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:300])
 	(tmp_path / "empty.npy").touch()
-	(tmp_path / "table.csv").write_text("1,2\n")
+	(tmp_path / "table.dat").write_text("1,2\n")
 	said = {"objects.npy": "pickled", "cut.npy": "cut off", "cut.npz": "cut off"}
-	said |= {"empty.npy": "is empty", "table.csv": "not an .npy", "none.npy": "no file"}
+	said |= {"empty.npy": "is empty", "table.dat": "not an .npy", "none.npy": "no file"}
 	for name, cause in said.items():
 		with pytest.raises(DataError, match=cause):
 			to_samples(MLP, tmp_path / name)
@@ -130,7 +130,7 @@ def test_conversions_are_noted():
 		(X.astype("d") * 1e40, "float32, cannot hold"),
 		(X[:0], "empty"),
 		([], "empty"),
-		(["a sentence", "another"], "tokenize"),
+		(["a sentence", "another"], "no tokenizer"),
 		(object(), "not data"),
 		(np.broadcast_to(X[:1], (10**10, 16)), "limits are"),
 	],

@@ -1,6 +1,7 @@
 """What users hold, as `Samples`; synthetic inputs; shapes and profiles."""
 
 from workbench.data.batch import Batch, BySample
+from workbench.data.columns import Table
 from workbench.data.first_batch import example_from
 from workbench.data.graph_layout import batch_inputs, layout_of, shape_inputs
 from workbench.data.images import ImageFolder
@@ -19,6 +20,7 @@ __all__ = [
 	"Layout",
 	"Profile",
 	"Samples",
+	"Table",
 	"TensorLayout",
 	"batch_inputs",
 	"batch_limits",

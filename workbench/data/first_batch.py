@@ -7,21 +7,31 @@ from typing import Any
 import numpy as np
 
 from workbench.data import forms
+from workbench.data.annotations import coco_in
+from workbench.data.columns import Columns
 from workbench.data.conform import to_array
+from workbench.data.encoding import no_processor
 from workbench.data.files import read_arrays
 from workbench.data.images import ImageFolder
 from workbench.data.labels import LABEL_KEYS
+from workbench.data.raw import AUDIO, NUMBERS, PICTURES, TEXT
 from workbench.data.samples import Samples
+from workbench.data.sources import as_table, column_name
 from workbench.errors import DataError
 from workbench.files import user_path
 
 #: More rows than the first are a data set, of which the second are enough to export with.
 _BATCH_ROWS, _EXAMPLE_ROWS = 32, 8
+_PICTURE = (1, 3, 224, 224)
 
 
-def example_from(data: Any) -> Any:
+def example_from(data: Any, labels: Any = None) -> Any:
 	"""The first batch of `data`, without its labels, in a form that `load_model` takes."""
+	if table := as_table(data, labels):
+		return _PICTURE if coco_in(table.source) else _of_table(Columns(table, column_name(labels)))
 	data = forms.open_path(data)
+	if isinstance(data, str | os.PathLike):
+		raise no_processor(AUDIO)
 	if isinstance(data, Samples):
 		return tuple(next(data.batches()).feeds.values())
 	if isinstance(data, ImageFolder):
@@ -40,6 +50,14 @@ def example_from(data: Any) -> Any:
 		raise DataError(f"The data, a {type(data).__name__}, holds no samples.") from error
 	is_dataset = hasattr(data, "__getitem__") and not isinstance(data, list)
 	return _each(first, lambda array: array[None]) if is_dataset else _first_rows(first)
+
+
+def _of_table(columns: Columns) -> Any:
+	if columns.of_kind(PICTURES):
+		return _PICTURE
+	if columns.of_kind(AUDIO) or not (names := columns.of_kind(NUMBERS)):
+		raise no_processor(AUDIO if columns.of_kind(AUDIO) else TEXT)
+	return np.float32(np.stack([*map(columns.sheet.numbers, names)], axis=1)[:_EXAMPLE_ROWS])
 
 
 def _inputs(batch: Any) -> Any:

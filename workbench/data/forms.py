@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from workbench.data.audio import AUDIO_SUFFIXES
 from workbench.data.conform import to_array
-from workbench.data.files import ARRAY_SUFFIXES, read_arrays
-from workbench.data.images import IMAGE_SUFFIXES, ImageFolder, visible_files
+from workbench.data.files import ARRAY_SUFFIXES, TABLE_SUFFIXES, read_arrays
+from workbench.data.folders import visible_files
+from workbench.data.images import IMAGE_SUFFIXES, ImageFolder
 from workbench.data.labels import LABEL_KEYS
 from workbench.errors import DataError
 from workbench.files import user_path
@@ -16,23 +18,29 @@ from workbench.models import Model
 
 #: The values of one batch by input name, and its labels or None.
 Item = tuple[dict[str, Any], Any]
+_MEDIA = (IMAGE_SUFFIXES, AUDIO_SUFFIXES)
 
 
 def open_path(data: Any) -> Any:
-	"""What a path stands for: an `ImageFolder`, or a list of NumPy files. Other data is kept."""
+	"""An `ImageFolder` or a list of NumPy files, for a path to those. Other data is kept."""
 	if not isinstance(data, str | os.PathLike):
 		return data
 	path = user_path(data)
 	if not os.fspath(data).strip() or not os.path.exists(path):  # noqa: PTH110  (never raises)
 		raise DataError(
-			f"There is no file or folder {str(data)!r:.200}. Data is an array, a dict or list of "
-			"them, a DataLoader, an .npy or .npz file, or a folder of pictures."
+			f"There is no file or folder {str(data)!r:.200}. Data is an array, a table, a list of "
+			"texts, a DataLoader, or the path of a file or of a folder of pictures or recordings."
 		)
 	files = visible_files(path) if path.is_dir() else [path]
-	if any(file.suffix.lower() in IMAGE_SUFFIXES for file in files):
+	suffixes = [file.suffix.lower() for file in files]
+	pictures, sounds = (sum(map(kind.__contains__, suffixes)) for kind in _MEDIA)
+	if pictures and pictures >= sounds:  # an album has its cover
 		return ImageFolder(path)
-	arrays = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES or file == path]
-	return arrays or ImageFolder(path)
+	if arrays := [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]:
+		return arrays
+	if sounds or (files == [path] and suffixes[0] in TABLE_SUFFIXES):
+		return data
+	return files if files == [path] else ImageFolder(path)
 
 
 def items(model: Model, data: Any) -> Iterator[Item]:
@@ -110,7 +118,7 @@ def _item(model: Model, batch: Any) -> Item:
 
 def _from_file(path: str | os.PathLike[str], names: list[str]) -> Any:
 	if isinstance(path, str) and user_path(path).suffix.lower() not in ARRAY_SUFFIXES:
-		raise DataError(f"The data holds text ({path!r:.60}): tokenize it, and pass the result.")
+		raise DataError(f"The data holds text ({path!r:.60}): pass texts as a list.")
 	arrays = read_arrays(user_path(path))
 	if not isinstance(arrays, dict):
 		return arrays

@@ -1,7 +1,8 @@
 """Labels: class numbers, targets of any shape, or a picture's boxes."""
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -152,14 +153,28 @@ def _read(path: str | os.PathLike[str]) -> np.ndarray:
 	return arrays[names[0]]
 
 
+def plain(name: str) -> str:
+	return re.sub(r"[\W_]+", "", name.lower()) or name
+
+
+def class_numbers(model: Model, names: Iterable[str]) -> dict[str, int]:
+	"""Of those names that are the model's: in any case, or one of "tabby, tabby cat"."""
+	own = list(enumerate(model.class_names or ()))
+	known = {plain(word): at for at, name in own for word in name.split(", ")}
+	known |= {plain(name): at for at, name in reversed(own)} | {name: at for at, name in own}
+	found = {name: known.get(name, known.get(plain(name))) for name in names}
+	return {name: at for name, at in found.items() if at is not None}
+
+
 def _by_name(model: Model, names: np.ndarray) -> np.ndarray:
-	numbers = {name: number for number, name in enumerate(model.class_names or ())}
-	for name in map(str, np.unique(names)):
+	distinct = np.unique(names).tolist()
+	numbers = class_numbers(model, distinct) | {"": IGNORED}
+	for name in distinct:
 		if name not in numbers and name.isdecimal():
 			numbers[name] = int(name)
 		if name not in numbers:
-			hint = did_you_mean(name, numbers) or (
+			hint = did_you_mean(name, model.class_names or ()) or (
 				" Give class numbers, or the names as wb.Task('classification', class_names=...)."
 			)
-			raise DataError(f"The model has no class named {name!r}.{hint}")
+			raise DataError(f"The model has no class named {name!r:.80}.{hint}")
 	return np.vectorize(numbers.__getitem__, otypes=[np.int64])(names)

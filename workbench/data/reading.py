@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from workbench.data import conform, forms
+from workbench.data.encoding import GLIMPSES, Encoder
 from workbench.data.graph_layout import layout_of
-from workbench.data.images import ImageFolder, Pictures
 from workbench.data.labels import Labels, joined, to_labels
 from workbench.data.layout import Layout
+from workbench.data.raw import Raw
 from workbench.data.samples import Samples
+from workbench.data.sources import column_name, to_raw
 from workbench.data.store import Store, check_amount
 from workbench.data.valid_values import known_table_length
 from workbench.errors import DataError
@@ -20,6 +22,7 @@ from workbench.models.shapes import check_elements
 
 #: A large array is checked and copied in pieces of about this size.
 _PIECE_BYTES = 2**24
+_UNUSED_LABELS = "The targets in the data were not used as labels. {}"
 
 
 def to_samples(
@@ -31,21 +34,37 @@ def to_samples(
 ) -> Samples:
 	"""Check `data` against the model, and keep a copy of it on disk.
 
-	`data` is an array or tensor, a dict of them by input name, a list of such batches, a
-	DataLoader or Dataset, an .npy or .npz path, or a folder of pictures. `classes` says whether
+	`data` is arrays in any form, or texts, pictures, recordings or a table. `classes` says whether
 	the labels may be class numbers.
 	"""
+	encoder, raw = Encoder(model), None
 	if isinstance(data, Samples):
 		samples = _laid_out(model, data, layout)
 	else:
 		if labels is not None:
 			_check_order(data)
-		samples = _read(model, forms.open_path(data), layout or layout_of(model), classes, labels)
-	if labels is None:
+		data = to_raw(model, data, labels, classes, encoder.takes)
+		if isinstance(data, Raw):
+			raw, data = data, encoder.feeds(data)
+		samples = _read(model, data, layout or layout_of(model), classes, labels)
+	given = labels is not None
+	try:
+		if raw and (not given or (raw.is_table and column_name(labels))):
+			labels = raw.labels()
+		if labels is not None:
+			values = to_labels(model, encoder.labels(labels, raw), len(samples), classes)
+			kept = Labels.of_some(values, samples.indices, samples.store.count, given)
+			samples = replace(samples, all_labels=kept)
+	except DataError as error:
+		if given:
+			raise
+		encoder.notes.append(_UNUSED_LABELS.format(error))
+	if raw is None:
 		return samples
-	given = to_labels(model, labels, len(samples), classes)
-	kept = Labels.of_some(given, samples.indices, samples.store.count, given=True)
-	return replace(samples, all_labels=kept)
+	names = raw.class_names or model.class_names
+	glimpses = encoder.glimpses(raw, samples.take(slice(GLIMPSES)).labels, names)
+	notes = (*raw.notes, *encoder.notes, *samples.notes)
+	return replace(samples, class_names=names, notes=notes, glimpses=glimpses)
 
 
 def _laid_out(model: Model, samples: Samples, layout: Layout | None) -> Samples:
@@ -93,12 +112,7 @@ def _check_order(data: Any) -> None:
 def _read(model: Model, data: Any, layout: Layout, classes: bool, labels: Any) -> Samples:
 	"""The labels in the data are read unless there are other `labels`."""
 	reader = _Reader(model, layout)
-	class_names, own_labels, folders = model.class_names, [], None
-	if isinstance(data, ImageFolder):
-		pictures = Pictures(data, model)
-		reader.notes.update(dict.fromkeys(pictures.notes))
-		data, folders = iter(pictures), pictures.labels
-		class_names = pictures.class_names or class_names
+	own_labels = []
 	for values, item_labels in forms.items(model, data):
 		added = reader.add(
 			{name: conform.to_array(v, f"Input {name!r}") for name, v in values.items()}
@@ -106,17 +120,17 @@ def _read(model: Model, data: Any, layout: Layout, classes: bool, labels: Any) -
 		if item_labels is not None and labels is None and added:
 			own_labels.append((item_labels, added))
 	store = reader.finish()
-	if folders is not None:
-		own_labels = [(folders, store.count)]
 	found = None
 	if own_labels and labels is None:
 		try:
 			parts = [to_labels(model, part, added, classes) for part, added in own_labels]
 			found = Labels(to_labels(model, joined(parts), store.count, False), given=False)
 		except DataError as error:
-			reader.notes[f"The targets in the data were not used as labels. {error}"] = None
+			reader.notes[_UNUSED_LABELS.format(error)] = None
 	indices = np.arange(store.count)
-	return Samples(store, indices, store.layout, found, class_names, notes=tuple(reader.notes))
+	return Samples(
+		store, indices, store.layout, found, model.class_names, notes=tuple(reader.notes)
+	)
 
 
 class _Reader:

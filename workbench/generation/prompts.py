@@ -142,7 +142,7 @@ def _features(given: Any, at: int, roles: Roles, extractor: Callable[[], Any]) -
 	if values.dtype.kind not in "iuf" or not _fits(values.shape, declared):
 		raise DataError(
 			f"Prompt {at} has shape {values.shape}, but a sample of {roles.prompted!r} has "
-			f"{declared}. Give such features, a waveform, or the path of a .wav file."
+			f"{declared}. Give such features, a waveform, or the path of a recording."
 		)
 	return Prompt(values, label, note)
 

@@ -186,6 +186,7 @@ def _orders(data: Any) -> Iterator[Any]:
 	yield data
 	opened = forms.open_path(data)
 	if isinstance(opened, ImageFolder):
+		yield opened  # as earlier releases read a plain folder, without the model's processor
 		yield FolderByCharacters(**vars(opened))
 	elif opened is not data:
 		yield by_characters(opened)
