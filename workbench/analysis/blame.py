@@ -7,8 +7,10 @@ from functools import partial
 import pandas as pd
 
 from workbench.analysis.causes import Examiner
-from workbench.analysis.findings import HARMLESS, Finding, figure
+from workbench.analysis.findings import BLAME_COLUMNS, HARMLESS, Finding, figure
 from workbench.analysis.layers import measure_layers
+from workbench.analysis.other.blame import blame_differences
+from workbench.analysis.other.two_graphs import TwoGraphs
 from workbench.analysis.scan import Scan, find_regions, scan_samples, telling_samples
 from workbench.analysis.subject import Subject
 from workbench.analysis.suspects import Bench, Suspect
@@ -21,7 +23,6 @@ from workbench.evaluation.pair import Pair
 from workbench.names import some_of
 from workbench.progress import Progress, ignore
 
-_COLUMNS = ["node", "module", "op", "cause", "harm", "effect", "if_fixed", "explanation", "nodes"]
 _MOST_CAUSES = 20
 _MOST_REPAIRS_TRIED = 8
 #: A group of nodes is not split if its effect is below this share of the whole error.
@@ -34,6 +35,8 @@ _DISAGREE, _FLOAT32_NOISE = 3.0, 1e-5
 def find_blame(
 	evaluation: Evaluation, variant: Variant, progress: Progress = ignore
 ) -> pd.DataFrame:
+	if variant.model:
+		return blame_differences(TwoGraphs(evaluation, variant, progress))
 	subject = Subject(evaluation, variant, progress)
 	mixer = subject.mixer
 	scan = scan_samples(subject, evaluation.samples)
@@ -64,7 +67,7 @@ def find_blame(
 		notes += _check_on_engine(bench, findings, total)
 	findings.sort(key=lambda finding: finding.rank)
 	rows = [_row(subject, one, repairs.get(one.positions, math.nan)) for one in findings]
-	table = pd.DataFrame(rows, columns=_COLUMNS).astype(
+	table = pd.DataFrame(rows, columns=BLAME_COLUMNS).astype(
 		dict.fromkeys(["harm", "effect", "if_fixed"], float)
 	)
 	table.attrs["notes"] = notes

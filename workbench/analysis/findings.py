@@ -3,6 +3,17 @@
 import math
 from dataclasses import dataclass
 
+BLAME_COLUMNS = [
+	"node",
+	"module",
+	"op",
+	"cause",
+	"harm",
+	"effect",
+	"if_fixed",
+	"explanation",
+	"nodes",
+]
 HARMLESS = "harmless overflow"
 #: A mechanism is the cause if the effect is this many times larger with it than without.
 DECISIVE = 3.0

@@ -3,8 +3,9 @@
 import numpy as np
 
 from workbench.analysis import exposing
+from workbench.analysis.other.two_graphs import TwoGraphs
 from workbench.analysis.probes import build_exposed
-from workbench.analysis.program import Step
+from workbench.analysis.program import Program, Step
 from workbench.analysis.subject import Subject
 from workbench.data import Batch
 from workbench.data.distance import as_floats, masked
@@ -26,8 +27,10 @@ _BINS = 255 << 3
 def inspect_layer(
 	evaluation: Evaluation, variant: Variant, node: str, progress: Progress = ignore
 ) -> LayerSample:
+	if variant.model:
+		return _inspect_shared(TwoGraphs(evaluation, variant, progress), node)
 	subject = Subject(evaluation, variant, progress)
-	at = _position(subject, node)
+	at = _position(subject.program, node)
 	name = subject.exact[at].outputs[0]
 	reference = _run_until(subject, subject.exact, at, next(evaluation.samples.batches(1)))[name]
 	if not isinstance(reference, np.ndarray):
@@ -43,35 +46,66 @@ def inspect_layer(
 			lambda one: _count(subject, at, one), evaluation.samples, "counting values"
 		)
 	)
-	filled = np.flatnonzero(counts)
-	first, end = (filled[0], filled[-1] + 1) if filled.size else (0, 0)
-	edges = (np.arange(first, end + 1, dtype=np.uint32) << _BIN_SHIFT).view(np.float32)
 	quantizer = subject.mixer.quantizer(at)
 	number, scale = FORMATS[subject.mixer.stored[at]], None
 	limit = number.max
 	if quantizer and quantizer.scale is not None:
 		number, scale, limit = FORMATS[quantizer.format], quantizer.scale, quantizer.limit
 	return LayerSample(
-		node=subject.program.layers[at].name,
-		precision=number.name,
-		reference=_with_sample_axis(batch, reference),
-		values=_with_sample_axis(batch, values),
-		bin_edges=np.clip(edges.astype(float), 1e-45, FORMATS["fp32"].max),
-		counts=np.asarray(counts)[first:end],
+		subject.program.layers[at].name,
+		number.name,
+		_with_sample_axis(batch, reference),
+		_with_sample_axis(batch, values),
+		*_filled_bins(np.asarray(counts)),
 		smallest=number.smallest * (scale or 1),
 		limit=limit,
 		scale=scale,
 	)
 
 
-def _position(subject: Subject, node: str) -> int:
+def _inspect_shared(graphs: TwoGraphs, node: str) -> LayerSample:
+	"""A node of another model, beside the source's tensor that it stands for."""
+	at = _position(graphs.other, node)
+	name = next((one for one in graphs.steps[at].outputs if one in graphs.shared), None)
+	if name is None:
+		raise StudyError(
+			f"The source has no tensor that matches the result of {node!r}. Inspect a node that "
+			"has a `source_node` in study.layers()."
+		)
+	ours, values = graphs.shared[name].name, graphs.its[name]
+	counts = graphs.each_batch(
+		lambda one: _binned(one.trim(graphs.source_values(one)[ours]), graphs.masks),
+		"counting values",
+	)
+	stored = graphs.plan.held(graphs.other.layers[at].name) if graphs.plan else "fp32"
+	number = FORMATS["fp16" if values.dtype == np.float16 else stored]
+	return LayerSample(
+		graphs.other.layers[at].name,
+		number.name,
+		_with_sample_axis(graphs.first, graphs.exact[ours]),
+		_with_sample_axis(graphs.first, values),
+		*_filled_bins(np.asarray(sum(counts))),
+		smallest=number.smallest,
+		limit=number.max,
+	)
+
+
+def _filled_bins(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+	"""The edges and the counts, from the first bin that is filled to the last."""
+	filled = np.flatnonzero(counts)
+	first, end = (filled[0], filled[-1] + 1) if filled.size else (0, 0)
+	edges = (np.arange(first, end + 1, dtype=np.uint32) << _BIN_SHIFT).view(np.float32)
+	return np.clip(edges.astype(float), 1e-45, FORMATS["fp32"].max), counts[first:end]
+
+
+def _position(program: Program, node: str) -> int:
 	"""The step of a node, or the last step of a module."""
-	layers = subject.program.layers
+	layers = program.layers
 	known = {layer.module: at for at, layer in enumerate(layers) if layer.module}
 	known |= {layer.name: at for at, layer in enumerate(layers)}
 	if node in known:
 		return known[node]
-	if any(node == other.name for other in subject.program.nodes):
+	if any(node == other.name for other in program.nodes):
 		raise StudyError(
 			f"{node!r} has no values of its own to show: it prepares a constant, or a type that "
 			"NumPy lacks. Inspect the node that reads it."
@@ -111,9 +145,13 @@ def _count(subject: Subject, at: int, batch: Batch) -> np.ndarray:
 	array = subject.quantized_input(at, batch, values)
 	if array is None:
 		array = batch.trim(values[subject.exact[at].outputs[0]])
+	return _binned(array, subject.masks)
+
+
+def _binned(array: np.ndarray, masks: tuple[float, ...]) -> np.ndarray:
 	with np.errstate(all="ignore"):
 		sizes = np.abs(as_floats(array).astype(np.float32)).ravel()
-		sizes = sizes[(sizes > 0) & np.isfinite(sizes) & ~masked(sizes, subject.masks)]
+		sizes = sizes[(sizes > 0) & np.isfinite(sizes) & ~masked(sizes, masks)]
 	return np.bincount(sizes.view(np.uint32) >> _BIN_SHIFT, minlength=_BINS)
 
 

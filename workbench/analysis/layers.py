@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis import probes
+from workbench.analysis.other.layers import compare_layers
+from workbench.analysis.other.two_graphs import TwoGraphs
 from workbench.analysis.statistics import Spread
 from workbench.analysis.subject import Subject
 from workbench.analysis.wiring import trace_edges
@@ -20,12 +22,8 @@ from workbench.evaluation.evaluation import Evaluation, runner
 from workbench.models import Arrays, release_memory
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
-from workbench.results.analyses import LayerAnalysis
+from workbench.results.analyses import LAYER_COLUMNS, LayerAnalysis
 
-_COLUMNS = [
-	*("node", "op", "module", "precision", "error", "own_error", "peak", "limit", "nonfinite"),
-	*("overflow", "underflow", "input_peak", "input_limit", "clipped", "time_ms", "engine_layer"),
-]
 _WORST_OF_MODULE = ("own_error", "peak", "overflow", "underflow", "input_peak", "clipped")
 #: Its shape matches no tensor's, so its error is infinite.
 _BROKEN = np.empty((0, 2**20, 0), np.float32)
@@ -50,6 +48,8 @@ class _Sums:
 def analyse_layers(
 	evaluation: Evaluation, variant: Variant, progress: Progress = ignore
 ) -> LayerAnalysis:
+	if variant.model:
+		return compare_layers(TwoGraphs(evaluation, variant, progress))
 	return measure_layers(Subject(evaluation, variant, progress))
 
 
@@ -82,6 +82,8 @@ def group_by_module(table: pd.DataFrame) -> pd.DataFrame:
 	grouped = table.loc[worst].set_axis(worst.index)
 	for column in _WORST_OF_MODULE:
 		grouped[column] = groups[column].max()
+	if "diverges" in table:
+		grouped["diverges"] = groups["diverges"].any()
 	grouped["error"] = groups["error"].last()
 	grouped["nonfinite"] = groups["nonfinite"].sum()
 	grouped["time_ms"] = groups["time_ms"].sum(min_count=1)
@@ -183,5 +185,6 @@ def _table(subject: Subject, sums: list[_Sums], **by_step: Any) -> pd.DataFrame:
 			row["clipped"] = found.quantized.above / count
 			row["underflow"] = found.quantized.below / count
 	return pd.DataFrame(
-		[dict.fromkeys(_COLUMNS, math.nan) | row for row in rows.values()], columns=_COLUMNS
+		[dict.fromkeys(LAYER_COLUMNS, math.nan) | row for row in rows.values()],
+		columns=LAYER_COLUMNS,
 	)

@@ -15,7 +15,7 @@ _WRECKED = 0.2
 def notes_on_rest(evaluation: Evaluation, variant: Variant, error: float) -> list[str]:
 	"""`error` is the variant's own. If it is large, fp16 alone is tried on the first batch."""
 	recipe = variant.recipe
-	if not FORMATS[recipe.precision].quantized or recipe.rest != "fp16":
+	if not FORMATS[recipe.precision].quantized or recipe.rest != "fp16" or variant.model:
 		return []
 	# A back end with no graph rounds in other places.
 	if not error > _WRECKED or not engines.BACKENDS[variant.backend].has_graph:

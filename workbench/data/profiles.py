@@ -50,7 +50,7 @@ class Profile:
 					conform.check_values(spec, shape)
 				elif not spec.fits(parse_shape(shape)):
 					raise DataError(f"In the profile: {conform.shape_error(spec, shape)}")
-		for name in _dynamic_inputs(model):
+		for name in dynamic_inputs(model):
 			if name not in self.ranges:
 				spec = conform.find_input(model.inputs, name)
 				what = "a shape tensor" if name in by_value else f"dynamic: {spec.shape_text}"
@@ -89,7 +89,7 @@ def shapes_of(model: Model, feeds: Arrays) -> dict[str, Shape]:
 
 def derive_profile(model: Model, feeds: Iterable[Arrays]) -> Profile | None:
 	"""The narrowest profile that holds these feeds, tuned for the first; None if all is static."""
-	names = _dynamic_inputs(model)
+	names = dynamic_inputs(model)
 	if not names:
 		return None
 	seen = [shapes_of(model, feed) for feed in feeds]
@@ -115,7 +115,7 @@ def batch_limits(layout: Layout, profiles: Sequence[Profile]) -> tuple[int, int]
 	return max(limits, key=lambda limit: (limit[1], -limit[0]), default=None)
 
 
-def _dynamic_inputs(model: Model) -> list[str]:
+def dynamic_inputs(model: Model) -> list[str]:
 	by_value = shape_inputs(model)
 	return [
 		spec.name

@@ -7,12 +7,15 @@ from functools import partial
 import onnx_ir as ir
 
 from workbench.data import Profile, Samples, batch_inputs, shape_inputs
+from workbench.data.profiles import dynamic_inputs
 from workbench.engines import saved
-from workbench.engines.backend import BACKENDS, Request
+from workbench.engines.adapter import Adapter
+from workbench.engines.backend import BACKENDS, Request, Runner
 from workbench.engines.choosing import parse_variant, why_unavailable
 from workbench.engines.engine import Engine, Interface
-from workbench.engines.example_inputs import example_feeds
+from workbench.engines.example_inputs import default_profiles, example_feeds
 from workbench.engines.machine import hardware
+from workbench.engines.matching import Match
 from workbench.engines.rows import why_rows_mix
 from workbench.engines.session import graph_specs, open_graph
 from workbench.engines.simulated import Simulation
@@ -29,8 +32,6 @@ from workbench.precision import (
 	why_nothing_is_left,
 )
 from workbench.progress import Progress, ignore
-
-_PLAN_MAGIC = b"trt"  # after one letter, which tells the kinds of plan apart
 
 
 def plan_for(
@@ -81,10 +82,16 @@ def _build(
 	ranges = tuple(chosen.profiles or profiles or ())
 	for profile in ranges:
 		profile.check(model)
-	plan = partial(plan_for, model, chosen, calibration, progress)
-	calibrated_on = calibration.fingerprint if calibration and chosen.recipe.reads_samples else None
-	request = Request(model, chosen, plan, ranges, progress, calibrated_on)
-	runner = BACKENDS[backend].build(request)
+	runner: Runner
+	if chosen.model:
+		runner = _adapted(backend, model, chosen, calibration, ranges, progress)
+	else:
+		plan = partial(plan_for, model, chosen, calibration, progress)
+		reads = chosen.recipe.reads_samples
+		calibrated_on = calibration.fingerprint if calibration and reads else None
+		runner = BACKENDS[backend].build(
+			Request(model, chosen, plan, ranges, progress, calibrated_on)
+		)
 	ranges = runner.profiles or ranges
 	interface = Interface(
 		model.inputs,
@@ -97,6 +104,38 @@ def _build(
 		example=lambda: example_feeds(model, ranges),
 	)
 	return Engine(backend, runner, interface, time.perf_counter() - start)
+
+
+def _adapted(
+	backend: str,
+	model: Model,
+	chosen: Variant,
+	calibration: Samples | None,
+	ranges: Sequence[Profile],
+	progress: Progress,
+) -> Adapter:
+	"""The variant's own model or engine, taking the inputs of `model`."""
+	assert chosen.model is not None
+	other, ranges = chosen.model.require(), ranges or default_profiles(model)
+	if not isinstance(other, Model):
+		progress("loading", None)
+		engine = load_engine(other.path, device=chosen.device)
+		return Adapter(engine, Match(model, engine.inputs, engine.outputs), ranges, ())
+	match = Match(model, other.inputs, other.outputs)
+	samples = (
+		match.samples(calibration, other) if calibration and chosen.recipe.reads_samples else None
+	)
+	dynamic = dynamic_inputs(other)
+	its = match.its_profiles(ranges)
+	profiles = [Profile({name: one.ranges[name] for name in dynamic}, one.name) for one in its]
+	own = chosen.replace(model=None, profiles=None, name=chosen.name)
+	engine = _build(
+		backend, other, own, samples, [*dict.fromkeys(profiles)] * bool(dynamic), progress
+	)
+	names = model.class_names, other.class_names
+	renamed = all(names) and names[0] != names[1]
+	notes = ["It gives its classes other names, and they are compared by number."] * renamed
+	return Adapter(engine, match, ranges, [*notes, *other.notes])
 
 
 def build_from_graph(
@@ -121,12 +160,7 @@ def load_engine(path: PathLike, *, device: str | None = None) -> Engine:
 	file = user_path(path)
 	device = None if device is None else parse_device(device)
 	device = "cuda:0" if device == "cuda" else device
-	try:
-		with file.open("rb") as opened:
-			magic = opened.read(1 + len(_PLAN_MAGIC))
-	except OSError as error:
-		raise EngineError(f"Cannot read '{file}': {error.strerror}.") from error
-	if magic.startswith(b"PK"):
+	if not saved.is_bare_plan(file):
 		header, runner = saved.read(file, device)
 		interface = Interface(
 			header.inputs,
@@ -138,9 +172,6 @@ def load_engine(path: PathLike, *, device: str | None = None) -> Engine:
 			why_not_sliced=lambda: header.why_not_sliced,
 		)
 		return Engine(header.backend, runner, interface, time.perf_counter() - start)
-	if magic[1:] != _PLAN_MAGIC:
-		what = "is neither a saved engine nor a TensorRT plan" if magic else "is empty"
-		raise EngineError(f"'{file}' {what}. To make an engine from a model, use wb.build.")
 	backend, device = TensorRT(), device or "cuda:0"
 	try:
 		runner = backend.read_plan(file, device)

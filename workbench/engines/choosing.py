@@ -2,10 +2,12 @@
 
 import os
 import platform
+from typing import Any
 
 from workbench.engines import machine
 from workbench.engines.backend import BACKENDS
 from workbench.engines.effective import TF32_SWITCH
+from workbench.engines.other_model import BuiltEngine, OtherModel, is_a_model, names_a_model
 from workbench.engines.variant import Variant, split_text
 from workbench.errors import VariantError
 from workbench.models import Model
@@ -14,26 +16,56 @@ from workbench.models import Model
 _NATIVE_IN_ORT = ("fp32", "int8", "int8-dynamic")
 
 
-def parse_variant(variant: str | Variant, model: Model | None = None) -> Variant:
+def parse_variant(variant: Any, model: Model | None = None) -> Variant:
 	"""Read `backend:precision[+option][@device]`, which also becomes the variant's name.
 
-	A bare precision takes the best back end that really runs it here.
+	A bare precision takes the best back end that really runs it here. Another model or engine
+	runs as it is. With the study's `model`, a snapshot is taken of it.
 	"""
 	if isinstance(variant, Variant):
-		return variant
-	if not isinstance(variant, str):
+		return _with_snapshot(variant, model) if variant.model and model else variant
+	if isinstance(variant, str):
+		try:
+			backend, precision, options = split_text(variant)
+			backend = backend or _best_backend(precision, options, model)
+			return Variant(backend, precision, name=variant, **options)
+		except VariantError:
+			if not names_a_model(variant):
+				raise
+	elif not is_a_model(variant):
 		raise VariantError(
-			f"{variant!r} is not a variant. Give text such as 'trt:fp16', or a wb.Variant."
+			f"{variant!r:.200} is not a variant. Give text such as 'trt:fp16', a wb.Variant, or "
+			"another model."
 		)
-	backend, precision, options = split_text(variant)
-	backend = backend or _best_backend(precision, options, model)
-	return Variant(backend, precision, name=variant, **options)
+	return _as_it_is(OtherModel.of(variant), model)
+
+
+def _as_it_is(other: OtherModel, model: Model | None) -> Variant:
+	other = other.snapshot(model) if model else other
+	held, backend, device = other.held, "ort", None
+	if isinstance(held, BuiltEngine):
+		backend = held.backend
+		device = None if held.device == BACKENDS[backend].default_device() else held.device
+	elif held:
+		backend = reference_variant(held).backend
+	return Variant(backend, "fp32", device=device, model=other, name=other.name)
+
+
+def _with_snapshot(variant: Variant, model: Model) -> Variant:
+	other = variant.model.snapshot(model)
+	held = other.held
+	if isinstance(held, BuiltEngine) and not (variant.as_it_is and variant.backend == held.backend):
+		raise VariantError(
+			f"{other.name!r} is already built, so it runs only as it is. List it by itself among "
+			"the variants."
+		)
+	return variant.replace(model=other, name=variant.name)
 
 
 def why_unavailable(variant: str | Variant, model: Model | None = None) -> str | None:
 	"""Say why this machine or model cannot offer a variant, and the way out; None if it can."""
 	variant = parse_variant(variant, model)
-	return BACKENDS[variant.backend].why_unavailable(variant, model)
+	return BACKENDS[variant.backend].why_unavailable(variant, model and variant.runs(model))
 
 
 def default_variants(model: Model) -> list[Variant]:
@@ -59,7 +91,8 @@ def worker_environment(variant: Variant) -> dict[str, str]:
 	TensorRT-RTX has true fp32 only with TF32 switched off before it loads, and a plan that is built
 	so loads nowhere else. Every other variant therefore runs as it will in the user's own process.
 	"""
-	return {TF32_SWITCH: "0"} if (variant.backend, variant.precision) == ("trt", "fp32") else {}
+	strict = (variant.backend, variant.precision) == ("trt", "fp32")
+	return {TF32_SWITCH: "0"} if strict and not (variant.model and variant.model.is_built) else {}
 
 
 def runtime_identity(variant: Variant) -> str:

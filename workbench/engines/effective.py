@@ -68,17 +68,19 @@ def with_tf32_allowed(arithmetic: Arithmetic) -> tuple[str, tuple[str, ...]]:
 	return arithmetic.summary.replace("tf32", "fp32"), (*arithmetic.notes, reason)
 
 
-def _formats_in(graph: ir.Model) -> set[str]:
-	"""The formats below fp32 that a graph uses as it stands."""
-	found = set()
-	for node in graph.graph.all_nodes():
-		found |= {_FLOATS.get(getattr(value.dtype, "name", "")) for value in node.outputs}
-		if node.op_type == "MatMulNBits":
-			found.add(f"int{node.attributes.get_int('bits', 4)}")
-		elif node.op_type.startswith(_INTEGER_OPERATORS):
-			types = (value.dtype for value in node.inputs if value and value.dtype is not None)
-			found |= {_QUANTIZED.get(dtype.name) for dtype in types}
+def formats_of(node: ir.Node) -> set[str]:
+	"""The formats below fp32 that a node uses as it stands."""
+	found = {_FLOATS.get(getattr(value.dtype, "name", "")) for value in node.outputs}
+	if node.op_type == "MatMulNBits":
+		found.add(f"int{node.attributes.get_int('bits', 4)}")
+	elif node.op_type.startswith(_INTEGER_OPERATORS):
+		types = (value.dtype for value in node.inputs if value and value.dtype is not None)
+		found |= {_QUANTIZED.get(dtype.name) for dtype in types}
 	return {name for name in found if name}
+
+
+def _formats_in(graph: ir.Model) -> set[str]:
+	return {name for node in graph.graph.all_nodes() for name in formats_of(node)}
 
 
 def _is_fp32_product(node: ir.Node) -> bool:

@@ -10,8 +10,10 @@ from typing import Any
 from workbench import cache
 from workbench.data import Profile
 from workbench.engines.backend import BACKENDS, find_backend
+from workbench.engines.other_model import OtherModel
 from workbench.errors import VariantError, did_you_mean
 from workbench.files import PathLike, user_path
+from workbench.models import Model
 from workbench.precision import SCHEMES, Recipe, parse_precision
 from workbench.precision.recipe import VERSION
 
@@ -22,7 +24,7 @@ _SUFFIXES = dict.fromkeys(MODES, "mode") | {
 	"awq": "weights",
 	"gptq": "weights",
 }
-_COMMON_OPTIONS = ("device", "keep", "profiles", "name")
+_COMMON_OPTIONS = ("device", "keep", "profiles", "model", "name")
 _HIGHEST_LEVEL = 5
 _DEVICE_TEXT = re.compile(r"cpu|(?:cuda|gpu)(?::(\d{1,3}))?")
 
@@ -55,6 +57,7 @@ class Variant:
 	optimization_level: int | None = None
 	cache_file: PathLike | None = None
 	on_network: Callable[[Any], object] | None = None
+	model: Any = None
 	name: str = ""
 
 	def __post_init__(self) -> None:
@@ -73,6 +76,7 @@ class Variant:
 			"symmetric": bool(self.symmetric),
 			"version": recipe.version if self._has_defaults and recipe.version < VERSION else None,
 			"profiles": _tidy_profiles(self.profiles),
+			"model": None if self.model is None else OtherModel.of(self.model),
 			"mode": None if self.mode is None else _parse_mode(self.mode),
 			"cache_file": self.cache_file and os.fspath(user_path(self.cache_file).absolute()),
 		}
@@ -104,6 +108,16 @@ class Variant:
 		quantizes = not self.recipe.formats.isdisjoint(SCHEMES)
 		return quantizes and "version" in BACKENDS[self.backend].options
 
+	@property
+	def as_it_is(self) -> bool:
+		"""Whether it runs another model in that one's own precisions."""
+		return self.model is not None and self.precision == "fp32" and not self.keep
+
+	def runs(self, model: Model) -> Model:
+		"""Its own model if it has loaded one, and otherwise the study's."""
+		held = self.model and self.model.held
+		return held if isinstance(held, Model) else model
+
 	def replace(self, **changes: Any) -> "Variant":
 		"""Return a changed copy. It is named after its settings, unless `name` is given."""
 		return dataclasses.replace(self, **{"name": "", **changes})
@@ -115,6 +129,8 @@ class Variant:
 			settings["profiles"] = [profile.to_dict() for profile in self.profiles]
 		if self.on_network:
 			settings["on_network"] = _hook_name(self.on_network)
+		if self.model:
+			settings["model"] = self.model.to_dict()
 		if self._has_defaults:
 			settings["version"] = self.recipe.version
 		return {**settings, "name": self.name}
@@ -126,6 +142,8 @@ class Variant:
 			settings["profiles"] = [Profile.from_dict(one) for one in settings["profiles"]]
 		if "on_network" in settings:
 			settings["on_network"] = _LostHook(settings["on_network"])
+		if "model" in settings:
+			settings["model"] = OtherModel(**settings["model"])
 		return cls(**settings)
 
 	def __repr__(self) -> str:

@@ -178,9 +178,9 @@ class Evaluation:
 
 
 def is_lossy(variant: Variant) -> bool:
-	"""Whether any of it may run in a format narrower than fp32."""
+	"""Whether any of it may run in a format narrower than fp32, or is another model."""
 	formats = {variant.precision, *variant.recipe.kept.values()}
-	return formats != {"fp32"} or variant.on_network is not None
+	return formats != {"fp32"} or variant.on_network is not None or bool(variant.model)
 
 
 def runner(engine: Engine) -> Run:

@@ -77,8 +77,8 @@ def write_with(
 ) -> tuple[list[Written], list[str]]:
 	"""The texts of a row's engine, and notes on that engine. It runs in a worker."""
 	model, notes = evaluation.model, []
-	if variant.backend == "torch" and model.torch_source:
-		model.torch_source.check()
+	if variant.backend == "torch" and (source := variant.runs(model).torch_source):
+		source.check()
 	wanted = derive_profile(model, decoder.extreme_feeds())
 	profiles: Sequence[Profile] = variant.profiles or evaluation.profiles
 	shapes = [shapes_of(model, feeds) for feeds in decoder.extreme_feeds()]

@@ -11,13 +11,15 @@ import pandas as pd
 MET, CANNOT_BE_MET, OUT_OF_TIME, CANCELLED = "met", "cannot be met", "out of time", "cancelled"
 #: Why a generated text stops: its end token, `max_new_tokens`, the model's limit, or its logits.
 ENDED, LONG_ENOUGH, FULL, NOT_FINITE = "ended", "long enough", "full", "not finite"
+LAYER_COLUMNS = [
+	*("node", "op", "module", "precision", "error", "own_error", "peak", "limit", "nonfinite"),
+	*("overflow", "underflow", "input_peak", "input_limit", "clipped", "time_ms", "engine_layer"),
+]
 
 
 @dataclass
 class LayerAnalysis:
-	#: A row for each node, in graph order: node, op, module, precision, error, own_error, peak,
-	#: limit, nonfinite, overflow, underflow, input_peak, input_limit, clipped, time_ms and
-	#: engine_layer. docs/analysis.md defines them.
+	#: A row for each node, in graph order, with `LAYER_COLUMNS`. docs/analysis.md defines them.
 	table: pd.DataFrame
 	notes: list[str] = field(default_factory=list)
 	#: A row for each value that a node reads or the graph returns; None in an older study.

@@ -102,6 +102,22 @@ class Row:
 		return self.status == "ok"
 
 	@property
+	def other_model(self) -> dict[str, Any] | None:
+		"""What is known of its model, if that is not the study's."""
+		return (self.variant or {}).get("model")
+
+	@property
+	def as_it_is(self) -> bool:
+		"""Whether it is another model in that one's own precisions."""
+		return bool(self.other_model) and (self.variant or {})["precision"] == "fp32"
+
+	@property
+	def has_nodes(self) -> bool:
+		"""PyTorch rounds in other places than the graph does, and a built engine has no graph."""
+		is_built = bool(self.other_model and self.other_model["is_built"])
+		return (self.backend != "torch" or self.as_it_is) and not is_built
+
+	@property
 	def note(self) -> str:
 		first = self.timing.note if self.timing else ""
 		reason = self.scores.answers.reason if self.scores.answers else ""

@@ -142,6 +142,7 @@ def _changed(row: Row) -> float:
 
 def _caveats(row: Row) -> str:
 	ran = row.effective.removeprefix("simulated ")
-	as_named = (row.variant or {}).get("precision", ran) in ran and not ran.endswith(WIDENED)
+	named = ran if row.as_it_is else (row.variant or {}).get("precision", ran)
+	as_named = named in ran and not ran.endswith(WIDENED)
 	caveat = f"really {ran}, " * (not as_named)
 	return caveat + "simulated " * (row.backend == "sim")

@@ -11,7 +11,7 @@ from workbench.timing.rounds import RESOLUTION, Interval, differs, is_known, spe
 
 _SAME_SIZE = 1.1
 _MOST_WARNINGS = 3
-_PLAN = ("precision", "keep", "rest", "calibrator", "smooth")
+_PLAN = ("precision", "keep", "rest", "calibrator", "smooth", "model")
 
 
 def verdict(record: Record, *, with_calls: bool = True) -> list[str]:
@@ -38,7 +38,7 @@ def verdict(record: Record, *, with_calls: bool = True) -> list[str]:
 	sentences += _on_slowness(record)
 	if record.measured:
 		sentences.append(standard.basis)
-	if with_calls and far and far[0].backend != "torch" and words[far[0].name] in (DRIFTS, BREAKS):
+	if with_calls and far and far[0].has_nodes and words[far[0].name] in (DRIFTS, BREAKS):
 		sentences.append(f"study.blame({far[0].name!r}) names the layers at fault.")
 	for status, lead in (("failed", "Failed"), ("unavailable", "Not available here")):
 		if names := [quoted(row) for row in record.rows.values() if row.status == status]:

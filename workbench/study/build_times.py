@@ -9,7 +9,7 @@ _KIND = "build-times"
 
 def key(evaluation: Evaluation, variant: Variant) -> str | None:
 	"""None for a build that cannot be made ahead."""
-	if variant.on_network or variant.cache_file:
+	if variant.on_network or variant.cache_file or variant.model:
 		return None
 	if not engines.BACKENDS[variant.backend].builds_ahead():
 		return None

@@ -99,11 +99,13 @@ def _on_the_load(state: StudyState, contenders: list[Contender]) -> list[str]:
 def _waves(state: StudyState, variants: Variants | None) -> tuple[Waves, list[Variant]]:
 	model = state.live()[0].model
 	if variants is None:
-		rows = [state.variant(row.name) for row in state.record.measured if row.timed]
+		own = (row for row in state.record.measured if row.timed and not row.other_model)
+		rows = [state.variant(row.name) for row in own]
 		(first, *later), slow_to_build = usual_waves(model)
 		return [[*rows, *first], *later], slow_to_build
 	given = checked_variants(model, variants)
 	for variant in given:
+		state.own_variant(variant, "optimize")
 		if not engines.BACKENDS[variant.backend].timed:
 			raise StudyError(
 				f"{variant.name} is simulated, so it has no speed. Name variants of real back ends."

@@ -108,6 +108,8 @@ class RowMaker:
 		for one in (variant, self._reference):
 			if not isinstance(one, Variant) or one.on_network or one.cache_file:
 				return None
+			if one.runs(model).varies:
+				return None
 			calibration = evaluation.calibration.fingerprint if one.recipe.reads_samples else None
 			settings = one.to_dict() | {"name": name == REFERENCE}
 			identities.append((settings, engines.runtime_identity(one), calibration))

@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from workbench.evaluation.evaluation import Evaluation
 from workbench.evaluation.probing.settling import Settled, why_singly
 from workbench.evaluation.task import Task
 from workbench.evaluation.whole_data import Metric
+from workbench.files import user_path
 from workbench.models import Arrays, Model, TensorSpec
 from workbench.precision import LOWERING, needs_calibration, select_nodes
 from workbench.results.record import REFERENCE, DataInfo, ModelInfo, Port, Record
@@ -32,7 +34,8 @@ from workbench.results.tables import RESERVED_COLUMNS
 from workbench.results.tensors import KEPT_INPUT_BYTES, Keeper
 from workbench.timing.rounds import Schedule
 
-Variants = str | Variant | Iterable[str | Variant]
+#: Text, a `Variant` or another model, or several of them.
+Variants = str | Variant | Iterable[Any] | Any
 Reference = Variant | Callable[..., Any]
 
 _LARGEST_BATCH = 32
@@ -71,7 +74,7 @@ class Setup:
 		return self.calibration is None and any(
 			isinstance(variant, Variant)
 			and "calibrator" in engines.BACKENDS[variant.backend].options
-			and needs_calibration(self.model, variant.recipe)
+			and needs_calibration(variant.runs(self.model), variant.recipe)
 			and not engines.why_unavailable(variant, self.model)
 			for variant in everyone
 		)
@@ -163,8 +166,9 @@ def checked_variants(model: Model, variants: Variants) -> list[Variant]:
 	"""Parse the variants, and raise for whatever is wrong with them on any machine."""
 	listed: list[Any] = [variants]
 	if isinstance(variants, str):
-		listed = [text.strip() for text in variants.split(",")]
-	elif isinstance(variants, Iterable):
+		is_one_file = os.path.isfile(user_path(variants))  # noqa: PTH113  (never raises)
+		listed = [variants] if is_one_file else [text.strip() for text in variants.split(",")]
+	elif isinstance(variants, Iterable) and not callable(variants):
 		listed = list(variants)
 	parsed = [engines.parse_variant(variant, model) for variant in listed]
 	if not parsed:
@@ -181,7 +185,7 @@ def checked_variants(model: Model, variants: Variants) -> list[Variant]:
 		for profile in variant.profiles or ():
 			profile.check(model)
 		if variant.keep and variant.backend != "torch":  # PyTorch matches its own modules
-			select_nodes(model.graph(), variant.keep)
+			select_nodes(variant.runs(model).graph(), variant.keep)
 	return parsed
 
 

@@ -39,6 +39,7 @@ def _rival(record: Record, row: Row) -> Row:
 		for other in record.rows.values()
 		if other is not row
 		and other.timing
+		and not other.other_model
 		and (other.backend, other.device) == (row.backend, row.device)
 	]
 	if not rivals:

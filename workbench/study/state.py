@@ -50,6 +50,16 @@ class StudyState:
 			raise StudyError("The reference is a Python callable, so it has no graph to work on.")
 		return self._variants.get(name) or Variant.from_dict(settings)
 
+	def own_variant(self, variant: str | Variant, work: str) -> Variant:
+		"""For `work` that needs the study's own model."""
+		chosen = variant if isinstance(variant, Variant) else self.variant(variant)
+		if chosen.model:
+			raise StudyError(
+				f"{chosen.name} is another model, and {work} works on the study's own. Make it the "
+				"model of a new study, with this study's model as the `reference=`."
+			)
+		return chosen
+
 	def live(self) -> tuple[Setup, Evaluation]:
 		if self.setup is None or self.evaluation is None:
 			raise StudyError(

@@ -221,7 +221,11 @@ class Study:
 			timings = slowness.paired_timings(record, row, other, batch)
 			with self._state.work() as pool, watch(progress) as report:
 				causes = slowness.find_causes(
-					self._state.live(), timings, self._state.variant, pool, report
+					self._state.live(),
+					timings,
+					partial(self._state.own_variant, work="why_slow"),
+					pool,
+					report,
 				)
 			record.slowness = record.slowness | {row.name: causes}
 		return shown(causes, causes.attrs["notes"])
@@ -271,7 +275,7 @@ class Study:
 		if given), or `max_accuracy_drop`. The row's note says how the search ended: met, cannot be
 		met, out of time, or cancelled. An interrupt or `cancel()` returns the best plan so far.
 		"""
-		start = self._state.variant(self.record.measured_row(str(variant)).name)
+		start = self._state.own_variant(self.record.measured_row(str(variant)).name, "tune")
 		budget = analysis.Budget(max_error, max_accuracy_drop, metric, max_harm)
 		if name in self.record.rows:
 			raise StudyError(f"This study already has a row {name!r}. Choose another name.")
@@ -354,7 +358,7 @@ class Study:
 		"""
 		setup, evaluation = self._state.live()
 		file = handing_over.checked_target(path, evaluation.model)
-		chosen = variant if isinstance(variant, Variant) else self._state.variant(variant)
+		chosen = self._state.own_variant(variant, "export")
 		rows = (row for row in self.record.rows.values() if row.ok and row.variant)
 		row = next((row for row in rows if self._state.variant(row.name) == chosen), None)
 		scores, effective = (row.scores, row.effective) if row else (None, "")

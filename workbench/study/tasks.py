@@ -40,8 +40,8 @@ def measure(
 	progress: Progress,
 ) -> None:
 	"""The row goes to a file, as a pipe would hold its outputs several times over."""
-	if variant.backend == "torch" and evaluation.model.torch_source:
-		evaluation.model.torch_source.check()
+	if variant.backend == "torch" and (source := variant.runs(evaluation.model).torch_source):
+		source.check()
 	engine = build(evaluation, variant, progress)
 	try:
 		if is_reference:
