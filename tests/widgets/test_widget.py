@@ -374,3 +374,21 @@ def test_a_click_says_why_a_variant_is_slower():
 	user.click("Latency")
 	user.click("Why is it slower?")
 	assert "Where ort:int8 loses time to reference" in user.titles and "quantizing" in user.text
+
+
+def test_another_model_becomes_a_row_by_clicks_and_is_read_again_on_each_run():
+	onnx.save(mlp(seed=1), "other.onnx")
+	user = User(wb.Workbench("mlp.onnx", data="rows.npy"))
+	user.tick_only("sim:fp16")
+	user.click("Variants")
+	user.set("Other model", "other.onnx")
+	user.click("Open")
+	user.click("Run")
+	user.click("Layers")
+	assert "The first divergence is at hidden" in user.text
+	assert not user.find(ui.Button, "Keep all blamed layers")
+	assert "['sim:fp16', 'other.onnx']" in user.bench.code
+	user.assert_code_gives_the_table()
+	onnx.save(mlp(), "other.onnx")
+	user.click("Run")
+	assert user.bench.study.table().rel_error["other.onnx"] == 0

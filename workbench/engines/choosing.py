@@ -37,10 +37,12 @@ def parse_variant(variant: Any, model: Model | None = None) -> Variant:
 			f"{variant!r:.200} is not a variant. Give text such as 'trt:fp16', a wb.Variant, or "
 			"another model."
 		)
-	return _as_it_is(OtherModel.of(variant), model)
+	return as_it_is(variant, model)
 
 
-def _as_it_is(other: OtherModel, model: Model | None) -> Variant:
+def as_it_is(source: Any, model: Model | None) -> Variant:
+	"""Another model in its own precisions, on the back end that it came from."""
+	other = OtherModel.of(source)
 	other = other.snapshot(model) if model else other
 	held, backend, device = other.held, "ort", None
 	if isinstance(held, BuiltEngine):

@@ -69,11 +69,35 @@ def _matching(table: pd.DataFrame, match: str | None) -> pd.DataFrame:
 	return found
 
 
+def _side_by_side(
+	record: Record, variants: Sequence[str]
+) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+	"""Every layer in order, and each variant's rows for those. All go by the source's nodes."""
+	own, others, tables = [], [], []
+	for name in variants:
+		table = record.layers[name].table
+		if "source_node" in table:  # of another model's nodes that stand for one, the worst
+			shared = table[table["source_node"] != ""]
+			worst = shared["own_error"].fillna(-1).groupby(shared["source_node"], sort=False)
+			others.append(shared.loc[worst.idxmax()].set_index("source_node"))
+			tables.append(others[-1])
+		else:
+			own.append(table.set_index("node", drop=False))
+			tables.append(own[-1])
+	layers = pd.concat([*own, *sorted(others, key=len, reverse=True)])
+	layers = layers[~layers.index.duplicated()]
+	return layers, [table.reindex(layers.index) for table in tables]
+
+
 def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = None) -> Figure:
 	"""Each cell's `customdata` is the variant and the node that it shows."""
-	tables = [record.layers[name].table.set_index("node", drop=False) for name in variants]
-	layers = _matching(pd.concat(tables).drop_duplicates("node"), match)
-	nodes, names = layers["node"].tolist(), layer_names(layers)
+	layers, tables = _side_by_side(record, variants)
+	layers = _matching(layers, match)
+	nodes, names = layers.index.tolist(), layer_names(layers)
+	own_names = {
+		name: table["node"].reindex(nodes).fillna(layers["node"]).tolist()
+		for name, table in zip(variants, tables, strict=True)
+	}
 	bands = np.array_split(np.arange(len(nodes)), min(len(nodes), MOST_ROWS))
 	values = {
 		measure: np.column_stack(
@@ -122,7 +146,9 @@ def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = N
 			panel,
 			shown[measure],
 			heading,
-			customdata=[[[plain(name), plain(nodes[n])] for name, n in row] for row in cells],
+			customdata=[
+				[[plain(name), plain(own_names[name][n])] for name, n in row] for row in cells
+			],
 			text=[[plain(names[n]) for _, n in row] for row in cells],
 			hovertemplate="<b>%{text}</b><br>node %{customdata[1]}<br>%{customdata[0]}: "
 			"%{z:.3g}<extra></extra>",
@@ -140,7 +166,7 @@ def _angle(names: Sequence[str], column_px: float) -> int:
 
 
 def propagation(record: Record, variants: Sequence[str]) -> Figure:
-	tables = {name: record.layers[name].table for name in variants}
+	tables = dict(zip(variants, _side_by_side(record, variants)[1], strict=True))
 	errors = ErrorAxis(error for table in tables.values() for error in table["error"] if error)
 	length = max(map(len, tables.values()))
 	canvas = Canvas(

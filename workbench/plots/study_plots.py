@@ -128,7 +128,7 @@ class StudyPlots:
 	def _analysed(self, variant: Variants) -> list[str]:
 		record, names = self._record, self._names(variant)
 		if variant is None:
-			possible = [name for name in names if self._analyse and has_layers(record, name)]
+			possible = [name for name in names if self._analyse and record.rows[name].has_nodes]
 			names = [name for name in names if name in record.layers or name in possible] or names
 		for name in names:
 			_require(record.layers, name, self._analyse, "layers", name)
@@ -138,11 +138,6 @@ class StudyPlots:
 		made = self._record.layer_samples.get(name, {})
 		_require(made, node, self._inspect, "inspect", name, node)
 		return self._record.layer_samples[name][node]
-
-
-def has_layers(record: Record, variant: str) -> bool:
-	"""PyTorch runs the source module, whose operations are not the graph's nodes."""
-	return record.rows[variant].backend != "torch"
 
 
 def _require(

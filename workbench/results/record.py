@@ -118,6 +118,11 @@ class Row:
 		return (self.backend != "torch" or self.as_it_is) and not is_built
 
 	@property
+	def has_own_nodes(self) -> bool:
+		"""Whether they are those of the study's model, which can be kept, tuned and timed."""
+		return self.has_nodes and not self.other_model
+
+	@property
 	def note(self) -> str:
 		first = self.timing.note if self.timing else ""
 		reason = self.scores.answers.reason if self.scores.answers else ""

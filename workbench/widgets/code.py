@@ -68,7 +68,8 @@ def _repr_is_whole(task: wb.Task) -> bool:
 def variant_list(variants: list[wb.Variant]) -> str:
 	def written(variant: wb.Variant) -> str:
 		plain = wb.Variant(variant.backend, variant.precision)
-		return repr(variant.name if variant == plain else variant)
+		typed = variant == plain or (variant.as_it_is and variant.name == variant.model.name)
+		return repr(variant.name if typed else variant)
 
 	return _wrapped("[", list(map(written, variants)), "]")
 

@@ -85,13 +85,16 @@ class ExportPage(Page):
 		if self._spoke_of not in (None, self.study):
 			self._outcome.show("")
 		self._spoke_of = self.study
-		best, names = recommended(record), [one.name for one in record.measured]
+		names = [one.name for one in record.measured if not one.other_model]
+		best = best if (best := recommended(record)) and best.name in names else None
 		mark = {best.name: " (recommended)"} if best else {}
 		offer(self._variant, [(name + mark.get(name, ""), name) for name in names])
 		if self._picked and self._picked[0] is self.study and self._picked[1] in names:
 			self._variant.value = self._picked[1]
 		elif names:
-			self._variant.value = (best or worst_first(record)[-1]).name
+			self._variant.value = (
+				best or [r for r in worst_first(record) if r.name in names][-1]
+			).name
 		for suffix, (_, method, _) in _FILES.items():
 			parts = [record.model.name, *[self._variant.value or ""] * (method == "export")]
 			suggestion = re.sub(r"\W+", "-", " ".join(parts)).strip("-") + suffix

@@ -68,7 +68,7 @@ class LayersPage(Page):
 
 	def draw(self) -> None:
 		record = self.study.record
-		self.offer_variants(self._variant, with_layers=True)
+		self.offer_variants(self._variant, only=lambda one: one.has_nodes)
 		if self._picked and self._picked[0] not in record.layers:
 			self._picked = None
 		reveal(self._overview, not self._picked)
@@ -87,7 +87,8 @@ class LayersPage(Page):
 		reveal(self._variant, view != _GROWTH)
 		reveal(self._match, view == _HEATMAP)
 		reveal(self._analyse_button, self._missing() and not self.state.activity.busy)
-		reveal(self._keep_all, self.study.live and view != _GROWTH and bool(self._blamed()))
+		can_keep = self.study.live and name and record.rows[name].has_own_nodes
+		reveal(self._keep_all, bool(can_keep) and view != _GROWTH and bool(self._blamed()))
 		count = {_HEATMAP: 1, _CAUSES: 8}.get(view)
 		self._causes.show(
 			summary.blame_table(record, name, count) if count and name in record.blame else ""
@@ -119,7 +120,10 @@ class LayersPage(Page):
 		"""How the layers here relate to the nodes that the Model tab counts."""
 		record = self.study.record
 		total = sum(record.model.operators.values())
-		listed = len(next(iter(record.layers.values())).table)
+		own = [one for name, one in record.layers.items() if record.rows[name].has_own_nodes]
+		if not own:
+			return "The layers here are those that the models share."
+		listed = len(own[0].table)
 		if listed >= total:
 			return f"Each of the graph's {counted(listed, 'node')} is a layer here."
 		return (
@@ -147,6 +151,7 @@ class LayersPage(Page):
 			f"</p><p>{' · '.join(figures)}</p>"
 			+ ("" if sample or self.study.live else hint(NEEDS_MODEL))
 		)
+		reveal(self._keep_button, record.rows[name].has_own_nodes)
 		self._keep_button.disabled = not self.study.live or found["precision"] == "fp32"
 		if sample is None:
 			self._errors.clear()

@@ -10,8 +10,8 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
-from workbench.plots.study_plots import has_layers
 from workbench.plots.summary import worst_first
+from workbench.results.record import Row
 from workbench.widgets.activity import Activity
 from workbench.widgets.controls import offer, show_value
 from workbench.widgets.state import WidgetState
@@ -81,12 +81,15 @@ class Page(ui.VBox):
 		return button(self.state.activity, label, action, **options)
 
 	def offer_variants(
-		self, picker: ui.Dropdown, *, with_layers: bool = False, prefer: Collection[str] = ()
+		self,
+		picker: ui.Dropdown,
+		*,
+		only: Callable[[Row], bool] = bool,
+		prefer: Collection[str] = (),
 	) -> None:
 		"""List the variants that ran. The first choice is the worst, of `prefer` if possible."""
 		record = self.study.record
-		rows = [row for row in record.measured if not with_layers or has_layers(record, row.name)]
-		names = [row.name for row in rows]
+		names = [row.name for row in record.measured if only(row)]
 		first = [name for name in names if name in prefer] or names
 		worst = next((row.name for row in worst_first(record) if row.name in first), None)
 		offer(picker, names, worst)

@@ -6,7 +6,6 @@ from workbench.errors import StudyError
 from workbench.plots import heatmaps, summary
 from workbench.plots.latency import timed_shapes
 from workbench.plots.slowness import slowness_html
-from workbench.plots.study_plots import has_layers
 from workbench.results.record import Record
 from workbench.results.verdict import verdict
 from workbench.widgets import code
@@ -108,7 +107,7 @@ class LatencyPage(Page):
 
 	def _draw_causes(self) -> None:
 		record = self.study.record
-		timed = [one for one in record.measured if one.timings and has_layers(record, one.name)]
+		timed = [one for one in record.measured if one.timings and one.has_own_nodes]
 		timed.sort(key=lambda one: -one.timings[0].median.middle)
 		offer(self._slow, [one.name for one in timed])
 		reveal(self._asking, bool(timed))

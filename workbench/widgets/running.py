@@ -6,6 +6,7 @@ from dataclasses import replace
 import workbench as wb
 from workbench import usercode
 from workbench.data import Samples
+from workbench.engines import parse_variant
 from workbench.errors import Cancelled
 from workbench.results.record import REFERENCE
 from workbench.widgets import code
@@ -66,7 +67,8 @@ def _start(state: WidgetState) -> tuple[wb.Job, Results]:
 		return _extend_opened(state)
 	choices = replace(state.choices, model=source)
 	data = state.load_data(model.value, choices)
-	call, variants = compare_call(model, data.samples, choices), choices.variants.listed()
+	call = compare_call(model, data.samples, choices)
+	variants = [parse_variant(one, model.value) for one in choices.variants.listed()]
 	digest, last = _options_digest(model.value, call.keywords), state.results
 	if (
 		last

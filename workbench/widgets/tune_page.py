@@ -60,7 +60,7 @@ class TunePage(Page):
 
 	def draw(self) -> None:
 		record = self.study.record
-		self.offer_variants(self._variant, with_layers=True)
+		self.offer_variants(self._variant, only=lambda one: one.has_own_nodes)
 		labelled = any("accuracy" in one.scores.overall for one in record.measured)
 		offer(self._kind, [*[HARM] * bool(record.task), ERROR, *[ACCURACY] * labelled])
 		name = self._variant.value

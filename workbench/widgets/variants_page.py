@@ -6,6 +6,8 @@ from html import escape
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.engines.choosing import as_it_is
+from workbench.engines.other_model import SUFFIXES
 from workbench.plots import markup
 from workbench.precision import SCHEMES
 from workbench.widgets import notebook
@@ -21,6 +23,7 @@ from workbench.widgets.controls import (
 	text_box,
 )
 from workbench.widgets.page import ChoicePage
+from workbench.widgets.path_picker import PathPicker
 from workbench.widgets.state import WidgetState
 
 _BACKENDS = {
@@ -39,6 +42,10 @@ _PRECISIONS = {
 _NEWER = tuple(name for name in SCHEMES if name not in ("int8", "fp8", "int4"))
 _ABOUT = "Tick what to compare with the fp32 original. Fewer bits: smaller, less exact."
 _OPENED = "Variants that you make on the Layers and Tune tabs appear here, and Run measures them."
+_ABOUT_OTHERS = (
+	"Is a file that someone converted or quantized still your model? It becomes a row, and the "
+	"Layers tab says where the two part."
+)
 _CALIBRATORS = [
 	("automatic", None),
 	("max: clip nothing", "max"),
@@ -96,14 +103,21 @@ class VariantsPage(ChoicePage):
 		self._more = ui.Accordion([_grid(newer)], titles=[f"More formats: {', '.join(_NEWER)}"])
 		self._grid = ui.VBox([_grid(usual), self._more])
 		self._options = ui.Accordion([ui.VBox(options)], titles=["Calibration and kept layers"])
-		self.children = [self._help, self._grid, self._extras_row, self._options, self._reasons]
+		kinds = "an .onnx, .engine or .plan file, or hf:owner/name"
+		self._other = PathPicker(state.activity, "Other model", kinds, SUFFIXES, self._add_other)
+		self._others = ui.Accordion(
+			[ui.VBox([Words(hint(_ABOUT_OTHERS)), self._other])],
+			titles=["Compare with another model"],
+		)
+		self._for_a_model = [self._grid, self._others, self._options, self._reasons]
+		self.children = [self._help, self._grid, self._extras_row, *self._for_a_model[1:]]
 
 	def draw(self) -> None:
 		chosen, model = self.state.choices.variants, self.state.model
 		if model and model is not self._greyed_for:
 			self._grey_out(model)
 		self._help.show(hint(_OPENED if self.state.is_opened else _ABOUT))
-		for part in (self._grid, self._options, self._reasons):
+		for part in self._for_a_model:
 			reveal(part, model is not None)
 		offer_variables(self._calibration, notebook.is_data, "part of the data", chosen.calibration)
 		for variant, cell in self._cells.items():
@@ -119,6 +133,20 @@ class VariantsPage(ChoicePage):
 
 	def _tick(self, variant: wb.Variant, ticked: bool) -> None:
 		self.state.choose(self.part, lambda chosen: chosen.ticking(variant, ticked))
+
+	def _add_other(self) -> None:
+		state, typed = self.state, self._other.text.value.strip()
+		if not typed:
+			raise wb.WorkbenchError("Type the other model's path, or press Browse.")
+
+		def add() -> None:
+			assert state.model is not None
+			variant = as_it_is(typed, state.model)
+			# Run reads the file again, as it does the model's.
+			self._tick(variant.replace(model=typed, name=variant.name), True)
+			state.activity.say(f"`{variant.name}` is ticked. Press Run to compare it.")
+
+		state.activity.submit("Loading the other model", add)
 
 	def _grey_out(self, model: wb.Model) -> None:
 		reasons: dict[str, str] = {}

@@ -52,7 +52,7 @@ class Differences:
 		if quantizers and len(stretch.positions) == 2:
 			return self._of_a_grid(name, stretch)
 		products = [at for at in stretch.positions if _has_matrix(graphs.other, at)]
-		changed = None if narrow else self.changed_weight(name)
+		changed = None if narrow else self._changed_weight(name)
 		if len(products) > 1 and not changed:
 			formats = " and ".join(sorted({self.formats[at] for at in products}))
 			return Difference(
@@ -60,8 +60,8 @@ class Differences:
 				SEVERAL,
 				(
 					f"The cause lies between {graphs.label(products[0])} and {graphs.label(last)}. "
-					f"No tensor in between could be lined up, and {len(products):,} layers there have "
-					f"weights in {formats}."
+					f"No tensor in between could be lined up, and {len(products):,} layers there "
+					f"have weights in {formats}."
 				),
 			)
 		if not narrow:
@@ -69,13 +69,11 @@ class Differences:
 		at = max(narrow, key=lambda at: (_weight_count(graphs.other, at), at))
 		label, number = graphs.label(at), self.formats[at]
 		if number in ("fp16", "bf16"):
-			if changed := self.changed_weight(name, 2.0**-6):
+			if changed := self._changed_weight(name, 2.0**-6):
 				return changed
 			if not np.isfinite(self._values(stretch)[name]).all():
 				peak = figure(float(np.abs(graphs.exact[graphs.shared[name].name]).max()))
-				text = (
-					f"{number} overflows on the way to {graphs.label(last)}, which reaches {peak}."
-				)
+				text = f"{number} overflows by {graphs.label(last)}, which reaches {peak}."
 				return Difference(last, "overflow", text)
 			return Difference(at, "rounding", f"{label} computes in {number}.")
 		rounds_inputs = any("Quantize" in layers[at].op for at in stretch.positions)
@@ -83,7 +81,16 @@ class Differences:
 			return Difference(at, "quantized layer", f"{label} computes in {number}.")
 		return Difference(at, "weight rounding", f"The weights of {label} are rounded to {number}.")
 
-	def changed_weight(self, name: str, tolerance: float = _SAME_WEIGHT) -> Difference | None:
+	def has_unused_change(self, name: str) -> bool:
+		"""A weight can differ where these samples do not reach, as in a table of embeddings."""
+		at, *more = self._graphs.stretch(name).positions
+		return (
+			not more
+			and _weight_count(self._graphs.other, at) > 1
+			and bool(self._changed_weight(name))
+		)
+
+	def _changed_weight(self, name: str, tolerance: float = _SAME_WEIGHT) -> Difference | None:
 		"""Only where both take the same steps, as folding one into another changes weights too."""
 		graphs = self._graphs
 		its, ours = (

@@ -58,7 +58,7 @@ def compare_layers(graphs: TwoGraphs) -> LayerAnalysis:
 	parting = {}
 	for name, (accumulated, own, spread) in zip(stretches, sums, strict=True):
 		ours, row = graphs.shared[name], rows[other.layers[other.producer[name]].name]
-		if not own.error <= NOISE or differences.changed_weight(name):
+		if not own.error <= NOISE or differences.has_unused_change(name):
 			parting[name], row["diverges"] = own.error, True
 		if not own.error < row.get("own_error", 0):  # of a node's results, the worst
 			row |= {"error": accumulated.error, "own_error": own.error, "peak": spread.peak}

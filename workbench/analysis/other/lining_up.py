@@ -17,8 +17,6 @@ from workbench.models import Arrays
 
 #: A relative error up to this can come from adding up in another order.
 NOISE = 1e-5
-#: With nothing but their values to go by, two tensors must be nearer than this.
-_NEAR = 0.3
 #: A name is believed unless another tensor is this much nearer.
 _NAME_WEIGHT = 0.5
 _SKETCH_SIZE, _FEWEST_VALUES, _MASK_SIZE, _TIE = 512, 4, 1e8, 1e-7
@@ -67,9 +65,12 @@ class Side(NamedTuple):
 
 
 def find_counterparts(
-	batch: Batch, source: Side, other: Side, ends: dict[str, str]
+	batch: Batch, source: Side, other: Side, ends: dict[str, str], near: float
 ) -> dict[str, Counterpart]:
-	"""By the names in `other`, in its order. `ends` are its inputs and outputs, already matched."""
+	"""By the names in `other`, in its order. `ends` are its inputs and outputs, already matched.
+
+	With nothing but their values to go by, two tensors must have an error under `near`.
+	"""
 	found = {
 		its: Counterpart(ours, "name" if its == ours else "position")
 		for its, ours in ends.items()
@@ -85,8 +86,9 @@ def find_counterparts(
 	taken = {ours for its, ours in ends.items() if not other.before_rounding(its)}
 	for its, ours in groups.values():
 		if its and (ours := [name for name in ours if name not in taken]):
-			found |= _nearest(batch, source, other, its, ours)
+			found |= _nearest(batch, source, other, its, ours, near)
 	taken |= {one.name for one in found.values()}
+	floats = {name for _, ours in groups.values() for name in ours}
 	for name in other.program.producer:
 		if name in found or not is_float(other.values[name]):
 			continue
@@ -94,23 +96,31 @@ def find_counterparts(
 		if same := same or _in_the_same_place(source, other, found, taken, name):
 			found[name] = Counterpart(same, "position")
 			taken.add(same)
+		elif (
+			name in floats
+			and name not in taken
+			and source.values[name].shape == other.values[name].shape
+		):
+			found[name] = Counterpart(name, "name")
+			taken.add(name)
 	return {name: found[name] for name in other.values if name in found}
 
 
 def _nearest(
-	batch: Batch, source: Side, other: Side, its: list[str], ours: list[str]
+	batch: Batch, source: Side, other: Side, its: list[str], ours: list[str], near: float
 ) -> dict[str, Counterpart]:
 	"""Among tensors of one shape, each is used once, and the nearest pairs go first."""
 	errors = _errors(batch, [other.values[name] for name in its], [source.values[n] for n in ours])
 	# A quantizer that drops a Relu keeps the name of the node before it, and not of its result.
 	nodes = list(map(other.node, its)), list(map(source.node, ours))
-	named = np.equal.outer(its, ours) | np.equal.outer(*nodes)
+	alike = np.equal.outer(list(map(other.op, its)), list(map(source.op, ours)))
+	named = np.equal.outer(*nodes) | (np.equal.outer(its, ours) & (alike | (errors < near)))
 	mutual = errors <= _TIE + np.minimum(errors.min(axis=0), errors.min(axis=1, keepdims=True))
 	telling = other.values[its[0]].size >= _FEWEST_VALUES
 	cost = np.maximum(errors, _TIE) * np.where(named, _NAME_WEIGHT, 1)
 	candidates = sorted(
-		(cost[i, j], other.op(its[i]) != source.op(ours[j]), i, j)
-		for i, j in np.argwhere(named | (mutual & (errors < _NEAR) & telling))
+		(cost[i, j], not alike[i, j], i, j)
+		for i, j in np.argwhere(named | (mutual & (errors < near) & telling))
 	)
 	found, used = {}, set()
 	for *_, i, j in candidates:

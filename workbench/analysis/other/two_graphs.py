@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench import engines
 from workbench.analysis.findings import figure
-from workbench.analysis.other.lining_up import NOISE, Side, find_counterparts
+from workbench.analysis.other.lining_up import NOISE, Counterpart, Side, find_counterparts
 from workbench.analysis.program import Program, Step
 from workbench.analysis.statistics import mask_sizes
 from workbench.analysis.workload import Workload, in_parallel
@@ -31,6 +31,8 @@ _BATCH_BYTES, _FIRST_SAMPLES = 64 * 2**20, 4
 #: A difference that shrinks by this much in the next layer was only another way to write it.
 _VANISHES = 1e-3
 _DISAGREE = 3.0
+#: For each round of lining up: how near two tensors must be, with only their values to go by.
+_ROUNDS = (10 * NOISE, 0.3, 0.3, 0.3)
 
 
 class Stretch(NamedTuple):
@@ -58,11 +60,9 @@ class TwoGraphs:
 		progress("lining up the tensors", None)
 		self.first = next(self.batches(evaluation.samples, _FIRST_SAMPLES))
 		self.exact, self.its = self.source_values(self.first), self.its_values(self.first)
-		sides = Side(self.source, self.exact), Side(self.other, self.its)
-		self._ends = self.match.inputs | self.match.outputs
 		#: The source's tensor for each of its own that has one.
-		self.shared = find_counterparts(self.first, *sides, self._ends)
-		self._drop_false_pairs()
+		self.shared: dict[str, Counterpart] = {}
+		self._line_up()
 
 	@property
 	def made(self) -> list[str]:
@@ -108,13 +108,7 @@ class TwoGraphs:
 	def fed_exactly(self, stretch: Stretch, batch: Batch, exact: Arrays) -> Arrays:
 		"""The values of a stretch that starts from the source's tensors."""
 		feeds = self.match.feeds(batch.feeds)
-		with np.errstate(over="ignore"):
-			starts = {
-				one: feeds[one]
-				if one in feeds
-				else exact[self.shared[one].name].astype(self.its[one].dtype, copy=False)
-				for one in stretch.starts
-			}
+		starts = {n: feeds[n] if n in feeds else self._as_its(n, exact) for n in stretch.starts}
 		return _all_values([self.steps[at] for at in stretch.positions], starts)
 
 	def distance(self, name: str, batch: Batch, its: Arrays, exact: Arrays) -> Distance:
@@ -150,16 +144,42 @@ class TwoGraphs:
 			notes.append(f"Some errors may be chance, as {varies}.")
 		return notes
 
-	def _drop_false_pairs(self) -> None:
+	def _line_up(self) -> None:
+		"""Past a large difference, a tensor can be nearer to a neighbour than to its counterpart.
+
+		So each round runs it with the source's values in place of those that are shared so far.
+		"""
+		source, ends = Side(self.source, self.exact), self.match.inputs | self.match.outputs
+		its = self.its
+		for done, near in enumerate(_ROUNDS):
+			before = self.shared
+			self.shared = find_counterparts(self.first, source, Side(self.other, its), ends, near)
+			kept = {
+				n for n, one in self.shared.items() if n in before and before[n].name == one.name
+			}
+			self._drop_false_pairs(its, {*ends, *kept})
+			if done + 1 == len(_ROUNDS) or before.keys() == kept == self.shared.keys():
+				return
+			its = self.match.feeds(self.first.feeds)
+			read = dict(its)
+			for step in self.steps:
+				its |= (made := step(read))
+				read |= made | {n: self._as_its(n, self.exact) for n in made if n in self.shared}
+
+	def _as_its(self, name: str, exact: Arrays) -> np.ndarray:
+		with np.errstate(over="ignore"):
+			return exact[self.shared[name].name].astype(self.its[name].dtype, copy=False)
+
+	def _drop_false_pairs(self, its: Arrays, settled: Collection[str]) -> None:
 		"""Equal graphs can split their work differently, as when a scale is folded into a weight.
 
 		The tensors in between then differ for no fault. That shows in what follows them: it is
 		right again, or it gets worse when it is fed the source's tensor.
 		"""
 		first, exact = self.first, self.exact
-		errors = {name: self.distance(name, first, self.its, exact).error for name in self.made}
+		errors = {name: self.distance(name, first, its, exact).error for name in self.made}
 		errors = {name: math.inf if math.isnan(one) else one for name, one in errors.items()}
-		doubtful = {name for name, one in errors.items() if one > NOISE and name not in self._ends}
+		doubtful = {name for name, one in errors.items() if one > NOISE and name not in settled}
 		after: dict[str, float] = {}
 		for name in errors:
 			while starts := doubtful.intersection((stretch := self.stretch(name)).starts):
