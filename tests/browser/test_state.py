@@ -61,10 +61,10 @@ def test_what_is_typed_is_used_by_a_run_that_is_clicked_from_inside_the_box(lab)
 		notebook.run_all()
 		notebook.tick_only("sim:fp16")
 		notebook.turn_to("Data")
-		notebook.click("Image folder")
+		notebook.click("Folder")
 		code = notebook.widget.locator(".pwb-code")
 		for tab, label, text, written in (
-			("Data", "Folder", "pictures", "ImageFolder('pictures')"),
+			("Data", "Folder", "pictures", "data='pictures'"),
 			("Data", "Mean", "0.25", "mean=0.25"),
 			("Task", "Budget", "0.125", "budget=0.125"),
 			("Model", "Model file", "typed.onnx", "wb.load('typed.onnx')"),
@@ -148,7 +148,7 @@ def test_nothing_overlaps_and_every_picker_shows_its_value_in_a_narrow_window(la
 			notebook.wait_until_idle()
 			flaws[tab] = notebook.widget.evaluate(_FLAWS)
 		notebook.turn_to("Data")
-		for source, label in (("Image folder", "Pixels"), ("Notebook variable", "Labels")):
+		for source, label in (("Folder", "Pixels"), ("Notebook variable", "Labels")):
 			notebook.click(source)
 			expect(notebook.widget.get_by_label(label, exact=True)).to_be_visible()
 			flaws[source] = notebook.widget.evaluate(_FLAWS)

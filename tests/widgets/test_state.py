@@ -130,7 +130,7 @@ def test_a_folder_is_read_only_once_it_is_chosen(folder):
 	Image.new("L", (28, 28)).save(folder / "pictures" / "Bag" / "one.png")
 	user = User(wb.Workbench())
 	user.click("Data")
-	user.choose("Image folder")
+	user.choose("Folder")
 	user.click("Browse")
 	user.find(ui.Select)[0].label = "pictures/"
 	assert user.bench.wait(240) and "no data yet" in user.text

@@ -99,7 +99,7 @@ def test_an_example_can_take_synthetic_data_or_a_folder_of_pictures(folder):
 	user.click("Data")
 	user.choose("Synthetic")
 	assert "32 synthetic samples" in user.text
-	user.choose("Image folder")
+	user.choose("Folder")
 	user.click("Run")
 	assert "There are no samples" in user.text
 	user.set("Folder", "pictures")

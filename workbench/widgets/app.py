@@ -81,7 +81,7 @@ class Workbench(ui.VBox):
 		self._cancel = button(activity, "Cancel", activity.cancel)
 		self._saved_copy = SavedCopy()
 		self._lay_out()
-		activity.guard(state.load_missing)()
+		activity.guard(state.load_first)()
 		self._turn_to(self._page.title)
 		notebook.after_each_cell(self._follow_variables)
 

@@ -8,18 +8,32 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.models import is_pretrained
 from workbench.plots import markup
 from workbench.plots.report import port_text
 from workbench.widgets import notebook
-from workbench.widgets.choices.model import EXAMPLE, FILE, VARIABLE
+from workbench.widgets.choices.model import EXAMPLE, FILE, HUB, VARIABLE
 from workbench.widgets.choices.typed import PASSED
-from workbench.widgets.controls import Words, choice, field, hint, offer_variables, reveal, row
+from workbench.widgets.controls import (
+	Words,
+	choice,
+	field,
+	hint,
+	offer_variables,
+	reveal,
+	row,
+	text_box,
+)
 from workbench.widgets.page import ChoicePage
 from workbench.widgets.path_picker import PathPicker
 from workbench.widgets.state import WidgetState
 
 _SUFFIXES = (".onnx", ".pt2", ".pt", ".pth", ".ts", ".torchscript", ".study")
 _MOST_PORTS = 8
+_HUB_HELP = (
+	"Such as `microsoft/resnet-50`, or `Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx` for one "
+	"ONNX file. It is downloaded once, with its processor. None of its code is run."
+)
 
 
 class ModelPage(ChoicePage):
@@ -29,20 +43,25 @@ class ModelPage(ChoicePage):
 	def __init__(self, state: WidgetState) -> None:
 		super().__init__(state)
 		reload = partial(state.reload, "model")
-		source = choice([*[PASSED] * bool(state.choices.model.passed), EXAMPLE, FILE, VARIABLE])
+		source = choice(
+			[*[PASSED] * bool(state.choices.model.passed), EXAMPLE, HUB, FILE, VARIABLE]
+		)
 		self._bundled = field(ui.Dropdown, "Example", options=list(wb.list_examples()))
-		kinds = "an .onnx, .pt2 or TorchScript file, or a saved .study"
-		self._file = PathPicker(state.activity, "Model file", kinds, _SUFFIXES, reload)
+		kinds = "an .onnx, .pt2 or TorchScript file, a transformers folder, or a saved .study"
+		self._file = PathPicker(
+			state.activity, "Model file", kinds, _SUFFIXES, reload, is_pretrained
+		)
+		self._hub = text_box("Hub name", placeholder="owner/name", _dom_classes=["pwb-grow"])
 		self._variable = field(ui.Dropdown, "Module")
 		self._example = field(ui.Dropdown, "Example input")
 		self._load = self.button("Load", reload)
 		self._help, self._about = Words(), Words()
 		self.bind(source=source, bundled=self._bundled, path=self._file.text)
-		self.bind(variable=self._variable, example=self._example)
+		self.bind(hub=self._hub, variable=self._variable, example=self._example)
 		self.children = [
 			row(source, self._bundled),
 			self._file,
-			row(self._variable, self._example, self._load),
+			row(self._hub, self._variable, self._example, self._load),
 			self._help,
 			self._about,
 		]
@@ -53,11 +72,14 @@ class ModelPage(ChoicePage):
 		offer_variables(self._example, notebook.is_data, "none", chosen.example)
 		has_modules = chosen.source == VARIABLE and len(self._variable.options) > 1
 		reveal(self._bundled, chosen.source == EXAMPLE)
+		reveal(self._hub, chosen.source == HUB)
 		reveal(self._file, chosen.source == FILE)
 		reveal(self._variable, has_modules)
-		reveal(self._load, has_modules or chosen.source == PASSED)
+		reveal(self._load, has_modules or chosen.source in (HUB, PASSED))
 		reveal(self._example, chosen.takes_example and len(self._example.options) > 1)
-		if chosen.source != VARIABLE or state.model:
+		if chosen.source == HUB and not state.model:
+			self._help.show(hint(_HUB_HELP))
+		elif chosen.source != VARIABLE or state.model:
 			self._help.show("")
 		elif has_modules:
 			self._help.show(hint("A PyTorch module or function needs an example input."))

@@ -15,7 +15,7 @@ _MOST_ENTRIES = 500
 
 
 class PathPicker(ui.VBox):
-	"""With no `suffixes` it picks a folder. `on_open` reads the path in `text` again."""
+	"""It picks a file by `suffixes`, or a folder that it `takes`. `on_open` reads `text` again."""
 
 	def __init__(
 		self,
@@ -24,8 +24,9 @@ class PathPicker(ui.VBox):
 		placeholder: str,
 		suffixes: tuple[str, ...],
 		on_open: Callable[[], None],
+		takes: Callable[[Path], bool] = lambda folder: False,
 	) -> None:
-		self._suffixes, self._on_open = suffixes, on_open
+		self._suffixes, self._on_open, self._takes = suffixes, on_open, takes
 		self.text = text_box(label, placeholder=placeholder, _dom_classes=["pwb-grow"])
 		self._entries = ui.Select(rows=7, layout={"width": "auto", "display": "none"})
 		self._entries.observe(activity.guard(self._picked), "value")
@@ -55,7 +56,7 @@ class PathPicker(ui.VBox):
 			raise WorkbenchError(f"Cannot list '{folder}': {error.strerror}.") from error
 		files = [(file.name, file) for file in visible if file.suffix.lower() in self._suffixes]
 		entries = [(f"↑ up from {folder}", folder.parent), *files, *folders]
-		if not self._suffixes:
+		if self._takes(folder):
 			entries.insert(0, ("✓ use this folder", folder))
 		self._folder = folder
 		self._listing = True
@@ -67,7 +68,7 @@ class PathPicker(ui.VBox):
 	def _picked(self, change: dict[str, Path | None]) -> None:
 		if self._listing or (entry := change["new"]) is None:
 			return
-		if entry.is_dir() and (self._suffixes or entry != self._folder):
+		if entry.is_dir() and not (entry == self._folder and self._takes(entry)):
 			self._list(entry)
 		else:
 			reveal(self._entries, False)

@@ -130,6 +130,13 @@ class WidgetState:
 
 		self._load_soon(f"Loading the {part}", load)
 
+	def load_first(self) -> None:
+		"""A download would leave the cell running, with nothing to show for it."""
+		if self.choices.model.is_slow:
+			self._load_soon("Loading", self.load_missing)
+		else:
+			self.load_missing()
+
 	def _load_soon(self, label: str, load: Callable[[], None]) -> None:
 		def work() -> None:
 			self.activity.say("")  # what went wrong with an earlier choice
@@ -148,7 +155,7 @@ class WidgetState:
 	def load_model(self, choice: ModelChoice) -> Argument:
 		"""The model, or the study that was opened."""
 		try:
-			found = choice.load()
+			found = choice.load(self._show_loading)
 		except Exception:
 			self._model = None
 			raise
@@ -166,6 +173,15 @@ class WidgetState:
 			self._model, self._fitted_to = LoadedModel(choice, found), found
 		self.changed()
 		return found
+
+	def _show_loading(self, stage: str, fraction: float | None) -> None:
+		activity = self.activity
+		if (activity.stop is None) != (fraction is None):  # only a download can be cancelled
+			activity.stop = None if fraction is None else activity.cancelled.set
+			self.changed()
+		activity.report(stage, fraction)
+		if fraction is None:  # `report` may skip it, and this stage is not told again
+			activity.show_steps({"Loading": (stage, None)})
 
 	def load_data(self, model: wb.Model, choices: Choices) -> LoadedData:
 		try:

@@ -29,6 +29,9 @@ def make_example(network: Any, processor: Processor) -> tuple[Arrays | None, Axe
 		example |= processor.texts(_TEXTS).feeds
 	elif network.main_input_name == "input_ids":
 		example |= dict.fromkeys(("input_ids", "attention_mask"), np.ones((2, 8), np.int64))
+	elif network.main_input_name == "pixel_values" and not takes:
+		size = np.broadcast_to(getattr(config, "image_size", 224), 2)
+		example["pixel_values"] = np.zeros((1, getattr(config, "num_channels", 3), *size), "f")
 	# A chat model that can also see is studied on text.
 	for kind in () if example and writes else takes - {"text"}:
 		if kind == "pictures":

@@ -1,25 +1,29 @@
 """Where the model comes from."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import workbench as wb
 from workbench.data import example_from
 from workbench.files import user_path
-from workbench.models import needs_example
+from workbench.models import is_pretrained, is_transformer, needs_example
+from workbench.models.hub import is_hub_name
+from workbench.progress import Progress, ignore
 from workbench.widgets import code
 from workbench.widgets.choices import typed
 from workbench.widgets.choices.typed import PASSED
 from workbench.widgets.code import NOTHING_PASSED, Argument, Arguments, Passed
 
-EXAMPLE, FILE, VARIABLE = "Bundled example", "File", "Notebook variable"
+EXAMPLE, HUB, FILE, VARIABLE = "Bundled example", "Hugging Face Hub", "File", "Notebook variable"
 
 
 @dataclass(frozen=True)
 class ModelChoice:
 	source: str = EXAMPLE
 	bundled: str = "example:fashion"
+	hub: str = ""
 	path: str = ""
 	variable: str | None = None
 	#: The variable that holds an input to export a PyTorch source with.
@@ -36,6 +40,8 @@ class ModelChoice:
 		if Passed(**options) or not isinstance(source, str | os.PathLike):
 			return cls(PASSED, passed=Passed(model=source, **options))
 		text = os.fspath(source)
+		if is_hub_name(text):
+			return cls(HUB, hub=text.strip()[3:])
 		return cls(bundled=text) if text in list(wb.list_examples()) else cls(FILE, path=text)
 
 	@property
@@ -43,23 +49,38 @@ class ModelChoice:
 		"""Equal for choices that differ only in what their source does not use."""
 		used = {
 			EXAMPLE: self.bundled,
+			HUB: self._hub_name,
 			FILE: (typed.path(self.path), self.takes_example and self.example),
 			VARIABLE: (self.variable, self.example),
 		}
 		return self.source, used.get(self.source)
 
 	@property
+	def _hub_name(self) -> str:
+		"""The address of its page will do."""
+		name = re.sub(r"(?i)^(hf:|(https://)?huggingface\.co/)", "", self.hub.strip("\"' "))
+		return name and "hf:" + re.sub("/(?:tree|blob|resolve)/", "@", name)
+
+	@property
+	def is_slow(self) -> bool:
+		"""Whether it may have to be downloaded, and exported."""
+		source = self.passed.arguments()["model"].value if self.source == PASSED else self.path
+		return self.source == HUB or (self.source in (FILE, PASSED) and is_pretrained(source))
+
+	@property
 	def takes_example(self) -> bool:
 		is_graph = typed.path(self.path).lower().endswith((".onnx", ".study"))
-		return self.source == VARIABLE or (self.source == FILE and not is_graph)
+		return self.source == VARIABLE or (self.source == FILE and not (is_graph or self.is_slow))
 
 	@property
 	def is_complete(self) -> bool:
 		if self.source == VARIABLE and self.variable:
-			return bool(self.example) or not needs_example(code.variable(self.variable).value)
-		return self.source in (EXAMPLE, PASSED) or (self.source == FILE and bool(self.path.strip()))
+			held = code.variable(self.variable).value
+			return bool(self.example) or not needs_example(held) or is_transformer(held)
+		named = {FILE: self.path.strip(), HUB: self._hub_name}
+		return self.source in (EXAMPLE, PASSED) or bool(named.get(self.source))
 
-	def load(self) -> Argument:
+	def load(self, progress: Progress = ignore) -> Argument:
 		"""The `Model` or the `Study`, as its source stands now."""
 		options = self._arguments()
 		source = options.pop("model")
@@ -70,7 +91,7 @@ class ModelChoice:
 		if data := options.pop("data", None):
 			written = f"wb.data.example_from({data.code})"
 			options["example"] = Argument(example_from(data.value), written)
-		model = wb.load(source.value, **code.values(options))
+		model = wb.load(source.value, **{"progress": progress} | code.values(options))
 		return Argument(model, code.call("wb.load", source.code, **options))
 
 	def _arguments(self) -> Arguments:
@@ -78,7 +99,9 @@ class ModelChoice:
 			return self.passed.arguments()
 		if self.source == EXAMPLE:
 			return {"model": code.literal(self.bundled)}
-		if self.source == FILE and self.path.strip():
+		if self.source == HUB and self._hub_name:
+			found = {"model": code.literal(self._hub_name)}
+		elif self.source == FILE and self.path.strip():
 			found = {"model": code.literal(typed.path(self.path))}
 		elif self.source == VARIABLE and self.variable:
 			found = {"model": code.variable(self.variable)}
