@@ -46,18 +46,13 @@ def with_files_beside(model: Model, file: Path) -> Model:
 	"""An export lies beside its config, or in a folder named onnx beside it."""
 	here = file.absolute().parent
 	for folder in (here, here.parent) if here.name == "onnx" else (here,):
-		path = folder / "config.json"
-		if not path.is_file() or path.stat().st_size > _LARGEST_CONFIG_BYTES:
-			continue
 		try:
-			if "model_type" in (config := json.loads(path.read_bytes())):
-				path = folder / "generation_config.json"
-				fits = path.is_file() and path.stat().st_size <= _LARGEST_CONFIG_BYTES
+			if "model_type" in (config := read_json(folder / "config.json")):
 				model = with_config(model, config, folder / TOKENIZER_FILE, None, str(folder))
-				generation = json.loads(path.read_bytes()) if fits else None
+				generation = read_json(folder / "generation_config.json")
 				return with_config(model, config, model.tokenizer, generation, str(folder))
-		except (OSError, ValueError, TypeError, AttributeError) as error:
-			note = f"'{path}' cannot be read ({error}), so nothing was taken from it."
+		except (ModelError, ValueError, TypeError, AttributeError) as error:
+			note = f"The config in '{folder}' was not used: {error}"
 			return replace(model, notes=(*model.notes, note))
 	return model
 

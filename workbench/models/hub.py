@@ -17,7 +17,7 @@ _NAME = re.compile(r"(?:hf:/*)([\w.-]+(?:/[\w.-]+)?)(?:@(refs/\w+/\w+|[^/]+))?(?
 _WEIGHTS = (r"model(-\d+-of-\d+)?\.safetensors", r"pytorch_model(-\d+-of-\d+)?\.bin")
 _BESIDE = (
 	r"(\w*config|tokenizer|vocab|\w*tokens\w*|modules|.*\.index)\.json|(vocab|merges)\.txt"
-	r"|[\w.]+\.(model|spm)|\d+_\w+/(config\.json|model\.safetensors)"
+	r"|[\w.]+\.(model|spm)|\d+_Pooling/config\.json"
 )
 
 

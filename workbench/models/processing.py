@@ -1,7 +1,7 @@
 """Texts, pictures and sounds as a model's inputs, by the processor that came with the model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from workbench.errors import DataError
 from workbench.models.config import TOKENIZER_FILE, read_json
 from workbench.models.model import Arrays, Model, TensorSpec
 from workbench.models.pretrained import Part, find_part, load_part, refusal
+from workbench.models.torch_source import TorchSource
 
 DECODER_IDS, DECODER_MASK = "decoder_input_ids", "decoder_attention_mask"
 _PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
@@ -54,11 +55,8 @@ class Processor:
 	trust_remote_code: bool = False
 	#: A tokenizer.json to read without transformers, which takes seconds to import.
 	tokenizer_file: Path | None = None
-	#: What an encoder-decoder writes for these inputs of its encoder.
-	write: Callable[[Arrays], tuple[list[list[int]], list[str]]] | None = None
-
-	def __post_init__(self) -> None:
-		self._parts: dict[str, Any] = {}
+	torch_source: TorchSource | None = None
+	_parts: dict[str, Any] = field(default_factory=dict)
 
 	@cached_property
 	def takes(self) -> frozenset[str]:
@@ -99,31 +97,25 @@ class Processor:
 			made["token_type_ids"] = self._padded(types or [[] for _ in ids], length, 0)[0]
 		if self.inputs is not None:
 			made["position_ids"] = np.tile(np.arange(length), (len(ids), 1))
-		if not mask.all() and "attention_mask" not in self.accepted:
-			notes.append("The model takes no attention_mask, so it reads the texts' padding too.")
-		return self._encoded("text", made, notes)
+		return self._encoded(made, *notes)
 
 	def pictures(self, pictures: Sequence[Any]) -> Encoded:
-		colour = [picture.convert("RGB") for picture in pictures]
-		made = self._call("pictures", colour)
-		return self._encoded("pictures", made, [])
+		return self._encoded(self._call("pictures", [one.convert("RGB") for one in pictures]))
 
 	def audio(self, waveforms: Sequence[np.ndarray]) -> Encoded:
 		"""Each is one channel of float32, at `sampling_rate`."""
-		rate, lengths, notes = self.sampling_rate, {len(wave) for wave in waveforms}, []
-		most = getattr(self.part("audio"), "n_samples", None)  # Whisper pads and cuts to these
-		options: dict[str, Any] = {} if most else {"padding": True}
+		rate, most = self.sampling_rate, getattr(self.part("audio"), "n_samples", None)
+		options: dict[str, Any] = {} if most else {"padding": True}  # Whisper pads and cuts
 		if not most and (most := self._fixed_length("input_values")):
 			options = {"padding": "max_length", "max_length": most, "truncation": True}
 		if "attention_mask" in self.accepted and self.inputs is not None:
 			options["return_attention_mask"] = True
 		made = self._call("audio", list(waveforms), sampling_rate=rate, **options)
-		if most and max(lengths) > most:
-			notes.append(f"Only the first {most / rate:g} s of each recording are heard.")
-		waves = made.get("input_values", np.empty(0))
-		if waves.ndim == 2 and len(lengths) > 1 and "attention_mask" not in made:
-			notes.append("Shorter recordings are padded with silence, which the model hears.")
-		return self._encoded("audio", made, notes)
+		if most and max(map(len, waveforms)) > most:
+			return self._encoded(
+				made, f"Only the first {most / rate:g} s of each recording are heard."
+			)
+		return self._encoded(made)
 
 	def _has(self, kind: str) -> bool:
 		part, inputs, files = _KINDS[kind]
@@ -200,16 +192,23 @@ class Processor:
 			target[: len(row)] = row[:length]
 		return padded, (np.arange(length) < np.array([[len(row)] for row in rows])).astype(np.int64)
 
-	def _encoded(self, kind: str, made: Arrays, notes: list[str]) -> Encoded:
+	@cached_property
+	def _writer(self) -> Any:
+		network = self.torch_source and self.torch_source.module().source
+		return network if network and network.can_generate() else None
+
+	def _encoded(self, made: Arrays, *notes: str) -> Encoded:
 		made = {name: value for name, value in made.items() if name in self.accepted}
 		if self.inputs is None:
-			return Encoded(made, tuple(notes))
+			return Encoded(made, notes)
 		count = len(next(iter(made.values())))
 		if DECODER_IDS in self.accepted:
 			rows = [[self._token("decoder_start_token_id", "bos_token_id")]] * count
-			if self.write:
-				rows, said = self.write(made)
-				notes += said
+			if self._writer is not None:
+				from workbench.models.pytorch.writing import written
+
+				rows, note = written(self._writer, made)
+				notes = (*notes, note)
 			length = self._fixed_length(DECODER_IDS) or max(map(len, rows))
 			made[DECODER_IDS], made[DECODER_MASK] = self._padded(rows, length)
 		for spec in self.inputs:
@@ -218,11 +217,11 @@ class Processor:
 				made[spec.name] = np.zeros((count, *sizes))
 			if spec.name not in made:
 				raise DataError(
-					f"The model also takes {spec.name!r}, which cannot be made from {kind} alone. "
+					f"The model also takes {spec.name!r}, which cannot be made from this data. "
 					"Call its processor yourself, and pass the result as data=."
 				)
 		feeds = {spec.name: np.asarray(made[spec.name], spec.dtype) for spec in self.inputs}
-		return Encoded(feeds, tuple(notes))
+		return Encoded(feeds, notes)
 
 
 def processor_of(model: Model) -> Processor | None:
@@ -234,9 +233,6 @@ def processor_of(model: Model) -> Processor | None:
 		[spec.name for spec in model.inputs],
 		model.trust_remote_code,
 		None if model.torch_source else model.tokenizer,
+		model.torch_source,
 	)
-	if model.torch_source and DECODER_IDS in processor.accepted:
-		from workbench.models.pytorch.writing import Writer
-
-		processor.write = Writer(model.torch_source)
 	return processor if processor.takes else None

@@ -1,21 +1,32 @@
 """The calls that run in the user's own process: load a model, build one engine, ask what works."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from workbench import engines
-from workbench.data import Profile, Samples, example_from, layout_of, synthetic_samples, to_samples
+from workbench.data import (
+	Profile,
+	Samples,
+	example_from,
+	forms,
+	layout_of,
+	synthetic_samples,
+	to_samples,
+)
+from workbench.data.columns import Table
 from workbench.data.layout_words import named_axes, parse_layout
+from workbench.data.sources import opened
 from workbench.engines import Engine, Variant
 from workbench.errors import DataError
 from workbench.evaluation.probing.settling import settle_layout
 from workbench.evaluation.task import Task, to_task
 from workbench.evaluation.tasks.clues import named_as_features
 from workbench.examples import load_example
-from workbench.models import Model, load_model, needs_example
+from workbench.models import Model, is_transformer, load_model, needs_example
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
 from workbench.study.progress_bar import watch
@@ -61,9 +72,20 @@ def load_for(source: Any, example: Any, data: Any, layout: Any = None) -> Model:
 	if not needs_example(source):
 		return load(source, example)
 	dynamic = named_axes(layout)
-	if example is None and _is_given(data):
+	if example is None and example_is_in(data, source):
 		example = example_from(data)
 	return load(source, example, dynamic=dynamic or None)
+
+
+def example_is_in(data: Any, source: Any) -> bool:
+	"""A transformers module makes its own, unless the data is arrays already."""
+	if not (_is_given(data) and needs_example(source)):
+		return False
+	if not is_transformer(source):
+		return True
+	if isinstance(data, str | os.PathLike):
+		return isinstance(forms.open_path(data), list)
+	return not (isinstance(data, Iterator) or isinstance(opened(data), Table))
 
 
 def with_class_names(model: Model, task: Task) -> Model:

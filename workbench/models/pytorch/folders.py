@@ -27,9 +27,9 @@ def read_folder(folder: Path, what: str, trusted: bool) -> tuple[Any, list[str]]
 			)
 		except Exception as error:
 			raise refusal(f"'{what}'", error) from error
-		notes = [add_pooling(network, folder, steps)] if steps else []
-	if missing := [key for key in report["missing_keys"] if not (steps and "pooler." in key)]:
-		notes.append(f"Its files lack {len(missing)} weights, which are random: {min(missing)}.")
+		notes = [add_pooling(network, steps)] if steps else []
+	if missing := [key for key in report["missing_keys"] if "masked_spec_embed" not in key]:
+		notes.append(f"Weights that its files lack are random, such as {min(missing)!r}.")
 	if (stored := config.get("dtype") or config.get("torch_dtype")) not in (None, "float32"):
 		notes.append(f"Its weights are stored in {stored}, and the reference runs in float32.")
 	# A saved study must know the model again wherever its files then lie.

@@ -11,6 +11,7 @@ from workbench.files import user_path
 from workbench.models import is_pretrained, is_transformer, needs_example
 from workbench.models.hub import is_hub_name
 from workbench.progress import Progress, ignore
+from workbench.study.loading import example_is_in
 from workbench.widgets import code
 from workbench.widgets.choices import typed
 from workbench.widgets.choices.typed import PASSED
@@ -35,7 +36,7 @@ class ModelChoice:
 	def of(cls, source: Any, options: dict[str, Any], data: Any) -> "ModelChoice":
 		"""For the arguments of `Workbench`."""
 		source = cls.bundled if source is None else source
-		if data is not None and options.get("example") is None and needs_example(source):
+		if options.get("example") is None and example_is_in(data, source):
 			options = options | {"data": data}
 		if Passed(**options) or not isinstance(source, str | os.PathLike):
 			return cls(PASSED, passed=Passed(model=source, **options))
