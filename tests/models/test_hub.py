@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
+from scipy.io import wavfile
 
 import workbench as wb
 from tests.generation.test_transformers import heard, numbers, torch, transformers, whisper
@@ -15,7 +16,6 @@ from tests.widgets.driver import User
 from workbench.models.processing import processor_of
 
 TEXTS = ["good film", "<b>bad</b>", "film " * 20]
-QUICK = {"variants": ["ort:fp32"], "latency": False}
 
 
 def save_bert(folder, kind):
@@ -80,14 +80,17 @@ def test_a_loaded_whisper_reads_its_own_transcripts(tmp_path):
 	extractor.save_pretrained(tmp_path)
 	module.name_or_path = str(tmp_path)
 	wave = np.sin(np.arange(9000, dtype="f"))
-	study = wb.compare(module, data=[{"array": wave, "sampling_rate": 16_000}], **QUICK)
+	wavfile.write(tmp_path / "a.wav", 16_000, wave)
+	study = wb.compare(module, ["ort:fp32"], data=tmp_path, latency=False)
+	feeds = processor_of(wb.load(module)).audio([wave]).feeds
 	tokens = heard(module, extractor(wave, return_tensors="pt").input_features, 16)
-	assert next(study.samples.batches()).feeds["decoder_input_ids"][0, :8].tolist() == tokens[:8]
+	assert feeds["decoder_input_ids"][0, :8].tolist() == tokens[:8]
 	assert numbers(study.generate("ort:fp32", None, 4).text) == [tokens[4:8]]
 	assert not module._forward_hooks
 
 
-def test_a_folders_code_runs_only_if_it_is_trusted(tmp_path):
+def test_a_folders_code_runs_only_if_it_is_trusted(tmp_path, monkeypatch):
+	monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
 	config = {"model_type": "own", "auto_map": {"AutoConfig": "own.C", "AutoModel": "own.M"}}
 	(tmp_path / "config.json").write_text(json.dumps(config))
 	(tmp_path / "model.safetensors").touch()

@@ -56,7 +56,7 @@ def _prepare(
 	if needs_example(model):
 		_start_pytorch_worker(model)
 		start_early(variants)
-	loaded = load_for(model, example, data, layout)
+	loaded = load_for(model, example, data, layout, labels)
 	if variants is None:
 		chosen = engines.default_variants(loaded)
 	else:

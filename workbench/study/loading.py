@@ -17,9 +17,8 @@ from workbench.data import (
 	synthetic_samples,
 	to_samples,
 )
-from workbench.data.columns import Table
 from workbench.data.layout_words import named_axes, parse_layout
-from workbench.data.sources import opened
+from workbench.data.sources import as_table
 from workbench.engines import Engine, Variant
 from workbench.errors import DataError
 from workbench.evaluation.probing.settling import settle_layout
@@ -67,13 +66,13 @@ def load(
 	)
 
 
-def load_for(source: Any, example: Any, data: Any, layout: Any = None) -> Model:
+def load_for(source: Any, example: Any, data: Any, layout: Any = None, labels: Any = None) -> Model:
 	"""`load`, where the start of the data will do as the example, and `layout=` names its axes."""
 	if not needs_example(source):
 		return load(source, example)
 	dynamic = named_axes(layout)
 	if example is None and example_is_in(data, source):
-		example = example_from(data)
+		example = example_from(data, labels)
 	return load(source, example, dynamic=dynamic or None)
 
 
@@ -85,7 +84,7 @@ def example_is_in(data: Any, source: Any) -> bool:
 		return True
 	if isinstance(data, str | os.PathLike):
 		return isinstance(forms.open_path(data), list)
-	return not (isinstance(data, Iterator) or isinstance(opened(data), Table))
+	return not (isinstance(data, Iterator) or as_table(data, None))
 
 
 def with_class_names(model: Model, task: Task) -> Model:

@@ -63,7 +63,7 @@ def load_study(
 		if data is not None:
 			raise StudyError("data= is of use only together with model=.")
 		return Study(record)
-	loaded = load_for(model, example, data, _given_layout(record))
+	loaded = load_for(model, example, data, _given_layout(record), labels)
 	if loaded.fingerprint != record.model.fingerprint:
 		raise StudyError(
 			f"The model '{loaded.name}' is not the one that this study was made from "

@@ -9,7 +9,7 @@ import ipywidgets as ui
 import numpy as np
 
 from workbench.data import Glimpse, Samples
-from workbench.data.sheets import TABLE_SUFFIXES
+from workbench.data.files import TABLE_SUFFIXES
 from workbench.plots import markup
 from workbench.plots.planes import as_picture
 from workbench.plots.style import first_values, label_text, number

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import workbench as wb
-from workbench.data.sheets import TABLE_SUFFIXES
+from workbench.data.files import TABLE_SUFFIXES
 from workbench.widgets import code, notebook
 from workbench.widgets.choices import typed
 from workbench.widgets.choices.typed import PASSED

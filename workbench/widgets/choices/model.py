@@ -92,7 +92,7 @@ class ModelChoice:
 		if data := options.pop("data", None):
 			written = f"wb.data.example_from({data.code})"
 			options["example"] = Argument(example_from(data.value), written)
-		model = wb.load(source.value, **{"progress": progress} | code.values(options))
+		model = wb.load(source.value, progress=progress, **code.values(options))
 		return Argument(model, code.call("wb.load", source.code, **options))
 
 	def _arguments(self) -> Arguments:
