@@ -55,6 +55,8 @@ def test_a_doubtful_table_is_refused_until_the_user_decides(tmp_path, monkeypatc
 	for text, said in {
 		"a,b\n1,2\n3,4\n5,?": "'\\?' in line 4",
 		"a,b\n1,2\n3,4\n5,6,7": "Line 4 .* 3 cells",
+		"a,b\n1,2\nTotal,2": "holds totals",
+		"1,2\n" * 1_000_001: "lines, the limit",
 		"a;b;c\n1.200;2;0": "3 columns of numbers",
 	}.items():
 		with pytest.raises(DataError, match=said):

@@ -99,7 +99,8 @@ class Columns:
 			raise DataError(f"The column {names[0]!r:.60} is empty.")
 		if kind == TEXT:
 			texts = [["" if is_missing(one) else str(one) for one in column] for column in cells]
-			raw.item = lambda row: [column[row] for column in texts]
+			# Half an emoji, as a cut-off JSON string holds, would stop a tokenizer.
+			raw.item = lambda row: [c[row].encode(errors="replace").decode() for c in texts]
 			if empty := texts[0].count(""):
 				self.notes.append(f"The text is empty in {empty:,} of the rows.")
 		elif kind == NUMBERS:

@@ -2,8 +2,8 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from collections.abc import Iterator
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -99,25 +99,19 @@ class Encoder:
 
 	def _pictures(self, raw: Raw) -> Iterator[Arrays]:
 		"""One at a time, so that none is padded to the size of another."""
-		if raw.settings is None and self._processor and PICTURES in self.takes():
-			processor = self._processor
-
-			def encode(image: Image.Image) -> Arrays:
-				return self._noted(processor.pictures([image]))
-
-			self._window: Callable[[int, int], Window] = cache(
-				lambda *size: _measured_window(processor, *size)
-			)
+		processor = self._processor if raw.settings is None and PICTURES in self.takes() else None
+		if processor:
+			self._window: Any = cache(partial(_measured_window, processor))
 			self.notes.append("Pictures were prepared by the model's own image processor.")
 		else:
 			pictures = Pictures(raw.settings or ImageFolder(""), self._model, len(raw.rows))
-			encode, self._window = pictures.feeds, pictures.window  # type: ignore[assignment]
+			self._window = pictures.window
 			self.notes += pictures.notes
 		for row in raw.rows:
 			image = open_picture(given := raw.item(row))
 			self._seen.append((given if isinstance(given, Path) else None, image.size))
 			self._show("", image)
-			yield encode(image)
+			yield self._noted(processor.pictures([image])) if processor else pictures.feeds(image)
 
 	def _audio(self, raw: Raw) -> Iterator[Arrays]:
 		processor = self._processor if AUDIO in self.takes() else None
@@ -169,17 +163,19 @@ def _measured_window(processor: Processor, width: int, height: int) -> Window:
 	"""Processors scale, crop and pad in many ways, so ramps of grey are sent through."""
 
 	def through(levels: Any) -> np.ndarray:
-		grey = np.broadcast_to(np.uint8(np.round(255 * levels)), (height, width))
+		grey = np.broadcast_to(np.uint8(levels), (height, width))
 		pixels = processor.pictures([Image.fromarray(grey.copy())]).feeds["pixel_values"]
 		if pixels.ndim != 4:
 			raise DataError("The model's processor cuts pictures up, so labels cannot follow them.")
 		return pixels[0, 0].astype(float)
 
-	black, white = through(0), through(1)
+	black, white = through(0), through(255)
 	kept, filled = [], []
 	for axis, length in ((0, width), (1, height)):
-		ramp = (np.arange(length) + 0.5) / length
-		seen = through(ramp[:, None] if axis else ramp) - black
+		ramp = 255 * (np.arange(length) + 0.5) / length
+		dither = np.linspace(0, 16, width + height - length, endpoint=False) % 1
+		levels = np.add.outer(dither, ramp).clip(max=255)
+		seen = through(levels.T if axis else levels) - black
 		span = np.abs(white - black).sum(axis)
 		inside = np.flatnonzero(span > span.max() / 2)
 		middle = inside[len(inside) // 8 :][: len(inside) - len(inside) // 4]  # edges are blurred

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.data.delimited import check_cells, number, split_table
 from workbench.data.files import read_text
 from workbench.data.labels import plain
+from workbench.data.store import MAX_SAMPLES, check_amount
 from workbench.errors import DataError
 
 
@@ -94,12 +95,13 @@ def listed(names: Iterable[Any]) -> str:
 
 
 def read_sheet(file: Path, known: Iterable[str]) -> Sheet:
+	text = read_text(file)
+	if text.count("\n") > MAX_SAMPLES:
+		raise DataError(f"'{file}' has over {MAX_SAMPLES:,} lines, the limit. Pass a part of it.")
 	if "json" in file.suffix.lower():
 		values = read_json(file)
 		return Sheet(sheet_of(values[0] if isinstance(values[0], list) else values).columns, file)
-	text = read_text(file)
 	if file.suffix.lower() == ".txt":
-		check_cells(text.count("\n"))
 		lines = {at: line for at, line in enumerate(text.split("\n"), 1) if line.strip()}
 		if not all("\t" in line.strip() for line in lines.values()):
 			return Sheet({"text": list(lines.values())}, file, list(lines))
@@ -115,6 +117,7 @@ def read_json(file: Path) -> list[Any]:
 		while found := start.search(text, end):
 			value, end = decoder.raw_decode(text, found.start())
 			values.append(value)
+			check_amount(len(values), 0)
 	except (ValueError, RecursionError) as error:
 		raise DataError(f"'{file}' is not valid JSON: {error}.") from error
 	return values
@@ -133,6 +136,7 @@ def sheet_of(data: Any) -> Sheet:
 				sheet.class_names[name] = feature.names
 			sheet.columns[name] = data[name]
 		return sheet
+	check_amount(len(data), 0)
 	rows = list(map(_by_column, data))
 	names = dict.fromkeys(chain(*rows))
 	check_cells(len(rows) * len(names))
