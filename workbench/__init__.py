@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 	from workbench.evaluation.task import Task
 	from workbench.examples import list_examples
 	from workbench.models import Model
+	from workbench.study.combining import combine
 	from workbench.study.comparing import compare, start
 	from workbench.study.job import Job
 	from workbench.study.loading import available, build, default_variants, load, preview_data
@@ -35,6 +36,7 @@ __all__ = [
 	"available",
 	"build",
 	"clear_cache",
+	"combine",
 	"compare",
 	"default_variants",
 	"list_examples",
@@ -53,6 +55,7 @@ _HOMES = {
 	"evaluation.task": ["Task"],
 	"examples": ["list_examples"],
 	"models": ["Model"],
+	"study.combining": ["combine"],
 	"study.comparing": ["compare", "start"],
 	"study.job": ["Job"],
 	"study.loading": ["available", "build", "default_variants", "load", "preview_data"],

@@ -1,5 +1,8 @@
 import json
 import os
+import re
+import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -7,8 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 import workbench as wb
-from tests.graphs import model_from_text, root_of_square
+from tests.graphs import mlp, model_from_text, root_of_square
 from workbench.cli import app
+from workbench.study.progress_bar import watch
 
 
 def run(*arguments):
@@ -16,7 +20,8 @@ def run(*arguments):
 
 
 @pytest.fixture
-def files(tmp_path):
+def files(tmp_path, monkeypatch):
+	monkeypatch.chdir(tmp_path)
 	onnx.save(root_of_square(), tmp_path / "root.onnx")
 	np.save(tmp_path / "x.npy", np.full((3, 4), 300, np.float32))
 	return tmp_path / "root.onnx", "--data", tmp_path / "x.npy", "--runs", 2
@@ -108,3 +113,52 @@ def test_the_task_its_budget_and_the_layout_are_options(files):
 	assert (found["task"]["name"], found["task"]["budget"]) == ("regression", 0.5)
 	assert found["latency"][0]["shape"] == "3×4"
 	assert run("compare", *files, "--task", "regresion").exit_code == 2
+
+
+def ask(line, *more):
+	result = run(*line.split(), *more, "--runs", 2, "--json", "-")
+	return result.exit_code, json.loads(result.stdout or "{}")
+
+
+@pytest.mark.parametrize("fails", [0, 1])
+def test_the_manuals_gates(files, fails):
+	page = (Path(__file__).parents[2] / "docs/gating.md").read_text()
+	onnx.save(mlp(), "model.onnx")
+	onnx.save(mlp(fails), "converted.onnx")
+	np.save("x.npy", np.random.default_rng(0).normal(size=(2 if fails else 999, 16)) * 1e5**fails)
+	assert [ask(line)[0] for line in re.findall("workbench (.* --.*)", page)] == [fails] * 3
+	assert Path("fp16.onnx").exists() != fails
+
+
+def test_a_file_as_a_variant_is_taken_whole_and_keeps_its_weights(files):
+	onnx.save(mlp(), "m.onnx")
+	onnx.save(mlp(), "a, b.onnx", save_as_external_data=True, location="w")
+	assert ask("compare m.onnx --keep none --max-error 0", "a, b.onnx")[0] == 0
+	assert ask("compare m.onnx --save w", "a, b.onnx")[0] == 2
+
+
+def test_blame_names_an_overflow(files):
+	assert ask("blame root.onnx sim:fp16 --data x.npy")[1]["blame"]["causes"][0]["node"] == "square"
+
+
+@pytest.mark.parametrize(
+	("line", "code"),
+	[
+		("optimize root.onnx -v ort:fp32", 0),
+		("optimize root.onnx -v ort:fp32 --reference sim:bf16 --max-error 0", 1),
+		("tune root.onnx sim:fp16 --max-error 0.1", 0),
+		("tune root.onnx sim:fp16", 1),  # on synthetic data
+		("export root.onnx sim:fp16 --data x.npy", 3),
+	],
+)
+def test_a_search_writes_a_model_only_within_its_budget(files, line, code):
+	assert ask(f"{line} --output o.onnx")[0] == code
+	assert Path("o.onnx").exists() == (code != 1)
+
+
+def test_importing_ipykernel_does_not_send_the_bar_to_stdout(capsys):
+	pytest.importorskip("ipykernel")
+	with watch(True) as report:
+		time.sleep(0.4)
+		report("working", 0.5)
+	assert not capsys.readouterr().out

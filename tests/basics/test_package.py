@@ -10,7 +10,7 @@ HEAVY = ["torch", "tensorrt", "tensorrt_rtx", "plotly", "ipywidgets", "IPython"]
 
 def test_the_public_names_are_exactly_these():
 	assert set(wb.__all__) == {
-		*("load", "build", "compare", "start", "load_study", "load_engine"),
+		*("load", "build", "compare", "combine", "start", "load_study", "load_engine"),
 		*("available", "default_variants", "list_examples", "preview_data", "clear_cache"),
 		*("Engine", "ImageFolder", "Job", "Model", "Profile", "Study", "Task", "Variant"),
 		*("Table", "Workbench", "WorkbenchError"),

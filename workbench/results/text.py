@@ -27,7 +27,7 @@ def summary_text(record: Record) -> str:
 	parts = [
 		textwrap.fill(" ".join(verdict(record)), _WIDTH),
 		table_text(table) if record.rows else "",
-		"\n".join(textwrap.fill(f"- {note}", _WIDTH, subsequent_indent="  ") for note in notes),
+		bullets(notes),
 	]
 	return "\n\n".join(filter(None, parts))
 
@@ -39,35 +39,42 @@ def latency_text(record: Record) -> str:
 	return table_text(table[columns]) if len(table) else ""
 
 
-def json_text(record: Record) -> str:
-	"""Strict JSON: a figure that does not apply is null, and an infinite one is "inf"."""
-
-	def plain(value: Any) -> Any:
-		if isinstance(value, float) and not math.isfinite(value):
-			return None if math.isnan(value) else str(value)
-		return value
-
-	def rows(table: pd.DataFrame) -> list[dict[str, Any]]:
-		return [
-			{key: plain(value) for key, value in row.items()} for row in table.to_dict("records")
-		]
-
-	document = {
-		"version": JSON_VERSION,
+def json_document(record: Record) -> dict[str, Any]:
+	return {
 		"model": record.model.name,
 		"verdict": " ".join(verdict(record)),
 		"task": record.task and {key: getattr(record.task, key) for key in _OF_THE_TASK},
-		"table": rows(summary_table(record).reset_index()),
-		"latency": rows(latency_table(record)),
+		"table": summary_table(record).reset_index(),
+		"latency": latency_table(record),
 		"outputs": [
-			{"variant": row.name, "output": output} | {k: plain(v) for k, v in figures.items()}
+			{"variant": row.name, "output": output} | figures
 			for row in record.rows.values()
 			for output, figures in row.scores.by_output.items()
 		],
 		"notes": record.notes,
 		"machine": record.machine,
 	}
-	return json.dumps(document, indent=2, allow_nan=False)
+
+
+def json_text(document: dict[str, Any]) -> str:
+	"""Strict JSON: a figure that does not apply is null, and an infinite one is "inf"."""
+
+	def plain(value: Any) -> Any:
+		if isinstance(value, pd.DataFrame):
+			value = value.to_dict("records")
+		if isinstance(value, dict):
+			return {key: plain(item) for key, item in value.items()}
+		if isinstance(value, list):
+			return list(map(plain, value))
+		if isinstance(value, float) and not math.isfinite(value):
+			return None if math.isnan(value) else str(value)
+		return value
+
+	return json.dumps(plain({"version": JSON_VERSION} | document), indent=2, allow_nan=False)
+
+
+def bullets(lines: list[str]) -> str:
+	return "\n".join(textwrap.fill(f"- {line}", _WIDTH, subsequent_indent="  ") for line in lines)
 
 
 def table_text(table: pd.DataFrame) -> str:

@@ -16,7 +16,8 @@ def watch(progress: bool | Progress) -> Iterator[Progress]:
 		yield progress
 		return
 	# Text rather than a widget, which would leave "Loading widget…" in a saved notebook.
-	in_notebook = "ipykernel" in sys.modules
+	shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+	in_notebook = hasattr(shell, "kernel")
 	with tqdm(
 		total=1.0,
 		file=sys.stdout if in_notebook else sys.stderr,
