@@ -11,7 +11,7 @@ from PIL import Image
 
 from workbench.data.delimited import number
 from workbench.data.folders import locate
-from workbench.data.labels import IGNORED, class_count, class_numbers
+from workbench.data.labels import IGNORED, class_numbers, widest_scores
 from workbench.data.raw import AUDIO, NUMBERS, PICTURES, TEXT, Raw, kind_of
 from workbench.data.sheets import is_missing, listed, read_sheet, sheet_of
 from workbench.data.store import check_amount
@@ -74,8 +74,8 @@ class Columns:
 		if len(named) == len(model.inputs) > 1 and all(map(sheet.is_numeric, named)):
 			self._given, width = self._given or named, len(named)
 		numeric = self.of_kind(NUMBERS)
-		if str(self.label).lower() == "y" and len(numeric) + 1 == width:  # as in x, y, z
-			self.label = None
+		if str(self.label).lower() == "y" and (len(numeric) + 1 == width or self.label in numeric):
+			self.label = None  # as in x, y, z
 		tokens = any(spec.dtype.kind in "iu" for spec in model.inputs)
 		kinds = [kind for kind in (PICTURES, AUDIO, TEXT) if self.of_kind(kind)]
 		if takes:
@@ -165,7 +165,8 @@ class Columns:
 		if distinct <= set(model.class_names or ()) or None in map(number, distinct):
 			return words
 		values = self.sheet.numbers(name, gaps=True)
-		return np.nan_to_num(values, nan=IGNORED) if classes and class_count(model) else values
+		is_class = classes and (widest_scores(model) or 0) > 1
+		return np.nan_to_num(values, nan=IGNORED) if is_class else values
 
 
 def feature_count(model: Model) -> int | None:

@@ -53,7 +53,7 @@ class Labels:
 
 def class_count(model: Model) -> int | None:
 	"""The most classes that an output of shape (batch, classes) tells apart."""
-	width = _widest_scores(model)
+	width = widest_scores(model)
 	return width and max(2, width)  # one score tells two classes apart
 
 
@@ -101,7 +101,7 @@ def _as_array(given: Any) -> np.ndarray:
 
 
 def _class_numbers(model: Model, labels: np.ndarray) -> np.ndarray:
-	width = _widest_scores(model) or 0
+	width = widest_scores(model) or 0
 	if labels.ndim == 2 and labels.shape[1] == 1:
 		labels = labels[:, 0]
 	if labels.dtype.kind in "US":
@@ -135,7 +135,7 @@ def check_classes(numbers: np.ndarray, classes: int) -> None:
 		)
 
 
-def _widest_scores(model: Model) -> int | None:
+def widest_scores(model: Model) -> int | None:
 	scores = [s.shape for s in model.outputs if s.dtype.kind not in "biu"]
 	if not scores or any(shape is None or len(shape) != 2 for shape in scores):
 		return None
