@@ -87,6 +87,16 @@ def test_names_outrank_order():
 	assert row(subtracting("float[N,16] b, float[N,16] a"), model, data).rel_error == 0
 
 
+@pytest.mark.parametrize(("ours", "its"), [("2", "N"), ("2", "1"), ("N", "N"), ("N", "3")])
+def test_a_scalar_input_and_any_two_batches_go_together(ours, its):
+	def scaling(rows):
+		header = f"(float[{rows},16] x, float k) => (float[{rows},16] y)"
+		return model_from_text(f"g {header} {{ y = Mul(x, k) }}")
+
+	found = row(scaling(its), scaling(ours), {"x": X[:8], "k": np.float32(3)})
+	assert found.rel_error == 0, found.note
+
+
 def test_a_module_is_exported_with_the_studys_inputs():
 	net = torch.nn.Sequential(
 		torch.nn.Linear(16, 64), torch.nn.ReLU(), torch.nn.Linear(64, 10, False)
@@ -141,6 +151,8 @@ def test_work_on_the_studys_own_model_leaves_other_models_out():
 	for work in (study.why_slow, lambda v: study.tune(v, 0.1), lambda v: study.export(v, "c.onnx")):
 		with pytest.raises(wb.WorkbenchError, match="is another model"):
 			work("b.onnx")
+	with pytest.raises(wb.WorkbenchError, match="would replace"):
+		study.export("reference", "b.onnx")
 	assert (
 		wb.compare("b.onnx", ["sim:fp32"], data=X, reference="a.onnx", **QUIET)
 		.table()

@@ -67,7 +67,7 @@ class OtherModel:
 		if self.held is None:
 			raise VariantError(
 				f"A saved study does not hold the model {self.name!r}. Give it again, as it was "
-				"first given: study.add(...)."
+				"first given: to study.add, or as the `reference=` of wb.load_study."
 			)
 		return self.held
 

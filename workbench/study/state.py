@@ -11,6 +11,7 @@ from workbench.engines import Variant
 from workbench.errors import Cancelled, StudyError, UnavailableError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.evaluation.probing.settling import settle_layout
+from workbench.models import Model
 from workbench.progress import Progress
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.study import tasks
@@ -35,6 +36,13 @@ class StudyState:
 	@property
 	def variants(self) -> list[Variant]:
 		return [self.variant(name) for name in self.record.rows if name != REFERENCE]
+
+	@property
+	def models(self) -> list[Model]:
+		"""The study's own, and those that its rows and its reference bring."""
+		setup = self.live()[0]
+		variants = (one for one in (setup.reference, *self.variants) if isinstance(one, Variant))
+		return [setup.model, *(variant.runs(setup.model) for variant in variants)]
 
 	def remember(self, *variants: Variant) -> None:
 		"""A row holds only a variant's settings, and not its hook."""

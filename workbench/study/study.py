@@ -357,7 +357,7 @@ class Study:
 		The file is loaded again and run. A warning says so if it does not give its row's error.
 		"""
 		setup, evaluation = self._state.live()
-		file = handing_over.checked_target(path, evaluation.model)
+		file = handing_over.checked_target(path, self._state.models)
 		chosen = self._state.own_variant(variant, "export")
 		rows = (row for row in self.record.rows.values() if row.ok and row.variant)
 		row = next((row for row in rows if self._state.variant(row.name) == chosen), None)

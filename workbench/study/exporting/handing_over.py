@@ -1,5 +1,6 @@
 """The kernel's part of an export: where it may go, and a worker that sees it through."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,12 +16,13 @@ from workbench.study.workers import WorkerDied, WorkerPool
 _WRITERS = {".onnx": write_graph, ".engine": write_engine, ".plan": write_engine}
 
 
-def checked_target(path: PathLike, model: Model) -> Path:
+def checked_target(path: PathLike, models: Iterable[Model]) -> Path:
 	file = user_path(path).absolute()
 	if file.suffix.lower() not in _WRITERS:
 		raise StudyError(f"End the name '{file.name}' in {', '.join(_WRITERS)}.")
+	sources = [source for model in models for source in model.files]
 	for written in filter(Path.exists, [file, *weight_paths(file)]):
-		for source in filter(Path.exists, model.files):
+		for source in filter(Path.exists, sources):
 			if written.samefile(source):
 				raise FileError(
 					f"Exporting to '{file}' would replace '{source.name}', from which the model "
