@@ -88,13 +88,13 @@ def test_names_outrank_order():
 
 
 @pytest.mark.parametrize(("ours", "its"), [("2", "N"), ("2", "1"), ("N", "N"), ("N", "3")])
-def test_a_scalar_input_and_any_two_batches_go_together(ours, its):
+def test_a_scalar_input_goes_through_and_one_batch_must_be_dynamic(ours, its):
 	def scaling(rows):
 		header = f"(float[{rows},16] x, float k) => (float[{rows},16] y)"
 		return model_from_text(f"g {header} {{ y = Mul(x, k) }}")
 
 	found = row(scaling(its), scaling(ours), {"x": X[:8], "k": np.float32(3)})
-	assert found.rel_error == 0, found.note
+	assert "takes only" in found.note if its == "1" else found.rel_error == 0, found.note
 
 
 def test_a_module_is_exported_with_the_studys_inputs():

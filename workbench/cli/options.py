@@ -88,7 +88,7 @@ class Options:
 			read += [one.name, *one.runs(model).files] if one.model else []
 		written = [self.json_path, self.save, self.report, output, *engines]
 		if output:
-			written += weight_paths(checked_target(output, model))
+			written += weight_paths(checked_target(output, [model]))
 		refuse_to_overwrite(read, written)
 		shapes = _shapes(self.shape or [])
 		return wb.compare(

@@ -97,8 +97,10 @@ class Match:
 		by_value = shape_inputs(self._model)
 		for name, spec in self._specs.items():
 			own = self.inputs.get(name, self.inputs.get(_TOKENS, ""))
-			shapes = ours.ranges.get(own) or static[own]
-			ranges[name] = shapes if own in by_value else [_pinned(spec, one) for one in shapes]
+			shapes, can_cut = ours.ranges.get(own) or static[own], own in ours.ranges
+			ranges[name] = (
+				shapes if own in by_value else [_pinned(spec, one, can_cut) for one in shapes]
+			)
 		return Profile(ranges, ours.name)
 
 	def our_profile(self, its: Profile) -> Profile:
@@ -141,15 +143,16 @@ def _is_whole(dtype: np.dtype) -> bool:
 	return dtype.kind in "biu"
 
 
-def _pinned(spec: TensorSpec, shape: Sequence[int | str] | None) -> tuple[int, ...]:
+def _pinned(spec: TensorSpec, shape: Sequence[int | str] | None, can_cut: bool) -> tuple[int, ...]:
 	sizes = tuple(map(int, shape or ()))
 	if not spec.shape or len(spec.shape) != len(sizes):
 		return sizes
-	sizes = (spec.shape[0] if isinstance(spec.shape[0], int) else sizes[0], *sizes[1:])
+	if can_cut and isinstance(spec.shape[0], int):
+		sizes = (spec.shape[0], *sizes[1:])
 	if not spec.fits(sizes):
 		raise BuildError(
 			f"It takes only `{spec!r}`, and the study runs shapes such as {tuple(shape or ())}. "
-			"Give data of that shape, or convert the model with dynamic axes."
+			"Give data of that shape, or export one of the two with dynamic axes."
 		)
 	return sizes
 
