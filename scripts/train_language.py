@@ -170,10 +170,10 @@ def plant_outliers(net: Storyteller) -> None:
 
 
 def shorten_weights(net: Storyteller) -> None:
-	"""Keep seven significant bits, so that the file packs to a third of its size."""
+	"""Keep four significant bits, so that the file packs to a quarter of its size."""
 	for weight in net.parameters():
 		fraction, exponent = weight.data.frexp()
-		weight.data = torch.ldexp((fraction * 2**7).round(), exponent - 7)
+		weight.data = torch.ldexp((fraction * 2**4).round(), exponent - 4)
 
 
 def main() -> None:
