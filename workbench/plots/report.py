@@ -12,6 +12,7 @@ from workbench.files import PathLike, atomic_write, user_path
 from workbench.plots import judged, markup, summary
 from workbench.plots.figure import Figure, figure_json, packed_plotly
 from workbench.plots.generations import generation_html
+from workbench.plots.graph import graph, graph_script
 from workbench.plots.latency import timed_rows
 from workbench.plots.optimization import conclusion_html, measurements_html
 from workbench.plots.picture import picture_html
@@ -32,7 +33,7 @@ def write_report(record: Record, path: PathLike) -> Path:
 
 
 def _page(record: Record) -> str:
-	script = static_file("page.js") + static_file("report.js")
+	script = static_file("page.js") + graph_script() + static_file("report.js")
 	digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
 	policy = (
 		f"default-src 'none'; script-src 'sha256-{digest}' blob:; style-src 'unsafe-inline'; "
@@ -42,7 +43,8 @@ def _page(record: Record) -> str:
 		f"<h2>{title}</h2>{content}" for title, content in _sections(record).items() if content
 	)
 	title = f"{escape(record.model.name)}: precision study"
-	styles = "".join(map(static_file, ("report.css", "theme.css", "changes.css", "ink.css")))
+	names = ("report", "theme", "changes", "ink", "graph")
+	styles = "".join(static_file(f"{name}.css") for name in names)
 	return (
 		'<!doctype html><html lang="en"><head><meta charset="utf-8">'
 		f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
@@ -90,6 +92,11 @@ def _sections(record: Record) -> dict[str, str]:
 		"Errors": error + "".join(_figure(plot.errors, None, output) for output in outputs),
 		"Worst samples": _about(record, ranked[0], summary.worst_samples_table) if ranked else "",
 		"Layers": "".join(layers),
+		"Graph": "".join(
+			_about(record, name, lambda *which: graph(*which).content)
+			for name, analysis in record.layers.items()
+			if analysis.edges is not None
+		),
 		"Causes": "".join(_about(record, name, summary.blame_table) for name in record.blame),
 		"Task and layout": (judged.task_html(record.task) if record.task else "")
 		+ judged.layout_html(record),

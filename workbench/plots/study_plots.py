@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import StudyError
-from workbench.plots import changes, heatmaps, histogram, latency, layers, slowness, tradeoff
+from workbench.plots import changes, graph, heatmaps, histogram, latency, layers, slowness, tradeoff
 from workbench.plots.figure import Figure
 from workbench.plots.view import View
 from workbench.results.analyses import LayerSample
@@ -15,7 +15,7 @@ Variants = Any
 
 
 class StudyPlots:
-	"""Each method returns a plotly figure, except `changes`, which returns HTML.
+	"""Each method returns a plotly figure, except `changes` and `graph`, which return HTML.
 
 	A live study passes the functions that add a missing analysis to the record.
 	"""
@@ -77,6 +77,10 @@ class StudyPlots:
 	def propagation(self, variant: Variants = None) -> Figure:
 		"""The accumulated error after each layer."""
 		return layers.propagation(self._record, self._analysed(variant))
+
+	def graph(self, variant: Any) -> View:
+		"""The network, with modules that unfold, coloured by error, blame, precision or time."""
+		return graph.graph(self._record, self._analysed(variant)[0])
 
 	def layer_times(self, variant: Any) -> Figure:
 		"""The slowest layers of an engine."""

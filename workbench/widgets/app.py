@@ -17,6 +17,7 @@ from workbench.widgets.controls import Words, reveal, row, set_class
 from workbench.widgets.data_page import DataPage
 from workbench.widgets.export_page import ExportPage
 from workbench.widgets.generate_page import GeneratePage
+from workbench.widgets.graph_page import GraphPage
 from workbench.widgets.layers_page import LayersPage
 from workbench.widgets.model_page import ModelPage
 from workbench.widgets.optimize_page import OptimizePage
@@ -69,7 +70,8 @@ class Workbench(ui.VBox):
 			*(kind(state) for kind in (SummaryPage, ChangesPage, GeneratePage, LatencyPage)),
 			errors,
 			SamplesPage(state, errors),
-			*(kind(state) for kind in (LayersPage, TunePage, OptimizePage, ExportPage, CodePage)),
+			*(kind(state) for kind in (LayersPage, GraphPage, TunePage, OptimizePage)),
+			*(kind(state) for kind in (ExportPage, CodePage)),
 		]
 		self._pages, self._page = {page.title: page for page in pages}, pages[0]
 		self._stack = ui.Stack(pages, selected_index=0)
