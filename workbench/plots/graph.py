@@ -38,7 +38,7 @@ def graph_script() -> str:
 
 
 def graph(record: Record, variant: str) -> GraphView:
-	data = graph_data(record, variant) | {"histograms": histograms(record, variant)}
+	data: dict[str, Any] = graph_data(record, variant) | {"histograms": histograms(record, variant)}
 	parts = (p if isinstance(p, str) else data["items"][p]["name"] for p in data["headline"])
 	words, text = "".join(parts), json.dumps(data).replace("<", "\\u003c")
 	try:  # what stays where no script runs
@@ -101,6 +101,8 @@ def _nodes(table: pd.DataFrame, edges: pd.DataFrame) -> tuple[list[Item], dict[W
 				"shape": result["shape"],
 				"converts": result["source_mark"],
 			}
+			if result["source_mark"]:  # it is named after a tensor, and not a module
+				del item["module"]
 			figures = {key: row[key] for key in _UNITS if row[key] >= 0}
 			items[row["node"]] = {key: value for key, value in item.items() if value} | figures
 	items |= ports("out", "target")

@@ -15,10 +15,9 @@ from scipy.sparse.csgraph import connected_components
 
 Wire = tuple[int, int]
 Path = tuple[str, ...]
-#: In a layout: all that lies outside the module, and a bend of a wire.
+#: All that lies outside a module, and a wire's bend.
 OUTSIDE = BEND = -1
-#: The distance between two nodes side by side, in pixels.
-PITCH = 184
+_PITCH_PX = 184
 #: A value that is read this many steps later, by more than a few nodes, gets no lines to them.
 _FAR, _FEW = 8, 3
 
@@ -62,7 +61,7 @@ def lay_out(modules: list[str], wires: list[Wire]) -> list[Module]:
 				reaching.append([])
 			module.children.append(child)
 			owner |= dict.fromkeys(nodes, child)
-		links = {}
+		links: dict[Wire, None] = {}
 		for wire in touching:
 			ends = owner.get(wire[0], OUTSIDE), owner.get(wire[1], OUTSIDE)
 			links[ends] = None
@@ -123,7 +122,7 @@ def _place(module: Module, links: list[Wire]) -> None:
 	edges = [(0 if source == OUTSIDE else number[source], number[end]) for source, end in links]
 	fed = {target for _, target in edges}
 	edges += [(0, at) for at in range(1, len(names)) if at not in fed]
-	layout: Any = fast_sugiyama.from_edges(edges, vertex_spacing=PITCH, dummy_size=0.12)
+	layout: Any = fast_sugiyama.from_edges(edges, vertex_spacing=_PITCH_PX, dummy_size=0.12)
 	((placed, _, _, steps),) = layout
 	places = {at: place for at, place in placed if at >= len(names) or names[at] != OUTSIDE}
 	rows = {y: row for row, y in enumerate(sorted({y for _, y in places.values()}, reverse=True))}

@@ -44,7 +44,7 @@ class GraphPage(Page):
 			self._analyse("Analysing layers", "layers")
 
 	def draw(self) -> None:
-		self.offer_variants(self._variant, with_layers=True)
+		self.offer_variants(self._variant, only=lambda one: one.has_nodes)
 		study, name = self.study, self._variant.value
 		record = study.record
 		parts: list[Any] = [
