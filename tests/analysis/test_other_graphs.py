@@ -137,7 +137,7 @@ def test_blame_finds_the_pair_of_another_tool_that_clips(tmp_path):
 
 	study.add("sim:int8", progress=False)
 	cells = study.plot.layers().to_dict()["data"][0]["customdata"]
-	assert len(cells) == 9 and list(cells[4]) == [
+	assert len(cells) == 9 and list(cells[5]) == [
 		["other", "t_DequantizeLinear"],
 		["sim:int8", "t"],
 	]

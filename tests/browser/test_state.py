@@ -14,7 +14,7 @@ pytestmark = pytest.mark.browser
 
 IMPORT = "import workbench as wb"
 TABS = ["Model", "Data", "Task", "Variants", "Shapes", "Summary", "Changes", "Latency", "Errors"]
-TABS += ["Worst samples", "Layers", "Tune", "Optimize", "Export", "Show code"]
+TABS += ["Worst samples", "Layers", "Graph", "Tune", "Optimize", "Export", "Show code"]
 _FLAWS = """(app) => {
     const kinds = "button, select, input, label, .pwb-heading, .pwb-message, .pwb-grid small";
     const parts = [...app.querySelectorAll(kinds)].filter((part) => part.offsetWidth);

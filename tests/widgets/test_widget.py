@@ -20,6 +20,7 @@ RESULT_TABS = [
 	"Errors",
 	"Worst samples",
 	"Layers",
+	"Graph",
 	"Tune",
 	"Optimize",
 	"Export",
@@ -384,6 +385,7 @@ def test_another_model_becomes_a_row_by_clicks_and_is_read_again_on_each_run():
 	user.set("Other model", "other.onnx")
 	user.click("Open")
 	user.click("Run")
+	assert not user.notice
 	user.click("Layers")
 	assert "The first divergence is at hidden" in user.text
 	assert not user.find(ui.Button, "Keep all blamed layers")

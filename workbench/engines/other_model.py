@@ -38,8 +38,8 @@ class OtherModel:
 	"""`source` is what the user gave. A snapshot replaces it by `held`; a saved one has neither."""
 
 	name: str
-	fingerprint: str = ""
-	is_built: bool = False
+	fingerprint: str = field(default="", compare=False)
+	is_built: bool = field(default=False, compare=False)
 	source: Any = field(default=None, compare=False)
 	held: Model | BuiltEngine | None = field(default=None, compare=False)
 

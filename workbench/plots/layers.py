@@ -86,6 +86,9 @@ def _side_by_side(
 			tables.append(own[-1])
 	layers = pd.concat([*own, *sorted(others, key=len, reverse=True)])
 	layers = layers[~layers.index.duplicated()]
+	# Another model can round an input, which comes before every node.
+	of_inputs = layers.index.isin([port.name for port in record.model.inputs])
+	layers = pd.concat([layers[of_inputs], layers[~of_inputs]])
 	return layers, [table.reindex(layers.index) for table in tables]
 
 

@@ -70,12 +70,13 @@ def _start(state: WidgetState) -> tuple[wb.Job, Results]:
 	call = compare_call(model, data.samples, choices)
 	variants = [parse_variant(one, model.value) for one in choices.variants.listed()]
 	digest, last = _options_digest(model.value, call.keywords), state.results
+	settings = [variant.to_dict() for variant in variants]  # with another model's fingerprint
 	if (
 		last
 		and state.choices == choices
 		and not state.outdated
 		and last.options_digest == digest
-		and all(variant in variants for variant in last.variants)
+		and all(variant.to_dict() in settings for variant in last.variants)
 	):
 		return _extend(replace(last, choices=choices), variants)
 	job = wb.start(model.value, variants, **code.values(call.keywords))
