@@ -10,10 +10,11 @@ import pytest
 from scipy.io import wavfile
 
 import workbench as wb
-from tests.generation.test_transformers import heard, numbers, torch, transformers, whisper
+from tests.generation.test_transformers import gpt2, heard, numbers, torch, transformers, whisper
 from tests.models.test_onnx_sources import save_with_external_weights
 from tests.widgets.driver import User
 from workbench.models.processing import processor_of
+from workbench.models.pytorch.contents import Contents
 
 TEXTS = ["good film", "<b>bad</b>", "film " * 20]
 
@@ -87,6 +88,13 @@ def test_a_loaded_whisper_reads_its_own_transcripts(tmp_path):
 	assert feeds["decoder_input_ids"][0, :8].tolist() == tokens[:8]
 	assert numbers(study.generate("ort:fp32", None, 4).text) == [tokens[4:8]]
 	assert not module._forward_hooks
+
+
+def test_a_writer_is_known_again_in_another_process():
+	module = gpt2()
+	digest = Contents(module).digest
+	module.generation_config._original_object_hash += 1
+	assert Contents(module).digest == digest
 
 
 def test_a_folders_code_runs_only_if_it_is_trusted(tmp_path, monkeypatch):

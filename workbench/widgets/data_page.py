@@ -114,7 +114,7 @@ def _preview(samples: Samples) -> str:
 	gallery = "".join(
 		f'<div title="{escape(one.source)}"><img class="pwb-thumbnail" style="object-fit: contain" '
 		f'alt="input" src="data:image/png;base64,{b64encode(one.picture).decode()}">'
-		f"{escape(one.label[:40] or one.source[-40:])}</div>"
+		f"{escape(one.label[:40] or Path(one.source).stem[:40])}</div>"
 		for one in glimpses
 		if one.picture
 	)
@@ -136,7 +136,10 @@ def _preview(samples: Samples) -> str:
 
 def _listed(glimpses: tuple[Glimpse, ...]) -> str:
 	shown = ["source", "text", *["label"] * any(one.label for one in glimpses)]
-	rows = [[markup.text_cell(getattr(one, name)) for name in shown] for one in glimpses]
+	style = {"source": "pwb-name"}
+	rows = [
+		[markup.text_cell(getattr(one, n), style.get(n, "")) for n in shown] for one in glimpses
+	]
 	return markup.table(dict.fromkeys(["from", "sample", "label"][: len(shown)], ""), rows)
 
 

@@ -71,6 +71,8 @@ class Contents:
 			yield value.__func__
 		elif isinstance(value, property):
 			yield value.fget
+		elif type(value).__name__ == "GenerationConfig" and hasattr(value, "_original_object_hash"):
+			yield vars(value) | {"_original_object_hash": 0}  # which differs in each process
 		elif not isinstance(value, logging.Logger):
 			yield from self._object_parts(value)
 
