@@ -77,6 +77,13 @@ def test_a_scale_that_was_folded_into_a_weight_is_no_divergence():
 	assert parting(net(w0=early, w1=WEIGHTS["w1"] / 2, half=np.float32(1)))[0] == ["a"]
 
 
+def test_a_changed_weight_that_no_sample_reaches_is_named():
+	changed = WEIGHTS["w0"].copy()
+	changed[0] += 1
+	study = wb.compare(net(), [net(w0=changed)], data=X * (np.arange(16) > 0), latency=False)
+	assert study.layers("ModelProto").query("diverges").node.tolist() == ["a"]
+
+
 def test_another_operator_is_named():
 	nodes, note = parting(net(BODY.replace("Tanh", "Softsign")))
 	assert nodes == ["t"] and "takes Softsign where the source takes Tanh" in note

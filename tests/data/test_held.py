@@ -15,7 +15,9 @@ import workbench as wb
 from tests.data.test_reading import gathered, model_of
 from tests.graphs import model_from_text
 from workbench.data import audio, example_from, files, to_samples
+from workbench.data.labels import class_numbers
 from workbench.errors import DataError
+from workbench.study.loading import load_for
 
 PAIR = replace(model_of("float[N,2] x", output="float[N,2] y"), class_names=("no", "yes"))
 TEXTS = ["NA", "007", '<script>a, "b";\nnull']
@@ -40,6 +42,8 @@ def saved(file, text):
 	[
 		"\ufeffWeek 3;;\r\n\r\nA;B;LABEL\r\n1,5;-1.200,25;YES\r\n;;\r\n3;4;no\r\n",
 		',a,b,label\n0,1.5,"-1,200.25",1\n1,3,4,0',
+		"e1,e2,y\n1.5,-1200.25,1\n3,4,0",
+		"Run,2024,x\na,b,y\n1.5,-1200.25,1\n3,4,0",
 		"1.5\t-1200.25\tyes\n3\t4\tno",
 		'{"a": 1.5, "b": -1200.25, "y": 1}\n\n{"y": 0, "b": 4, "a": 3}',
 	],
@@ -57,6 +61,8 @@ def test_a_doubtful_table_is_refused_until_the_user_decides(tmp_path, monkeypatc
 		"a,b\n1,2\n3,4\n5,6,7": "Line 4 .* 3 cells",
 		"a,b\n1,2\nTotal,2": "holds totals",
 		"1,2\n" * 1_000_001: "lines, the limit",
+		"a,b,Outcome\n1,5%,1\n2,6%,0": "'b' holds '5%'",
+		"1," * 10_000_001: "cells, the limit",
 		"a;b;c\n1.200;2;0": "3 columns of numbers",
 	}.items():
 		with pytest.raises(DataError, match=said):
@@ -94,6 +100,8 @@ def test_texts_stay_as_typed(reader, tmp_path):
 	assert gathered(lines, "input_ids").tolist() == [[2], [1]] and lines.labels.tolist() == [0, 1]
 	with pytest.raises(DataError, match="unclear which column"):
 		to_samples(reader, pd.DataFrame({"a": TEXTS, "b": TEXTS}))
+	with pytest.raises(DataError, match="characters, the limit"):
+		to_samples(reader, ["a" * 1_000_001])
 	with pytest.raises(DataError, match="no tokenizer"):
 		example_from(TEXTS)
 	data = FRAME.rename(columns={"Review": "<img src=x>"})
@@ -102,8 +110,38 @@ def test_texts_stay_as_typed(reader, tmp_path):
 	assert "&lt;img src=x&gt;" in page and "<img src=x>" not in page
 
 
+@pytest.mark.parametrize(
+	("name", "text"),
+	[
+		("a.csv", "Tweet,Spam\nfirst one here,N\nbuy it now,Y\nthird one here,N"),
+		("a.tsv", 'text\tlabel\n"first\t0\nsecond\t1\nthird"\t0'),
+		("a.jsonl", '["first", 0]\n["second", 1]\n["third", 0]'),
+	],
+)
+def test_no_row_is_lost(reader, tmp_path, name, text):
+	assert len(to_samples(reader, saved(tmp_path / name, text))) == 3
+
+
+def test_a_class_name_is_never_taken_for_a_similar_one():
+	model = replace(PAIR, class_names=("C", "C++", "A", "ankle boot", "crane, bird", "crane, tool"))
+	names = ["c++", "C#", "A-", "Ankle_Boot", "crane", "tool"]
+	assert class_numbers(model, names) == {"c++": 1, "Ankle_Boot": 3, "tool": 5}
+
+
+def test_what_the_first_release_read_is_still_read(tmp_path):
+	torch = pytest.importorskip("torch")
+	frame = pd.DataFrame({"age": [1.0, 2], "fare": 3.0, "Class": [1, 0]})
+	for width in (2, 3):
+		model = load_for(torch.nn.Linear(width, 2), None, frame)
+		assert gathered(to_samples(model, frame), "input").shape == (2, width)
+	graph = "g (float[N,3,4,4] pixel_values) => (float[N,3,4,4] y) {y = Neg(pixel_values)}"
+	model = exported(tmp_path, graph, preprocessor_config={"image_processor_type": "Unknown"})
+	assert "was not used" in " ".join(to_samples(model, [Image.new("RGB", (8, 8))]).notes)
+
+
 def test_a_data_set_is_matched_by_its_class_names(reader):
-	datasets = pytest.importorskip("datasets")
+	import datasets
+
 	data = datasets.Dataset.from_dict({"text": TEXTS, "label": [0, 1, -1]})
 	data = data.cast_column("label", datasets.ClassLabel(names=["YES", "NO"]))
 	assert to_samples(reader, data).labels.tolist() == [1, 0, -100]

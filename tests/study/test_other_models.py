@@ -97,6 +97,17 @@ def test_a_scalar_input_goes_through_and_one_batch_must_be_dynamic(ours, its):
 	assert "takes only" in found.note if its == "1" else found.rel_error == 0, found.note
 
 
+def test_a_missing_input_of_transformers_gets_its_default_and_no_other_input():
+	def reading(name, op):
+		ends = f"(int64[N,4] input_ids, int64[N,4] {name}) => (float[N,4] y)"
+		return model_from_text(f"g {ends} {{ s = {op}(input_ids, {name})\n y = Cast<to=1>(s) }}")
+
+	masked, typed = reading("attention_mask", "Mul"), reading("token_type_ids", "Add")
+	ids = np.arange(32).reshape(8, 4)
+	assert row(typed, masked, (ids, np.ones_like(ids))).rel_error == 0
+	assert row(masked, typed, (ids, np.zeros_like(ids))).rel_error == 0
+
+
 def test_a_module_is_exported_with_the_studys_inputs():
 	net = torch.nn.Sequential(
 		torch.nn.Linear(16, 64), torch.nn.ReLU(), torch.nn.Linear(64, 10, False)

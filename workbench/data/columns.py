@@ -92,7 +92,8 @@ class Columns:
 			)
 		if len(sheet.columns) > 1 or (sheet.lines and sheet.lines[0] > 1):
 			labels = f", and the labels from {self.label!r:.60}" if self.label else ""
-			self.notes.append(f"Read the {kind} from {listed(names)}{labels}.")
+			start = f", from line {sheet.lines[0]} on" if sheet.lines and sheet.lines[0] > 2 else ""
+			self.notes.append(f"Read the {kind} from {listed(names)}{labels}{start}.")
 		cells = [sheet.columns[name] for name in names]
 		raw = Raw(kind, range(len(sheet)), lambda row: self._file(cells[0][row]), sheet.place)
 		if not sheet.some(names[0], 1):
@@ -110,12 +111,25 @@ class Columns:
 					f"columns of numbers: {listed(names)}. Name the labels' column as labels=, or "
 					"the model's as `wb.Table(data, inputs=[...])`."
 				)
+			self._check_none_is_lost(names)
 			raw.item = np.stack([*map(sheet.numbers, names)], axis=1).__getitem__
 		if label := self.label:
 			raw.labels = lambda: self._labels(label, model, classes)
 			raw.class_names = model.class_names or tuple(sheet.class_names.get(label, ())) or None
 		raw.notes, raw.is_table = self.notes, True
 		return raw
+
+	def _check_none_is_lost(self, names: list[str]) -> None:
+		"""If a feature does not read as numbers, the labels could fill its place unseen."""
+		sheet = self.sheet
+		for name in set(sheet.columns) - {*names, *sheet.named(_IDS)}:
+			cells = list(map(str, sheet.some(name)))
+			if not (self._given or self.label) and all(any(map(str.isdigit, c)) for c in cells):
+				raise DataError(
+					f"The column {name!r:.60} holds {listed(cells[:2]) or 'nothing'}, which does "
+					"not read as numbers. Mend it, or name the model's columns, as in "
+					"`wb.Table(data, inputs=[...])`."
+				)
 
 	def _label_by_content(self, model: Model) -> str | None:
 		for name in self.of_kind(TEXT) * (not self._given and len(self.sheet.columns) > 1):

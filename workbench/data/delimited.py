@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from workbench.data.labels import plain
 from workbench.errors import DataError
 
 MAX_CHARACTERS, MAX_CELLS = 1_000_000, 10_000_000
-_NUMBER = r"[+-]?(?=.?\d)(\d*|[1-9]\d{0,2}([%s ']\d{3})+)([%s]\d*)?([eE][+-]?\d+)?"
+_NUMBER = r"[+-]?(?=[.,]?\d)(\d*|[1-9]\d{0,2}([%s ']\d{3})+)([%s]\d*)?([eE][+-]?\d+)?"
 _BY_MARK = {".": re.compile(_NUMBER % (",", ".")), ",": re.compile(_NUMBER % (".", ","))}
 _TYPOGRAPHY = str.maketrans("−’\xa0\u202f", "-'  ")
 Row = tuple[int, list[str]]
@@ -83,12 +83,17 @@ def _rows(text: str, delimiter: str, **dialect: Any) -> Iterator[Row]:
 
 def _all_rows(text: str, delimiter: str, file: Path) -> list[Row]:
 	spaced = text.partition("\n")[0].count(delimiter + " ") > 0  # as in "text, label"
+	unquoted: list[Row] = []
+	with suppress(csv.Error):
+		if delimiter == "\t":  # scripts write these with no quoting
+			unquoted = list(_rows(text, delimiter, quoting=csv.QUOTE_NONE))
 	try:
-		return list(_rows(text, delimiter, strict=True, skipinitialspace=spaced))
+		rows = list(_rows(text, delimiter, strict=True, skipinitialspace=spaced))
+		swallows = len(rows) < len(unquoted) and len({len(cells) for _, cells in unquoted}) == 1
+		return unquoted if swallows else rows
 	except csv.Error as error:
-		with suppress(csv.Error):
-			if delimiter == "\t":  # scripts write these with no quoting
-				return list(_rows(text, delimiter, quoting=csv.QUOTE_NONE))
+		if unquoted:
+			return unquoted
 		raise DataError(
 			f"Cannot read '{file}' at {error}. A quoted cell ends with a quote, and doubles those "
 			"inside it."
@@ -117,7 +122,17 @@ def _header(rows: list[list[str]], known: set[str]) -> tuple[int, bool]:
 	usual = _usual(Counter(filled))
 	full = [at for at, count in enumerate(filled[:10]) if count >= max(usual - 1, min(usual, 2))]
 	for at in full:
-		if known & {*map(plain, rows[at])} and not any(map(number, rows[at])):
+		# A sample can hold a known word too, so what stands above a header must look like a title.
+		words, rest = {*map(plain, filter(None, rows[at]))}, [*chain(*rows[at + 1 :])]
+		if any(number(cell) is not None for cell in rows[at]):
+			continue
+		if words <= known or (known & words and max(filled[:at], default=0) < filled[at]):
+			return at, True
+		if (
+			rest
+			and None not in map(number, rest)
+			and all(None in map(number, r) for r in rows[:at])
+		):
 			return at, True
 	start = min(full, default=0)
 	first, below = rows[start], rows[start + 1 :]

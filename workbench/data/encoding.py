@@ -18,7 +18,7 @@ from workbench.data.images import ImageFolder, Pictures, Window, open_picture
 from workbench.data.labels import IGNORED
 from workbench.data.raw import AUDIO, PICTURES, TEXT, Raw
 from workbench.data.samples import Glimpse
-from workbench.errors import DataError
+from workbench.errors import DataError, ModelError
 from workbench.files import user_path
 from workbench.models import Arrays, Model
 from workbench.models.processing import Encoded, Processor, processor_of
@@ -100,6 +100,12 @@ class Encoder:
 	def _pictures(self, raw: Raw) -> Iterator[Arrays]:
 		"""One at a time, so that none is padded to the size of another."""
 		processor = self._processor if raw.settings is None and PICTURES in self.takes() else None
+		try:
+			if processor:
+				processor.part(PICTURES)
+		except ModelError as error:
+			processor = None
+			self.notes.append(f"The model's own image processor was not used. {error}")
 		if processor:
 			self._window: Any = cache(partial(_measured_window, processor))
 			self.notes.append("Pictures were prepared by the model's own image processor.")

@@ -2,13 +2,14 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.data.conform import to_array
-from workbench.data.files import read_arrays
+from workbench.data.files import TABLE_SUFFIXES, read_arrays
 from workbench.errors import DataError, did_you_mean
 from workbench.files import Scratch, atomic_write, user_path
 from workbench.models import Model
@@ -144,6 +145,11 @@ def widest_scores(model: Model) -> int | None:
 
 
 def _read(path: str | os.PathLike[str]) -> np.ndarray:
+	if user_path(path).suffix.lower() in TABLE_SUFFIXES:
+		raise DataError(
+			f"'{path}' is a table. Pass it as data=, with a column of texts or of the files' "
+			"paths, and name its column of labels."
+		)
 	arrays = read_arrays(user_path(path))
 	if not isinstance(arrays, dict):
 		return arrays
@@ -154,14 +160,19 @@ def _read(path: str | os.PathLike[str]) -> np.ndarray:
 
 
 def plain(name: str) -> str:
-	return re.sub(r"[\W_]+", "", name.lower()) or name
+	"""Without case, or the marks between words. C++ and -1 keep theirs."""
+	return re.sub(r"[\s_]+|(?<=\w)[-./'](?=\w)", "", name.lower()) or name
 
 
 def class_numbers(model: Model, names: Iterable[str]) -> dict[str, int]:
 	"""Of those names that are the model's: in any case, or one of "tabby, tabby cat"."""
 	own = list(enumerate(model.class_names or ()))
-	known = {plain(word): at for at, name in own for word in name.split(", ")}
-	known |= {plain(name): at for at, name in reversed(own)} | {name: at for at, name in own}
+	words = [(plain(word), at) for at, name in own for word in name.split(", ")]
+	known: dict[str, int] = {}
+	for keys in (words, [(plain(name), at) for at, name in own]):
+		classes = Counter(key for key, _ in set(keys))
+		known |= {key: at for key, at in keys if classes[key] == 1}
+	known |= {name: at for at, name in own}
 	found = {name: known.get(name, known.get(plain(name))) for name in names}
 	return {name: at for name, at in found.items() if at is not None}
 

@@ -100,7 +100,8 @@ def read_sheet(file: Path, known: Iterable[str]) -> Sheet:
 		raise DataError(f"'{file}' has over {MAX_SAMPLES:,} lines, the limit. Pass a part of it.")
 	if "json" in file.suffix.lower():
 		values = read_json(file)
-		return Sheet(sheet_of(values[0] if isinstance(values[0], list) else values).columns, file)
+		is_one_array = len(values) == 1 and isinstance(values[0], list)
+		return Sheet(sheet_of(values[0] if is_one_array else values).columns, file)
 	if file.suffix.lower() == ".txt":
 		lines = {at: line for at, line in enumerate(text.split("\n"), 1) if line.strip()}
 		if not all("\t" in line.strip() for line in lines.values()):

@@ -54,7 +54,8 @@ def _as_rows(data: Any, model: Model | None) -> Table | None:
 	rows: Any = data if isinstance(data, Sequence) else [data]
 	first = next(iter(rows), None)
 	if isinstance(first, Image) and model and not model.pretrained:
-		if model.inputs[0].fits((1, *np.asarray(first).shape)):
+		shape = np.asarray(first).shape
+		if model.inputs[0].fits((1, *shape)) or model.inputs[0].fits(shape):
 			return None  # it takes the pixels as they are
 	elif isinstance(first, Mapping) and rows is data:
 		first = [cell for name, cell in first.items() if name not in LABEL_KEYS]

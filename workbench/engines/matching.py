@@ -13,6 +13,8 @@ from workbench.models import Arrays, Model, TensorSpec
 #: What transformers assumes for an input that is left out.
 _ASSUMED = {"token_type_ids": 0, "attention_mask": 1}
 _TOKENS = "input_ids"
+#: Each of these has a meaning of its own, so none stands for another.
+_KNOWN = {*_ASSUMED, _TOKENS, "position_ids"}
 
 
 class Match:
@@ -122,7 +124,8 @@ def _paired(ours: Sequence[TensorSpec], its: Sequence[TensorSpec], kind: str) ->
 			)
 	left = [spec for spec in ours if spec.name not in found]
 	for spec in (spec for spec in its if spec.name not in by_name):
-		if same := next((one for one in left if _alike(one, spec)), None):
+		free = (one for one in left if not {one.name, spec.name} <= _KNOWN)
+		if same := next((one for one in free if _alike(one, spec)), None):
 			found[spec.name] = same.name
 			left.remove(same)
 	return found

@@ -14,6 +14,7 @@ from workbench.engines.example_inputs import example_feeds
 from workbench.errors import EngineError, ModelError, VariantError
 from workbench.files import Scratch, user_path
 from workbench.models import Model, load_model, needs_example
+from workbench.models.hub import is_hub_name
 
 _ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 SUFFIXES = (".onnx", *_ENGINE_SUFFIXES, ".pt", ".pt2", ".pth", ".jit", ".ts")
@@ -84,7 +85,7 @@ class OtherModel:
 def names_a_model(text: str) -> bool:
 	"""Whether text that is no variant is a model's name or path."""
 	path = user_path(text)
-	named = text.strip().lower().startswith((examples.PREFIX, "hf:"))
+	named = text.strip().lower().startswith(examples.PREFIX) or is_hub_name(text)
 	return named or path.suffix.lower() in SUFFIXES or (bool(path.name) and os.path.exists(path))  # noqa: PTH110
 
 

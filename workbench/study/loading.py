@@ -20,7 +20,7 @@ from workbench.data import (
 from workbench.data.layout_words import named_axes, parse_layout
 from workbench.data.sources import as_table
 from workbench.engines import Engine, Variant
-from workbench.errors import DataError
+from workbench.errors import DataError, ModelError
 from workbench.evaluation.probing.settling import settle_layout
 from workbench.evaluation.task import Task, to_task
 from workbench.evaluation.tasks.clues import named_as_features
@@ -72,7 +72,12 @@ def load_for(source: Any, example: Any, data: Any, layout: Any = None, labels: A
 		return load(source, example)
 	dynamic = named_axes(layout)
 	if example is None and example_is_in(data, source):
-		example = example_from(data, labels)
+		try:
+			return load(source, example_from(data, labels), dynamic=dynamic or None)
+		except ModelError:
+			if not hasattr(data, "iloc") or data.to_numpy().dtype == object:
+				raise
+			example = example_from(data.to_numpy())  # what looked like labels may be a feature
 	return load(source, example, dynamic=dynamic or None)
 
 
