@@ -13,6 +13,7 @@ import workbench as wb
 from tests.generation.test_transformers import gpt2, heard, numbers, torch, transformers, whisper
 from tests.models.test_onnx_sources import save_with_external_weights
 from tests.widgets.driver import User
+from workbench.models.pretrained import find_part
 from workbench.models.processing import processor_of
 from workbench.models.pytorch.contents import Contents
 
@@ -106,6 +107,27 @@ def test_a_folders_code_runs_only_if_it_is_trusted(tmp_path, monkeypatch):
 	for trusted, said in ((False, "none was run"), (True, "it ran")):
 		with pytest.raises(wb.WorkbenchError, match=said):
 			wb.load(tmp_path, trust_remote_code=trusted)
+
+
+def test_a_tokenizers_code_and_a_pickle_do_not_run_unasked(tmp_path, monkeypatch):
+	monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
+	folder, mark = save_bert(tmp_path, transformers.BertModel), tmp_path / "ran"
+
+	class Touching:
+		def __reduce__(self):
+			return open, (str(mark), "w")
+
+	(tmp_path / "model.safetensors").unlink()
+	torch.save(Touching(), tmp_path / "pytorch_model.bin")
+	with pytest.raises(wb.WorkbenchError):
+		wb.load(folder)
+	(tmp_path / "own.py").write_text(f"open({str(mark)!r}, 'w')")
+	own = {"tokenizer_class": "T", "auto_map": {"AutoTokenizer": ["own.T", None]}}
+	(tmp_path / "tokenizer_config.json").write_text(json.dumps(own))
+	find_part("tokenizer", folder)
+	assert not mark.exists()
+	find_part("tokenizer", folder, trust_remote_code=True)
+	assert mark.exists()
 
 
 def test_the_hub_gives_only_what_is_needed_or_a_reason(tmp_path, monkeypatch):

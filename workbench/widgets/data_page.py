@@ -52,9 +52,9 @@ class DataPage(ChoicePage):
 		super().__init__(state)
 		picker = partial(PathPicker, state.activity, on_open=partial(state.reload, "data"))
 		file = picker("Data file", "a table, lines of text, or arrays", _FILES)
-		kinds = "optional: a table, an .npy file, COCO's .json, or a folder of masks"
+		kinds = "optional: an .npy file, COCO's .json, or a folder of masks"
 		self._labels_file = picker("Labels file", kinds, _FILES, takes=Path.is_dir)
-		kinds = "pictures, recordings or texts; subfolders are classes"
+		kinds = "pictures or recordings; subfolders are classes"
 		folder = picker("Folder", kinds, (), takes=Path.is_dir)
 		inputs = text_box("Input column", placeholder="automatic")
 		label = text_box("Label column", placeholder="automatic")
