@@ -84,9 +84,35 @@ def test_a_changed_weight_that_no_sample_reaches_is_named():
 	assert study.layers("ModelProto").query("diverges").node.tolist() == ["a"]
 
 
-def test_another_operator_is_named():
-	nodes, note = parting(net(BODY.replace("Tanh", "Softsign")))
-	assert nodes == ["t"] and "takes Softsign where the source takes Tanh" in note
+@pytest.mark.parametrize("naming", ["same", "none shared"])
+def test_another_operator_is_named(naming):
+	nodes, note = parting(renamed(net(BODY.replace("Relu", "Cos")), NAMINGS[naming]))
+	assert nodes == ["r"] and "takes Cos where the source takes Relu" in note
+
+
+def test_a_wrong_mask_is_not_mended_unseen():
+	body = "a = MatMul(x, w0)\n m = Where(keep, a, low)\n p = Softmax(m)\n y = MatMul(p, w1)"
+	source, leaky = (net(body, keep=np.arange(16) < n, low=np.float32(-1e9)) for n in (7, 9))
+	study = wb.compare(source, [leaky], data=X, latency=False)
+	assert study.layers("ModelProto").query("diverges").node.tolist() == ["p"]
+
+
+def test_swapped_outputs_are_not_called_changed_weights():
+	def heads(a, b):
+		ends = "(float[N,16] x) => (float[N,16] a, float[N,16] b)"
+		return model_from_text(
+			f"g {ends} {{ {a} = MatMul(x, w0)\n {b} = MatMul(x, w1) }}", **WEIGHTS
+		)
+
+	study = wb.compare(heads("a", "b"), [heads("b", "a")], data=X, latency=False)
+	layers = study.layers("ModelProto")
+	assert "swapped" in layers.attrs["notes"][0] and not layers.diverges.any()
+
+
+def test_a_wrong_weight_in_a_quantized_file_is_not_called_rounding(tmp_path):
+	quantization.quantize_dynamic(net(w1=WEIGHTS["w1"].T.copy()), tmp_path / "q.onnx")
+	first = study_of(tmp_path / "q.onnx").blame("other").iloc[0]
+	assert (first.node, first.cause) == ("b_quant", "other weights")
 
 
 def test_each_cause_has_the_effect_of_a_model_with_that_change_alone():

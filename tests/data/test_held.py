@@ -114,12 +114,29 @@ def test_texts_stay_as_typed(reader, tmp_path):
 	("name", "text"),
 	[
 		("a.csv", "Tweet,Spam\nfirst one here,N\nbuy it now,Y\nthird one here,N"),
+		("a.csv", "A great film\nA poor film\nSo so"),
 		("a.tsv", 'text\tlabel\n"first\t0\nsecond\t1\nthird"\t0'),
 		("a.jsonl", '["first", 0]\n["second", 1]\n["third", 0]'),
 	],
 )
 def test_no_row_is_lost(reader, tmp_path, name, text):
 	assert len(to_samples(reader, saved(tmp_path / name, text))) == 3
+
+
+def test_no_label_or_list_is_fed_as_text(reader):
+	def notes(data):
+		return " ".join(to_samples(reader, data).notes)
+
+	assert "labels from 'column 1'" in notes([("ham", "a b"), ("spam", "c d")])
+	assert "from 'query', 'passage'" in notes({"query": ["a"], "passage": ["b c d e"]})
+	assert "'title' was not read" in notes({"title": ["a"], "text": ["b"]})
+	with pytest.raises(DataError, match="lists or dicts"):
+		notes([{"text": ["a", "b"], "by": "me"}])
+	with pytest.raises(DataError, match="Name one"):
+		notes({"text": ["a"], "guess": ["no"], "gold": ["yes"]})
+	stars = replace(reader, class_names=("1", "2"))
+	frame = pd.DataFrame({"text": TEXTS, "label": [1, None, 2]})
+	assert to_samples(stars, frame).labels.tolist() == [0, -100, 1]
 
 
 def test_a_class_name_is_never_taken_for_a_similar_one():

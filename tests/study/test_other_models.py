@@ -85,6 +85,10 @@ def test_names_outrank_order():
 
 	model, data = subtracting("float[N,16] a, float[N,16] b"), {"a": X, "b": X[::-1]}
 	assert row(subtracting("float[N,16] b, float[N,16] a"), model, data).rel_error == 0
+	for first, second, guessed in (("in_b", "in_a", False), ("q", "p", True)):
+		ends = f"(float[N,16] {first}, float[N,16] {second}) => (float[N,16] y)"
+		found = row(model_from_text(f"g {ends} {{ y = Sub({second}, {first}) }}"), model, data)
+		assert (found.rel_error > 0, "check that order" in found.note) == (guessed, guessed)
 
 
 @pytest.mark.parametrize(("ours", "its"), [("2", "N"), ("2", "1"), ("N", "N"), ("N", "3")])
@@ -118,6 +122,7 @@ def test_a_module_is_exported_with_the_studys_inputs():
 	found = study.table().loc["Sequential"]
 	assert found.backend == "torch" and found.rel_error == pytest.approx(0.5, abs=1e-5)
 	assert study.layers("Sequential").query("diverges").source_node.tolist() == ["logits"]
+	assert row(net.half()).rel_error == pytest.approx(0.5, abs=0.01)
 
 
 def test_a_precision_of_another_model_equals_that_models_own_row():

@@ -74,7 +74,7 @@ def _inspect_shared(graphs: TwoGraphs, node: str) -> LayerSample:
 		)
 	ours, values = graphs.shared[name].name, graphs.its[name]
 	counts = graphs.each_batch(
-		lambda one: _binned(one.trim(graphs.source_values(one)[ours]), graphs.masks),
+		lambda one: _binned(one.trim(graphs.its_values(one)[name]), graphs.masks),
 		"counting values",
 	)
 	stored = graphs.plan.held(graphs.other.layers[at].name) if graphs.plan else "fp32"

@@ -1,5 +1,6 @@
 """A graph's edges, with the casts and Q/DQ that its typed form has on each."""
 
+import re
 from collections.abc import Collection
 
 import onnx_ir as ir
@@ -31,6 +32,7 @@ def trace_edges(model: Model, plan: Plan | None = None) -> pd.DataFrame:
 			maker, kind = value.producer(), carries.get(value, "constant")
 			source = str(maker.name) if maker else ""
 			shape = "" if value.shape is None else " × ".join(map(str, value.shape))
+			shape = re.sub(r"unk__\d+|None", "?", shape)
 			arriving = as_typed[slot] if slot < len(as_typed) else None
 			# A weight's own nodes are not drawn, so their marks go to the weight's reader.
 			mark = _marks(arriving, () if kind == "constant" else own)

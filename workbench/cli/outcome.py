@@ -37,8 +37,10 @@ def gate(
 		found.append(f"Not close: {', '.join(far)}.")
 		found += ["The data is synthetic: pass --data."] * study.record.data.synthetic
 	gated = rows if max_error is not None else []
-	if over := [r.name for r in gated if not (r.ok and r.scores.worst_error <= (max_error or 0))]:
-		found.append(f"Not within --max-error {max_error:g}: {', '.join(over)}.")
+	if over := [r for r in gated if not (r.ok and r.scores.worst_error <= (max_error or 0))]:
+		why = (f"{r.name}: {f'{r.scores.worst_error:.2g}' if r.ok else r.status}" for r in over)
+		found.append(f"Not within --max-error {max_error:g}: {', '.join(r.name for r in over)}.")
+		found.append(f"The worst output's error or disagreement is, for {'; '.join(why)}.")
 	return found
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ from workbench.models import Model
 LABELS = ("labels", "label", "targets", "target", "class", "sentiment", "y")
 _TEXTS = (
 	*(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question", "context")),
+	*(("text", "text_pair"), ("text_a", "text_b"), ("question1", "question2")),
+	*product(("query", "question"), ("passage", "document", "text", "sentence")),
 	*zip(("text", "sentence", "review", "content", "prompt", "comment")),
 )
 _IDS = ("id", "idx", "index", "Unnamed: 0")
@@ -92,13 +94,21 @@ class Columns:
 			)
 		if len(sheet.columns) > 1 or (sheet.lines and sheet.lines[0] > 1):
 			labels = f", and the labels from {self.label!r:.60}" if self.label else ""
-			start = f", from line {sheet.lines[0]} on" if sheet.lines and sheet.lines[0] > 2 else ""
+			line = sheet.lines[0] if sheet.lines else 0
+			start = f", from line {line} on" * (line > 2 - ("column 1" in sheet.columns))
 			self.notes.append(f"Read the {kind} from {listed(names)}{labels}{start}.")
+		if kind == TEXT and (unread := [one for one in self.of_kind(TEXT) if one not in names]):
+			self.notes.append(f"The text in {listed(unread)} was not read.")
 		cells = [sheet.columns[name] for name in names]
 		raw = Raw(kind, range(len(sheet)), lambda row: self._file(cells[0][row]), sheet.place)
 		if not sheet.some(names[0], 1):
 			raise DataError(f"The column {names[0]!r:.60} is empty.")
 		if kind == TEXT:
+			if any(isinstance(cell, list | dict | np.ndarray) for cell in chain(*cells)):
+				raise DataError(
+					f"{listed(names)} holds lists or dicts, where each row needs one text. With "
+					"pandas, save JSON with orient='records'."
+				)
 			texts = [["" if is_missing(one) else str(one) for one in column] for column in cells]
 			# Half an emoji, as a cut-off JSON string holds, would stop a tokenizer.
 			raw.item = lambda row: [c[row].encode(errors="replace").decode() for c in texts]
@@ -132,10 +142,17 @@ class Columns:
 				)
 
 	def _label_by_content(self, model: Model) -> str | None:
-		for name in self.of_kind(TEXT) * (not self._given and len(self.sheet.columns) > 1):
-			cells = {str(cell).strip() for cell in self.sheet.some(name)}
-			if cells and len(class_numbers(model, cells)) == len(cells):
-				return name
+		texts = self.of_kind(TEXT) * (not self._given and len(self.sheet.columns) > 1)
+		cells = {name: {str(cell).strip() for cell in self.sheet.some(name)} for name in texts}
+		found = [
+			n for n, own in cells.items() if own and len(class_numbers(model, own)) == len(own)
+		]
+		if len(found) > 1:
+			raise DataError(f"{listed(found)} all hold class names. Name one, as labels='name'.")
+		if not found and texts == ["column 1", "column 2"]:  # single words are no second text
+			found = [name for name, own in cells.items() if not any(" " in one for one in own)]
+		if len(found) == 1:
+			return found[0]
 		is_last = self.of_kind(NUMBERS) == ["column 2"] and len(self.sheet.columns) == 2
 		return "column 2" if is_last else None
 
@@ -166,18 +183,30 @@ class Columns:
 			known = class_numbers(model, names)
 			if model.class_names and len(known) < len(names):
 				known = {}
-				self.notes.append(f"The classes {listed(names)} were matched by their numbers.")
+				self.notes.append(
+					f"The classes {listed(names)} were taken for "
+					f"{listed(model.class_names)}, in order."
+				)
 			numbers = {at: known.get(one, at) for at, one in enumerate(names)}
 			return [numbers.get(cell, IGNORED) for cell in cells]
 		if isinstance(cells[0], list | np.ndarray):
 			return cells
-		words = ["" if is_missing(cell) else str(cell).strip() for cell in cells]
+		# One empty cell makes pandas hold whole numbers as floats.
+		words = ["" if is_missing(one) else str(one).strip().removesuffix(".0") for one in cells]
+		blanks = {"NA", "N/A", "nan"}.difference(model.class_names or ())
+		words = ["" if word in blanks else word for word in words]
 		if missing := words.count(""):
 			self.notes.append(f"There is no label in {missing:,} of the rows.")
 		if not (distinct := set(words) - {""}):
 			return None
-		if distinct <= set(model.class_names or ()) or None in map(number, distinct):
+		if None in map(number, distinct):
 			return words
+		if distinct <= set(model.class_names or ()):
+			self.notes.append("The labels were read as the names of classes, not their numbers.")
+			return words
+		self.sheet.columns[name] = [
+			cell if word else "" for cell, word in zip(cells, words, strict=True)
+		]
 		values = self.sheet.numbers(name, gaps=True)
 		is_class = classes and (widest_scores(model) or 0) > 1
 		return np.nan_to_num(values, nan=IGNORED) if is_class else values

@@ -18,6 +18,7 @@ MAX_CHARACTERS, MAX_CELLS = 1_000_000, 10_000_000
 _NUMBER = r"[+-]?(?=[.,]?\d)(\d*|[1-9]\d{0,2}([%s ']\d{3})+)([%s]\d*)?([eE][+-]?\d+)?"
 _BY_MARK = {".": re.compile(_NUMBER % (",", ".")), ",": re.compile(_NUMBER % (".", ","))}
 _TYPOGRAPHY = str.maketrans("−’\xa0\u202f", "-'  ")
+_TOTALS = ("total", "grandtotal", "sum", "summe", "gesamt")
 Row = tuple[int, list[str]]
 
 
@@ -50,7 +51,7 @@ def split_table(text: str, file: Path, known: set[str]) -> tuple[dict[str, Any],
 				f"Line {line} of '{file}' has {len(cells)} cells, but line {top} has "
 				f"{len(header)}. Put double quotes around a cell that holds {delimiter!r}."
 			)
-	if body and len(header) > 1 and plain(body[-1][1][0]) in ("total", "grandtotal", "sum"):
+	if body and len(header) > 1 and plain(body[-1][1][0]) in _TOTALS:
 		raise DataError(f"Line {body[-1][0]} of '{file}' holds totals, not a sample. Remove it.")
 	check_cells(len(body) * len(header))
 	columns = {}
@@ -139,7 +140,10 @@ def _header(rows: list[list[str]], known: set[str]) -> tuple[int, bool]:
 	names = [cell for cell in first if cell]
 	if len(names) > 1 and names == list(map(str, range(len(names)))):  # as pandas names them
 		return start, True
-	is_data = False
+	if any(number(cell) is not None and not cell.strip().isalnum() for cell in first):
+		return start, False  # no column is named 1.5
+	# A sentence above sentences is one of them.
+	is_data = any(cell.strip().count(" ") > 1 for cell in first)
 	for cell, column in zip(first, zip(*below, strict=False), strict=False):
 		if cell and number(cell) is None and None not in map(number, column):
 			return start, True

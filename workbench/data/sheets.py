@@ -125,7 +125,11 @@ def read_json(file: Path) -> list[Any]:
 
 
 def sheet_of(data: Any) -> Sheet:
-	"""From a Hugging Face data set, a DataFrame, or a list of rows or of cells."""
+	"""From a Hugging Face data set, a DataFrame, a dict of columns, or rows or cells."""
+	if isinstance(data, Mapping):
+		if len({len(cells) for cells in data.values()}) > 1:
+			raise DataError(f"The columns {listed(data)} differ in length.")
+		return Sheet(dict(data))
 	if hasattr(data, "columns"):
 		return Sheet({str(name): cells.to_numpy() for name, cells in data.items()})
 	if hasattr(data, "with_format"):

@@ -31,6 +31,10 @@ def as_table(data: Any, labels: Any, model: Model | None = None) -> Table | None
 		return Table(data) if user_path(data).suffix.lower() in TABLE_SUFFIXES else None
 	if isinstance(data, Mapping) and any(hasattr(one, "with_format") for one in data.values()):
 		raise DataError(f"The data set has the splits {listed(data)}. Pass one, as `data[name]`.")
+	if isinstance(data, dict) and all(isinstance(one, list) for one in data.values()):
+		firsts = [cell for name, one in data.items() if name not in LABEL_KEYS for cell in one[:1]]
+		if any(isinstance(cell, str | Image) for cell in firsts):
+			return Table(data)
 	inputs = {spec.name for spec in model.inputs} if model else set()
 	if hasattr(data, "with_format") and hasattr(data, "__len__"):
 		kinds = [kind for name, kind in data.features.items() if name not in LABEL_KEYS]

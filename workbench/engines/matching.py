@@ -1,5 +1,6 @@
 """Which input and output of another model stands for each of the study's."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,8 +25,9 @@ class Match:
 		self, model: Model, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
 	) -> None:
 		self._model, self._specs = model, {spec.name: spec for spec in inputs}
-		self.inputs = _paired(model.inputs, inputs, "input")
-		self.outputs = _paired(model.outputs, outputs, "output")
+		self._guessed: list[str] = []
+		self.inputs = _paired(model.inputs, inputs, "input", self._guessed)
+		self.outputs = _paired(model.outputs, outputs, "output", self._guessed)
 		self._ignored = [spec.name for spec in outputs if spec.name not in self.outputs]
 		self._assumed = [name for name in self._specs if name not in self.inputs]
 		for name in self._assumed:
@@ -53,6 +55,8 @@ class Match:
 		found = ["Its inputs and outputs were matched by name."]
 		if renamed:
 			found = [f"Matched by order and shape: {', '.join(renamed)}."]
+		if self._guessed:
+			found.append("Several have one shape, so check that order. Equal names overrule it.")
 		found += [f"Its input `{name}` is filled with {_ASSUMED[name]}." for name in self._assumed]
 		for spec in self._model.inputs:
 			its = next((its for its, ours in self.inputs.items() if ours == spec.name), None)
@@ -113,7 +117,10 @@ class Match:
 		return Profile(ranges, its.name)  # type: ignore[arg-type]
 
 
-def _paired(ours: Sequence[TensorSpec], its: Sequence[TensorSpec], kind: str) -> dict[str, str]:
+def _paired(
+	ours: Sequence[TensorSpec], its: Sequence[TensorSpec], kind: str, guessed: list[str]
+) -> dict[str, str]:
+	"""Those of its names that had several to choose from are added to `guessed`."""
 	by_name = {spec.name: spec for spec in ours}
 	found = {spec.name: spec.name for spec in its if spec.name in by_name}
 	for spec in its:
@@ -123,12 +130,27 @@ def _paired(ours: Sequence[TensorSpec], its: Sequence[TensorSpec], kind: str) ->
 				"differ in shape or in kind of number, so one cannot stand for the other."
 			)
 	left = [spec for spec in ours if spec.name not in found]
-	for spec in (spec for spec in its if spec.name not in by_name):
-		free = (one for one in left if not {one.name, spec.name} <= _KNOWN)
-		if same := next((one for one in free if _alike(one, spec)), None):
-			found[spec.name] = same.name
-			left.remove(same)
+	# First `mask` takes `attention_mask`, and then the rest go in order.
+	for needs_a_word in (True, False):
+		for spec in (spec for spec in its if spec.name not in found):
+			free = [
+				one for one in left if _alike(one, spec) and not {one.name, spec.name} <= _KNOWN
+			]
+			if needs_a_word:
+				free = [
+					one
+					for one in free
+					if _words(spec) <= _words(one) or _words(one) <= _words(spec)
+				]
+			if len(free) == 1 or (free and not needs_a_word):
+				found[spec.name] = free[0].name
+				left.remove(free[0])
+				guessed += [spec.name] * (len(free) > 1)
 	return found
+
+
+def _words(spec: TensorSpec) -> set[str]:
+	return set(re.findall(r"[a-z]+|\d+", spec.name.lower()))
 
 
 def _alike(ours: TensorSpec, its: TensorSpec) -> bool:

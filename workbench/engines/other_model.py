@@ -4,6 +4,7 @@ import inspect
 import os
 import shutil
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +119,9 @@ def _load(source: Any, beside: Model) -> Model:
 	if not needs_example(source):
 		return load_model(source)
 	feeds = example_feeds(beside, ())
+	for weight in islice(getattr(source, "parameters", list)(), 1):  # as after `.half()`
+		floats = (name for name, array in feeds.items() if array.dtype.kind == "f")
+		feeds = feeds | {name: weight.new_tensor(feeds[name]) for name in floats}
 	takes = _argument_names(source)
 	shared = {name: feeds[name] for name in takes if name in feeds}
 	by_name = len(shared) == len(feeds) or next(iter(feeds)) in shared

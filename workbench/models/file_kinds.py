@@ -73,7 +73,9 @@ def _check_exists(file: Path) -> None:
 		advice = f"Name the model in it: {', '.join(models[:5]) or 'it has no .onnx file'}."
 		raise ModelError(f"'{file}' is a folder. {advice}")
 	if str(file).startswith(("http:", "https:")):
-		raise ModelError("Models are read from files, not addresses. Download it first.")
+		raise ModelError(
+			"Models are read from files, not addresses. Download it, or write 'hf:owner/name'."
+		)
 	hint = ""
 	if os.path.isdir(file.parent):  # noqa: PTH112
 		hint = did_you_mean(file.name, [found.name for found in file.parent.glob("*")])

@@ -23,7 +23,7 @@ from workbench.results.record import Record
 Item = dict[str, Any]
 
 _UNITS = dict.fromkeys(("error", "own_error", "peak", "clipped"), "") | {"time_ms": "ms"}
-_WORDS = ("op", "module", "precision", "engine_layer", "diverges")
+_WORDS = ("op", "module", "precision", "engine_layer", "source_node", "diverges")
 
 
 class GraphView(View):

@@ -42,6 +42,10 @@ class Combination:
 		for what in next(iter(ways.values())):
 			if said := _difference({name: way[what] for name, way in ways.items()}):
 				self.notes.append(f"Compare only within a group, as they differ in {what}: {said}.")
+		for row in dict.fromkeys(row for record in records.values() for row in record.rows):
+			held = ((n, r.rows[row].other_model) for n, r in records.items() if row in r.rows)
+			if said := _difference({n: (m["name"], m["fingerprint"]) for n, m in held if m}):
+				self.notes.append(f"The rows named {row!r} are different models: {said}.")
 		self.verdicts = [
 			f"{name}: {verdict(r)[0]} {standard_of(r).basis}"
 			+ " The data is synthetic." * r.data.synthetic
@@ -75,7 +79,10 @@ def _conditions(name: str, record: Record, shape: str) -> dict[str, tuple[str, o
 	masks = [(one.batch_axis, one.masked) for one in data.layout]
 	reference = record.custom_reference and (record.rows[REFERENCE].variant or name)
 	return {
-		"data": (f"{len(data.indices):,} samples", (hashes, data.indices.tolist(), masks)),
+		"data": (
+			f"{len(data.indices):,} {'labelled ' * bool(data.labels_fingerprint)}samples",
+			(hashes, data.indices.tolist(), masks),
+		),
 		"task": (
 			f"{task.name} with a budget of {task.budget:g}" if task else "none",
 			task

@@ -91,6 +91,8 @@ def blame_differences(graphs: TwoGraphs) -> pd.DataFrame:
 		f"{figure(whole.effect)}.",
 		*[f"{len(rest):,} smaller causes are left out. Their largest effect is {largest}."]
 		* bool(rest),
+		*graphs.swaps,
+		*([] if causes else graphs.with_no_cause(whole.effect)),
 		*graphs.caveats(),
 	]
 	return table

@@ -11,9 +11,12 @@ from workbench.analysis.program import Program
 from workbench.engines.effective import formats_of
 from workbench.names import some_of
 from workbench.precision import FORMATS
+from workbench.precision.formats import HALVES
 
 SEVERAL = "several layers"
-_OUTLIER_RATIO = 16
+_OUTLIER_RATIO, _UNRELATED = 16, 0.3
+#: By a format's bits: a layer's own error past which rounding alone is in doubt.
+_USUAL_ERROR = {16: 0.05, 8: 0.25}
 #: Two weights are the same up to this share, which folding a constant can cost.
 _SAME_WEIGHT = 1e-4
 _MOVES = frozenset(["Reshape", "Transpose", "Shape", "Gather", "Unsqueeze", "Concat", "Cast"])
@@ -67,19 +70,81 @@ class Differences:
 		if not narrow:
 			return changed or self._of_other_operators(name, stretch)
 		at = max(narrow, key=lambda at: (_weight_count(graphs.other, at), at))
-		label, number = graphs.label(at), self.formats[at]
-		if number in ("fp16", "bf16"):
-			if changed := self._changed_weight(name, 2.0**-6):
-				return changed
-			if not np.isfinite(self._values(stretch)[name]).all():
-				peak = figure(float(np.abs(graphs.exact[graphs.shared[name].name]).max()))
-				text = f"{number} overflows by {graphs.label(last)}, which reaches {peak}."
-				return Difference(last, "overflow", text)
-			return Difference(at, "rounding", f"{label} computes in {number}.")
-		rounds_inputs = any("Quantize" in layers[at].op for at in stretch.positions)
-		if rounds_inputs or graphs.plan:
-			return Difference(at, "quantized layer", f"{label} computes in {number}.")
-		return Difference(at, "weight rounding", f"The weights of {label} are rounded to {number}.")
+		label, number, values = graphs.label(at), self.formats[at], self._values(stretch)
+		if number in HALVES and not np.isfinite(values[name]).all():
+			peak = figure(float(np.abs(graphs.exact[graphs.shared[name].name]).max()))
+			return Difference(
+				last,
+				"overflow",
+				f"{number} overflows by {graphs.label(last)}, which reaches {peak}.",
+			)
+		if number in HALVES and (changed := self._changed_weight(name, 2.0**-6)):
+			return changed
+		cause, text = (
+			"rounding" if number in HALVES else "quantized layer",
+			f"{label} computes in {number}.",
+		)
+		if not (
+			number in HALVES
+			or graphs.plan
+			or any("Quantize" in layers[one].op for one in stretch.positions)
+		):
+			cause, text = "weight rounding", f"The weights of {label} are rounded to {number}."
+		error = graphs.distance(name, graphs.first, values, graphs.exact).error
+		if error <= _USUAL_ERROR.get(FORMATS[number].bits if number in FORMATS else 0, 0.5):
+			return Difference(at, cause, text)
+		if self._has_unrelated_weight(name, at):
+			return Difference(
+				at,
+				"other weights",
+				f"The weight of {label} is not the source's, even allowing for {number}.",
+			)
+		if number in HALVES and len(set(map(tuple, self._operators(name)))) > 1:
+			return self._of_other_operators(name, stretch)
+		return Difference(
+			at,
+			cause,
+			f"{text} That seldom gives an error of {figure(error)}, so it may differ in more.",
+		)
+
+	def _has_unrelated_weight(self, name: str, at: int) -> bool:
+		"""Whatever its scales, a quantized weight's codes go with the values they stand for."""
+		graphs = self._graphs
+		if not _has_matrix(graphs.other, at):
+			return False
+		weight = max(
+			(one for one in graphs.steps[at].operands if isinstance(one, np.ndarray)), key=np.size
+		)
+		forms = [
+			form
+			for one in graphs.source_stretch(name).positions
+			for own in graphs.source.steps[one].weights
+			for form in _forms(
+				own, weight, graphs.source.layers[one].op, graphs.other.layers[at].op
+			)
+		]
+		return bool(forms) and all(
+			np.corrcoef(weight.ravel(), form.ravel())[0, 1] < _UNRELATED for form in forms
+		)
+
+	def _sides(self, name: str) -> list[tuple[Program, list[int]]]:
+		"""Its steps and the source's, without those that only move values."""
+		graphs = self._graphs
+		sides = (graphs.other, graphs.stretch(name)), (graphs.source, graphs.source_stretch(name))
+		return [
+			(
+				one,
+				[
+					at
+					for at in part.positions
+					if one.layers[at].op not in _MOVES or one.steps[at].weights
+				],
+			)
+			for one, part in sides
+		]
+
+	def _operators(self, name: str) -> list[list[str]]:
+		return [[one.layers[at].op for at in positions] for one, positions in self._sides(name)]
 
 	def has_unused_change(self, name: str) -> bool:
 		"""A weight can differ where these samples do not reach, as in a table of embeddings."""
@@ -92,31 +157,17 @@ class Differences:
 
 	def _changed_weight(self, name: str, tolerance: float = _SAME_WEIGHT) -> Difference | None:
 		"""Only where both take the same steps, as folding one into another changes weights too."""
-		graphs = self._graphs
-		its, ours = (
-			[
-				at
-				for at in stretch.positions
-				if program.layers[at].op not in _MOVES or program.steps[at].weights
-			]
-			for program, stretch in (
-				(graphs.other, graphs.stretch(name)),
-				(graphs.source, graphs.source_stretch(name)),
-			)
-		)
-		if [graphs.other.layers[at].op for at in its] != [
-			graphs.source.layers[at].op for at in ours
-		]:
+		(other, its), (source, ours) = self._sides(name)
+		if len(set(map(tuple, self._operators(name)))) > 1:
 			return None
 		for at, own in zip(its, ours, strict=True):
 			for changed in _changes(
-				graphs.other.steps[at].weights, graphs.source.steps[own].weights, tolerance
+				other.steps[at].weights, source.steps[own].weights, tolerance, other.layers[at].op
 			):
-				return Difference(
-					at,
-					"other weights",
-					f"A weight of {graphs.label(at)} differs from the source's in {changed}.",
+				text = (
+					f"A weight of {self._graphs.label(at)} differs from the source's in {changed}."
 				)
+				return Difference(at, "other weights", text)
 		return None
 
 	def _of_a_grid(self, name: str, stretch: Stretch) -> Difference:
@@ -157,19 +208,15 @@ class Differences:
 		)
 
 	def _of_other_operators(self, name: str, stretch: Stretch) -> Difference:
-		graphs, last = self._graphs, stretch.positions[-1]
-		its, ours = (
-			some_of(dict.fromkeys(program.layers[at].op for at in reversed(part.positions)), 5)
-			for program, part in (
-				(graphs.other, stretch),
-				(graphs.source, graphs.source_stretch(name)),
-			)
-		)
-		how = f"it takes {its} where the source takes {ours}"
-		if its == ours:
+		its, ours = self._operators(name)
+		layers = self._graphs.other.layers
+		new = [at for at in stretch.positions if layers[at].op in set(its) - set(ours)]
+		at = new[0] if len(new) == 1 else stretch.positions[-1]
+		listed = [some_of(dict.fromkeys(reversed(ops)), 5) or "nothing" for ops in (its, ours)]
+		how = f"it takes {listed[0]} where the source takes {listed[1]}"
+		if listed[0] == listed[1]:
 			how = "the operators are the same, so their settings, constants or inputs differ"
-		text = f"{graphs.label(last)} gives other values from the same tensors: {how}."
-		return Difference(last, "other arithmetic", text)
+		return Difference(at, "other arithmetic", f"At {self._graphs.label(at)}, {how}.")
 
 	def _values(self, stretch: Stretch) -> dict[str, np.ndarray]:
 		return self._graphs.fed_exactly(stretch, self._graphs.first, self._graphs.exact)
@@ -185,9 +232,17 @@ def _weight_count(program: Program, at: int) -> int:
 	return sum(one.size for one in program.steps[at].operands if isinstance(one, np.ndarray))
 
 
-def _changes(its: list[np.ndarray], ours: list[np.ndarray], tolerance: float) -> Iterator[str]:
+def _forms(own: np.ndarray, like: np.ndarray, *operators: str) -> list[np.ndarray]:
+	"""A Gemm may hold its weight either way round."""
+	forms = (own, own.T) if "Gemm" in operators else (own,)
+	return [form for form in forms if form.shape == like.shape]
+
+
+def _changes(
+	its: list[np.ndarray], ours: list[np.ndarray], tolerance: float, op: str
+) -> Iterator[str]:
 	for weight, own in zip(its, ours, strict=False):
-		forms = [form for form in (own, own.T) if form.shape == weight.shape]
+		forms = _forms(own, weight, op)
 		if any(np.array_equal(weight, form, equal_nan=True) for form in forms):
 			continue
 		floor = tolerance * 1e-3 * float(np.abs(own).max(initial=0))

@@ -20,6 +20,10 @@ from workbench.results.analyses import LAYER_COLUMNS, LayerAnalysis
 
 #: With a smaller share of the source's float tensors lined up, a note says that the place is rough.
 _FEW = 0.25
+_SAME = (
+	"The two models do not part on these samples: fed the source's tensors, every layer that they "
+	f"share is within {figure(NOISE)} of it."
+)
 
 
 def compare_layers(graphs: TwoGraphs) -> LayerAnalysis:
@@ -31,7 +35,7 @@ def compare_layers(graphs: TwoGraphs) -> LayerAnalysis:
 			[
 				graphs.distance(name, batch, its, exact),
 				graphs.distance(name, batch, graphs.fed_exactly(stretch, batch, exact), exact),
-				Spread.of(exact[graphs.shared[name].name], 0, math.inf, graphs.masks),
+				Spread.of(its[name], 0, math.inf, graphs.masks),
 			]
 			for name, stretch in stretches.items()
 		]
@@ -66,7 +70,12 @@ def compare_layers(graphs: TwoGraphs) -> LayerAnalysis:
 			row["source_node"] = _source_node(graphs, ours.name)
 	columns = [*LAYER_COLUMNS, "source_node", "lined_up_by", "diverges"]
 	table = pd.DataFrame([dict.fromkeys(columns, math.nan) | row for row in rows.values()])
-	notes = [*_findings(graphs, differences, parting), *_coverage(graphs), *graphs.caveats()]
+	final = max(
+		(one[0].error for n, one in zip(stretches, sums, strict=True) if n in other.outputs),
+		default=0,
+	)
+	found = _findings(graphs, differences, parting) if parting else graphs.with_no_cause(final)
+	notes = [*([*graphs.swaps, *found] or [_SAME]), *_coverage(graphs), *graphs.caveats()]
 	return LayerAnalysis(table, notes, trace_edges(graphs.model, graphs.plan))
 
 
@@ -76,12 +85,6 @@ def _source_node(graphs: TwoGraphs, name: str) -> str:
 
 
 def _findings(graphs: TwoGraphs, differences: Differences, parting: dict[str, float]) -> list[str]:
-	if not parting:
-		return [
-			f"The two models do not part on these samples: fed the source's tensors, every layer "
-			f"that they share is within {figure(NOISE)} of it."
-		]
-
 	def place(name: str) -> str:
 		at, ours = graphs.other.producer[name], _source_node(graphs, graphs.shared[name].name)
 		known_as = f", the source's `{ours}`" * (ours != graphs.other.layers[at].name)

@@ -18,7 +18,7 @@ from workbench.models import Arrays
 #: A relative error up to this can come from adding up in another order.
 NOISE = 1e-5
 #: A name is believed unless another tensor is this much nearer.
-_NAME_WEIGHT = 0.5
+_NAME_WEIGHT, _MOSTLY = 0.5, 0.8
 _SKETCH_SIZE, _FEWEST_VALUES, _MASK_SIZE, _TIE = 512, 4, 1e8, 1e-7
 
 
@@ -84,9 +84,15 @@ def find_counterparts(
 				groups[array.shape][column].append(name)
 	# An output has its counterpart, which only the value before its last rounding may share.
 	taken = {ours for its, ours in ends.items() if not other.before_rounding(its)}
-	for its, ours in groups.values():
-		if its and (ours := [name for name in ours if name not in taken]):
-			found |= _nearest(batch, source, other, its, ours, near)
+	# Where nearly all names hold, so do the rest, as when two layers have swapped their weights.
+	for weight in (_NAME_WEIGHT, 0):
+		inner: dict[str, Counterpart] = {}
+		for its, ours in groups.values():
+			if its and (ours := [name for name in ours if name not in taken]):
+				inner |= _nearest(batch, (source, other), its, ours, near, weight)
+		if not _MOSTLY * len(inner) <= sum(one.by == "name" for one in inner.values()) < len(inner):
+			break
+	found |= inner
 	taken |= {one.name for one in found.values()}
 	floats = {name for _, ours in groups.values() for name in ours}
 	for name in other.program.producer:
@@ -107,9 +113,15 @@ def find_counterparts(
 
 
 def _nearest(
-	batch: Batch, source: Side, other: Side, its: list[str], ours: list[str], near: float
+	batch: Batch,
+	sides: tuple[Side, Side],
+	its: list[str],
+	ours: list[str],
+	near: float,
+	weight: float,
 ) -> dict[str, Counterpart]:
 	"""Among tensors of one shape, each is used once, and the nearest pairs go first."""
+	source, other = sides
 	errors = _errors(batch, [other.values[name] for name in its], [source.values[n] for n in ours])
 	# A quantizer that drops a Relu keeps the name of the node before it, and not of its result.
 	nodes = list(map(other.node, its)), list(map(source.node, ours))
@@ -117,7 +129,7 @@ def _nearest(
 	named = np.equal.outer(*nodes) | (np.equal.outer(its, ours) & (alike | (errors < near)))
 	mutual = errors <= _TIE + np.minimum(errors.min(axis=0), errors.min(axis=1, keepdims=True))
 	telling = other.values[its[0]].size >= _FEWEST_VALUES
-	cost = np.maximum(errors, _TIE) * np.where(named, _NAME_WEIGHT, 1)
+	cost = np.maximum(errors, _TIE) * np.where(named, weight, 1)
 	candidates = sorted(
 		(cost[i, j], not alike[i, j], i, j)
 		for i, j in np.argwhere(named | (mutual & (errors < near) & telling))
@@ -147,15 +159,31 @@ def _after_rounding(
 def _in_the_same_place(
 	source: Side, other: Side, found: dict[str, Counterpart], taken: set[str], name: str
 ) -> str | None:
-	"""The only free result of the same operator on the same tensors."""
+	"""The only free result of the same tensors; if there are several, by the same operator."""
 	reads = [found[one].name if one in found else "" for one in other.reads(name)]
 	same = {
 		ours
 		for ours in (source.made_from(reads[0]) if reads and all(reads) else ())
-		if ours not in taken and (source.op(ours), source.reads(ours)) == (other.op(name), reads)
+		if ours not in taken and source.reads(ours) == reads
 		if np.shape(source.values[ours]) == other.values[name].shape
 	}
+	same = {ours for ours in same if source.op(ours) == other.op(name)} or same
 	return same.pop() if len(same) == 1 else None
+
+
+def swapped_outputs(
+	batch: Batch, source: Side, other: Side, outputs: dict[str, str]
+) -> dict[str, str]:
+	"""Those of its outputs that are far nearer to another of the source's than to their match."""
+	found = {}
+	for its, own in outputs.items():
+		array = other.values.get(its)
+		alike = [n for n in outputs.values() if np.shape(source.values.get(n)) == np.shape(array)]
+		if array is not None and is_float(array) and array.ndim and own in alike:
+			errors = _errors(batch, [array], [source.values[name] for name in alike])[0]
+			if 10 * errors.min() < errors[alike.index(own)]:
+				found[its] = alike[errors.argmin()]
+	return found
 
 
 def _errors(batch: Batch, its: list[np.ndarray], ours: list[np.ndarray]) -> np.ndarray:

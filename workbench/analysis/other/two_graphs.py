@@ -8,7 +8,13 @@ import numpy as np
 
 from workbench import engines
 from workbench.analysis.findings import figure
-from workbench.analysis.other.lining_up import NOISE, Counterpart, Side, find_counterparts
+from workbench.analysis.other.lining_up import (
+	NOISE,
+	Counterpart,
+	Side,
+	find_counterparts,
+	swapped_outputs,
+)
 from workbench.analysis.program import Program, Step
 from workbench.analysis.statistics import mask_sizes
 from workbench.analysis.workload import Workload, in_parallel
@@ -30,7 +36,7 @@ R = TypeVar("R")
 _BATCH_BYTES, _FIRST_SAMPLES = 64 * 2**20, 4
 #: A difference that shrinks by this much in the next layer was only another way to write it.
 _VANISHES = 1e-3
-_DISAGREE = 3.0
+_DISAGREE, _MASK_SIZE = 3.0, 1e4
 #: For each round of lining up: how near two tensors must be, with only their values to go by.
 _ROUNDS = (10 * NOISE, 0.3, 0.3, 0.3)
 
@@ -62,6 +68,8 @@ class TwoGraphs:
 		self.exact, self.its = self.source_values(self.first), self.its_values(self.first)
 		#: The source's tensor for each of its own that has one.
 		self.shared: dict[str, Counterpart] = {}
+		sides = Side(self.source, self.exact), Side(self.other, self.its)
+		self.swapped = swapped_outputs(self.first, *sides, self.match.outputs)
 		self._line_up()
 
 	@property
@@ -121,6 +129,22 @@ class TwoGraphs:
 		layer = self.other.layers[at]
 		return f"`{layer.name}` ({layer.op})"
 
+	def with_no_cause(self, error: float) -> list[str]:
+		"""Why the outputs can differ by `error`, if no layer does by itself."""
+		note = (
+			f"Its outputs differ by {figure(error)}, yet no layer that was lined up differs by "
+			"itself. Look at its masks and integers, which are not lined up."
+		)
+		return [note] * (not self.swapped and not error <= 10 * NOISE)
+
+	@property
+	def swaps(self) -> list[str]:
+		return [
+			f"Its output `{its}` is judged as `{self.match.outputs[its]}`, but holds the source's "
+			f"`{ours}`: its outputs seem to be swapped."
+			for its, ours in self.swapped.items()
+		]
+
 	def caveats(self) -> list[str]:
 		"""Its steps run one by one, so hold their result against its real engine's."""
 		evaluation, batch = self.evaluation, self.first
@@ -149,11 +173,15 @@ class TwoGraphs:
 
 		So each round runs it with the source's values in place of those that are shared so far.
 		"""
-		source, ends = Side(self.source, self.exact), self.match.inputs | self.match.outputs
+		source, ends = (
+			Side(self.source, self.exact),
+			self.match.inputs | self.match.outputs | self.swapped,
+		)
 		its = self.its
 		for done, near in enumerate(_ROUNDS):
 			before = self.shared
 			self.shared = find_counterparts(self.first, source, Side(self.other, its), ends, near)
+			self._drop_masks(its, ends)
 			kept = {
 				n for n, one in self.shared.items() if n in before and before[n].name == one.name
 			}
@@ -169,6 +197,15 @@ class TwoGraphs:
 	def _as_its(self, name: str, exact: Arrays) -> np.ndarray:
 		with np.errstate(over="ignore"):
 			return exact[self.shared[name].name].astype(self.its[name].dtype, copy=False)
+
+	def _drop_masks(self, its: Arrays, ends: Collection[str]) -> None:
+		"""An error leaves out padding and masked places, so a wrong mask would be mended unseen."""
+		for name in set(self.made).difference(ends):
+			sides = its[name], self.exact[self.shared[name].name]
+			got, exact = (np.clip(one, -_MASK_SIZE, _MASK_SIZE) for one in sides)
+			whole = Distance.between(got, exact)
+			if whole.error > 10 * self.distance(name, self.first, its, self.exact).error + 0.01:
+				del self.shared[name]
 
 	def _drop_false_pairs(self, its: Arrays, settled: Collection[str]) -> None:
 		"""Equal graphs can split their work differently, as when a scale is folded into a weight.

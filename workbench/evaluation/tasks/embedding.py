@@ -110,7 +110,7 @@ class Embedding(Judge):
 		found = Outcome(intervals.share(changed, np.full(count, width)), count, signal)
 		if tally.so_far["samples"] > count:
 			found.notes.append(f"Neighbours are found among the first {count:,} samples.")
-		if self.labelled and (known := tally["label"].astype(str) != "-100").any():
+		if self.labelled and (known := ~np.isin(tally["label"].astype(str), ("-100", ""))).any():
 			found.score = float(np.mean((tally["label"][new[:, 0]] == tally["label"])[known]))
 			found.figures["accuracy"] = found.score
 

@@ -1,6 +1,6 @@
 // The graph view. Whatever a user named reaches the page through `safe`.
 const COLOURINGS = { error: "Error so far", own_error: "Error added", blame: "Blame", precision: "Precision", time_ms: "Time (ms)" };
-const FACTS = { op: "Operator", ...COLOURINGS, peak: "Largest value", clipped: "Share clipped", shape: "Output", weights: "Weights", engine_layer: "Engine's layer" };
+const FACTS = { op: "Operator", ...COLOURINGS, peak: "Largest value", clipped: "Share clipped", shape: "Output", weights: "Weights", engine_layer: "Engine's layer", source_node: "In the source" };
 const HUES = { fp32: "#8b929b", tf32: "#999933", fp16: "#1880c4", bf16: "#009e73", int8: "#e69f00", fp8: "#cc79a7" };
 const safe = (text = "") => text.replace(/[&<"]/g, (sign) => `&#${sign.charCodeAt()};`);
 const each = (list, write) => [...list].map(write).join("");
@@ -150,7 +150,7 @@ function showGraph(host, data, state = {}, kernel = null) {
 	};
 	part("search").oninput = ({ target }) => {
 		const text = target.value.trim().toLowerCase();
-		found = [...nodes.keys()].filter((at) => text && ["name", "op", "module"].some((key) => nodes[at][key]?.toLowerCase().includes(text)));
+		found = [...nodes.keys()].filter((at) => text && ["name", "op", "module", "source_node"].some((key) => nodes[at][key]?.toLowerCase().includes(text)));
 		part("count").textContent = text && `${found.length} found${found.length ? ": press Enter" : ""}`;
 		turn = 0;
 		draw();
