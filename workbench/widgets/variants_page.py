@@ -105,7 +105,7 @@ class VariantsPage(ChoicePage):
 		self._options = ui.Accordion([ui.VBox(options)], titles=["Calibration and kept layers"])
 		kinds = "an .onnx, .engine or .plan file, or hf:owner/name"
 		self._other = PathPicker(state.activity, "Other model", kinds, SUFFIXES, self._add_other)
-		self.on_edit(self._other.text, lambda typed: typed.strip() and self._add_other())
+		self.on_edit(self._other.text, lambda typed: self._add_other() if typed.strip() else None)
 		self._others = ui.Accordion(
 			[ui.VBox([Words(hint(_ABOUT_OTHERS)), self._other])],
 			titles=["Compare with another model"],

@@ -177,9 +177,9 @@ def swapped_outputs(
 	"""Those of its outputs that are far nearer to another of the source's than to their match."""
 	found = {}
 	for its, own in outputs.items():
-		array = other.values.get(its)
-		alike = [n for n in outputs.values() if np.shape(source.values.get(n)) == np.shape(array)]
-		if array is not None and is_float(array) and array.ndim and own in alike:
+		array = other.values.get(its, np.empty(()))  # a constant output has no step
+		alike = [n for n in outputs.values() if np.shape(source.values.get(n, 0)) == array.shape]
+		if is_float(array) and array.ndim and own in alike:
 			errors = _errors(batch, [array], [source.values[name] for name in alike])[0]
 			if 10 * errors.min() < errors[alike.index(own)]:
 				found[its] = alike[errors.argmin()]
