@@ -104,7 +104,7 @@ class Differences:
 		return Difference(
 			at,
 			cause,
-			f"{text} That seldom gives an error of {figure(error)}, so it may differ in more.",
+			f"{text} Its error is unusually large for that, so it may differ in more.",
 		)
 
 	def _has_unrelated_weight(self, name: str, at: int) -> bool:
