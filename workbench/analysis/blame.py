@@ -7,7 +7,13 @@ from functools import partial
 import pandas as pd
 
 from workbench.analysis.causes import Examiner
-from workbench.analysis.findings import BLAME_COLUMNS, HARMLESS, Finding, figure
+from workbench.analysis.findings import (
+	HARMLESS,
+	Finding,
+	figure,
+	notes_on_the_left_out,
+	table_of_causes,
+)
 from workbench.analysis.layers import measure_layers
 from workbench.analysis.other.blame import blame_differences
 from workbench.analysis.other.two_graphs import TwoGraphs
@@ -67,11 +73,7 @@ def find_blame(
 		notes += _check_on_engine(bench, findings, total)
 	findings.sort(key=lambda finding: finding.rank)
 	rows = [_row(subject, one, repairs.get(one.positions, math.nan)) for one in findings]
-	table = pd.DataFrame(rows, columns=BLAME_COLUMNS).astype(
-		dict.fromkeys(["harm", "effect", "if_fixed"], float)
-	)
-	table.attrs["notes"] = notes
-	return table
+	return table_of_causes(rows, notes)
 
 
 def _weight(whole: Damage, part: Damage) -> float:
@@ -101,9 +103,7 @@ def _explain(bench: Bench, scan: Scan, suspects: list[Suspect]) -> tuple[list[Fi
 			for one in found
 		]
 	rest = [one.effect for one in suspects if one.effect and one not in chosen]
-	largest = figure(max(rest, default=0))
-	note = f"{len(rest):,} smaller causes are left out. Their largest effect is {largest}."
-	return findings, [note] * bool(rest)
+	return findings, notes_on_the_left_out(rest)
 
 
 def _try_repairs(bench: Bench, findings: list[Finding], total: float) -> dict[tuple, float]:

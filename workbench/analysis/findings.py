@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
-BLAME_COLUMNS = [
+import pandas as pd
+
+_COLUMNS = [
 	"node",
 	"module",
 	"op",
@@ -37,6 +39,19 @@ class Finding:
 	def rank(self) -> tuple[float, ...]:
 		harm = 0.0 if math.isnan(self.harm) else self.harm
 		return self.cause == HARMLESS, -harm, -self.signal, -self.effect
+
+
+def table_of_causes(rows: list[list[object]], notes: list[str]) -> pd.DataFrame:
+	figures = dict.fromkeys(["harm", "effect", "if_fixed"], float)
+	table = pd.DataFrame(rows, columns=_COLUMNS).astype(figures)
+	table.attrs["notes"] = notes
+	return table
+
+
+def notes_on_the_left_out(effects: list[float]) -> list[str]:
+	largest = figure(max(effects, default=0))
+	note = f"{len(effects):,} smaller causes are left out. Their largest effect is {largest}."
+	return [note] * bool(effects)
 
 
 def figure(value: float) -> str:

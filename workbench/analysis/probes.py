@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from workbench import engines
 from workbench.analysis import exposing
-from workbench.analysis.program import is_float
+from workbench.analysis.program import all_values, is_float
 from workbench.analysis.subject import Subject
 from workbench.data import Batch, BySample, derive_profile
 from workbench.data.distance import Distance
@@ -46,7 +46,7 @@ def own_errors(subject: Subject) -> tuple[list[Distance | None], list[str]]:
 	Such an engine takes hundreds of inputs, so it is built for the shapes of the first batch.
 	"""
 	first = next(_batches(subject))
-	values = _exact_values(subject, first)
+	values = all_values(subject.exact, first.feeds)
 	shapes = {name: a.shape for name, a in values.items() if is_float(a) or name in first.feeds}
 	graph = lower_typed(subject.evaluation.model, subject.mixer.plan)
 	exposing.disconnect(graph, shapes)
@@ -55,7 +55,7 @@ def own_errors(subject: Subject) -> tuple[list[Distance | None], list[str]]:
 	counted = 0
 	with _build(subject, graph, [first]) as engine:
 		for batch in _batches(subject, "feeding each layer exactly"):
-			values = _exact_values(subject, batch)
+			values = all_values(subject.exact, batch.feeds)
 			if any(values[name].shape != shape for name, shape in shapes.items()):
 				continue
 			counted += batch.count
@@ -108,13 +108,6 @@ def _batches(subject: Subject, stage: str | None = None) -> Iterator[Batch]:
 			subject.progress(stage, done / len(evaluation.samples))
 		yield batch
 		done += batch.count
-
-
-def _exact_values(subject: Subject, batch: Batch) -> Arrays:
-	values = dict(batch.feeds)
-	for step in subject.exact:
-		values.update(step(values))
-	return values
 
 
 def _unwrapped(subject: Subject, outputs: Arrays) -> Arrays:

@@ -60,6 +60,14 @@ class Step:
 		return Step(self.operands, self.outputs, compute)
 
 
+def all_values(steps: Iterable[Step], feeds: Arrays) -> Arrays:
+	"""Run the steps, and release nothing."""
+	values = dict(feeds)
+	for step in steps:
+		values.update(step(values))
+	return values
+
+
 @dataclass(frozen=True)
 class Layer:
 	"""The source node that a step stands for."""

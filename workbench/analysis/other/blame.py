@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.findings import BLAME_COLUMNS, figure
+from workbench.analysis.findings import figure, notes_on_the_left_out, table_of_causes
 from workbench.analysis.other.differences import Differences
 from workbench.analysis.other.lining_up import NOISE
 from workbench.analysis.other.two_graphs import TwoGraphs
@@ -57,45 +57,28 @@ def blame_differences(graphs: TwoGraphs) -> pd.DataFrame:
 		graphs.progress("trying layers one at a time", done / len(stretches))
 		causes |= {name: found} if found else {}
 	ranked = sorted(causes, key=partial(_rank, causes))
-	rows = []
+	rows: list[list[object]] = []
 	for name in ranked[:_MOST_CAUSES]:
 		at, cause, explanation = differences.of(name)
 		layer, found = graphs.other.layers[at], causes[name]
 		nodes = [graphs.other.layers[one].name for one in stretches[name].positions]
-		rows.append(
-			[
-				layer.name,
-				layer.module,
-				layer.op,
-				cause,
-				found.harm,
-				found.effect,
-				math.nan,
-				explanation,
-				nodes,
-			]
-		)
+		figures = found.harm, found.effect, math.nan
+		rows.append([layer.name, layer.module, layer.op, cause, *figures, explanation, nodes])
 	whole = assess(
 		{b: graphs.match.results(graphs.other.results(graphs.its_values(b))) for b in exact}
 	)
-	table = pd.DataFrame(rows, columns=BLAME_COLUMNS).astype(
-		dict.fromkeys(["harm", "effect", "if_fixed"], float)
-	)
-	rest = [causes[name].effect for name in ranked[_MOST_CAUSES:]]
-	largest = figure(max(rest, default=0))
-	table.attrs["notes"] = [
+	notes = [
 		f"Each cause is a part of {graphs.variant.name} that was put alone into the source, on "
 		f"{len(samples):,} of the {len(evaluation.samples):,} samples. Its harm is "
 		f"{evaluation.jury.info.harm_is}, and its effect is the relative error at the outputs. "
 		f"The whole model gives a harm of {figure(whole.harm)} and an effect of "
 		f"{figure(whole.effect)}.",
-		*[f"{len(rest):,} smaller causes are left out. Their largest effect is {largest}."]
-		* bool(rest),
+		*notes_on_the_left_out([causes[name].effect for name in ranked[_MOST_CAUSES:]]),
 		*graphs.swaps,
 		*([] if causes else graphs.with_no_cause(whole.effect)),
 		*graphs.caveats(),
 	]
-	return table
+	return table_of_causes(rows, notes)
 
 
 def _rank(causes: dict[str, Damage], name: str) -> tuple[float, ...]:

@@ -99,7 +99,8 @@ class Differences:
 				"other weights",
 				f"The weight of {label} is not the source's, even allowing for {number}.",
 			)
-		if number in HALVES and len(set(map(tuple, self._operators(name)))) > 1:
+		its, ours = self._operators(name)
+		if number in HALVES and its != ours:
 			return self._of_other_operators(name, stretch)
 		return Difference(
 			at,
@@ -158,7 +159,7 @@ class Differences:
 	def _changed_weight(self, name: str, tolerance: float = _SAME_WEIGHT) -> Difference | None:
 		"""Only where both take the same steps, as folding one into another changes weights too."""
 		(other, its), (source, ours) = self._sides(name)
-		if len(set(map(tuple, self._operators(name)))) > 1:
+		if [other.layers[at].op for at in its] != [source.layers[at].op for at in ours]:
 			return None
 		for at, own in zip(its, ours, strict=True):
 			for changed in _changes(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from workbench.analysis.other.lining_up import (
 	find_counterparts,
 	swapped_outputs,
 )
-from workbench.analysis.program import Program, Step
+from workbench.analysis.program import Program, Step, all_values
 from workbench.analysis.statistics import mask_sizes
 from workbench.analysis.workload import Workload, in_parallel
 from workbench.data import Batch, Samples
@@ -97,10 +97,10 @@ class TwoGraphs:
 			yield result
 
 	def source_values(self, batch: Batch) -> Arrays:
-		return _all_values(self.source.steps, batch.feeds)
+		return all_values(self.source.steps, batch.feeds)
 
 	def its_values(self, batch: Batch) -> Arrays:
-		return _all_values(self.steps, self.match.feeds(batch.feeds))
+		return all_values(self.steps, self.match.feeds(batch.feeds))
 
 	def stretch(self, name: str) -> Stretch:
 		return _stretch(self.other.producer, self.steps, name, self.shared)
@@ -117,7 +117,7 @@ class TwoGraphs:
 		"""The values of a stretch that starts from the source's tensors."""
 		feeds = self.match.feeds(batch.feeds)
 		starts = {n: feeds[n] if n in feeds else self._as_its(n, exact) for n in stretch.starts}
-		return _all_values([self.steps[at] for at in stretch.positions], starts)
+		return all_values([self.steps[at] for at in stretch.positions], starts)
 
 	def distance(self, name: str, batch: Batch, its: Arrays, exact: Arrays) -> Distance:
 		ours = self.shared[name].name
@@ -244,13 +244,6 @@ def _graph_model(variant: Variant) -> Model:
 			f"graph does. Analyse wb.Variant('sim', {variant.precision!r}, model=...) in its place."
 		)
 	return held
-
-
-def _all_values(steps: list[Step], feeds: dict[str, Any]) -> Arrays:
-	values = dict(feeds)
-	for step in steps:
-		values.update(step(values))
-	return values
 
 
 def _stretch(
