@@ -31,7 +31,7 @@ _DEVICE_TEXT = re.compile(r"cpu|(?:cuda|gpu)(?::(\d{1,3}))?")
 
 @dataclass(frozen=True, repr=False)
 class Variant:
-	"""A back end, a precision and their options. docs/engines.md lists them.
+	"""A back end, a precision and their options. docs/reference/engines.md lists them.
 
 	>>> Variant("tensorrt", "half", keep="*.norm")
 	wb.Variant('trt', 'fp16', keep=['*.norm'])

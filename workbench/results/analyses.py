@@ -19,7 +19,7 @@ LAYER_COLUMNS = [
 
 @dataclass
 class LayerAnalysis:
-	#: A row for each node, in graph order, with `LAYER_COLUMNS`. docs/analysis.md defines them.
+	#: A row for each node, in graph order, with `LAYER_COLUMNS`. See docs/reference/analysis.md.
 	table: pd.DataFrame
 	notes: list[str] = field(default_factory=list)
 	#: A row for each value that a node reads or the graph returns; None in an older study.

@@ -1,4 +1,4 @@
-"""What TensorRT can build, and the forms that it runs fastest. docs/lowering.md has figures."""
+"""What TensorRT can build, and the forms that it runs fastest. See docs/reference/lowering.md."""
 
 from math import prod
 
