@@ -18,8 +18,9 @@ def bundle(name: str, graph: ir.Model, samples: dict[str, np.ndarray], **about: 
 	folder.mkdir(exist_ok=True)
 	model = ir.to_proto(graph).SerializeToString()
 	(folder / "model.onnx.xz").write_bytes(lzma.compress(model, filters=_FLOATS))
-	np.savez(arrays, **{key: _stored(values) for key, values in samples.items()})
-	(folder / "samples.npz.xz").write_bytes(lzma.compress(arrays.getvalue()))
+	if samples:
+		np.savez(arrays, **{key: _stored(values) for key, values in samples.items()})
+		(folder / "samples.npz.xz").write_bytes(lzma.compress(arrays.getvalue()))
 	(folder / "about.json").write_text(json.dumps(about, indent=2) + "\n")
 
 

@@ -18,6 +18,7 @@ from torch import nn
 from torch.nn import functional
 
 from scripts.bundling import bundle
+from workbench.examples.noise import DEVIATION
 from workbench.models import load_model
 
 CREDIT = (
@@ -37,7 +38,6 @@ CLASSES = [
 	"Ankle boot",
 ]
 BATCH = 64
-NOISE = 0.2
 
 
 def convolution(
@@ -95,7 +95,7 @@ def read_split(folder: Path, split: str) -> tuple[torch.Tensor, torch.Tensor]:
 
 def add_noise(images: torch.Tensor) -> torch.Tensor:
 	"""Noisy 8-bit pictures, as a camera would give them."""
-	return ((images + NOISE * torch.randn_like(images)).clamp(0, 1) * 255).round() / 255
+	return ((images + DEVIATION * torch.randn_like(images)).clamp(0, 1) * 255).round() / 255
 
 
 def fit(
@@ -115,7 +115,7 @@ def fit(
 
 
 def save(name: str, net: nn.Module, samples: dict[str, torch.Tensor], **about: object) -> None:
-	graph = load_model(net, next(iter(samples.values()))[:2]).graph()
+	graph = load_model(net, torch.zeros(2, 1, 28, 28)).graph()
 	bundle(name, graph, {k: v.numpy() for k, v in samples.items()}, **about, credit=CREDIT)
 
 
@@ -156,7 +156,7 @@ def train_denoise(folder: Path) -> None:
 	save(
 		"denoise",
 		net,
-		{"noisy": noisy},
+		{},
 		description="A small U-Net that removes noise from pictures, with 128 noisy test images.",
 	)
 

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import sys
 from pathlib import Path
@@ -30,6 +31,11 @@ def test_the_fashion_model_is_accurate_and_has_depthwise_layers():
 	assert np.mean(logits.argmax(axis=1) == model.labels) >= 0.88
 	assert model.graph().graph.node("block1.depthwise.conv/Conv").attributes["group"].value > 1
 	assert len(model.class_names) == 10 and "Zalando" in model.description
+
+
+def test_the_denoisers_samples_are_those_that_saved_studies_were_measured_on():
+	noisy = load_example("denoise").samples["noisy"]
+	assert hashlib.sha256(noisy).hexdigest()[:16] == "e4c9a12d439a4846"
 
 
 def test_the_denoiser_removes_most_of_the_noise():

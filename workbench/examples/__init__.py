@@ -1,4 +1,4 @@
-"""The bundled models. Each is a folder with model.onnx.xz, samples.npz.xz and about.json."""
+"""The bundled models. Each is a folder with model.onnx.xz, about.json and any samples.npz.xz."""
 
 import io
 import json
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import ModelError, did_you_mean
+from workbench.examples.noise import noisy_pictures
 from workbench.models import Model, load_model
 
 __all__ = ["PREFIX", "list_examples", "load_example"]
@@ -31,8 +32,7 @@ def load_example(name: str) -> Model:
 		hint = did_you_mean(short, [example.removeprefix(PREFIX) for example in known])
 		raise ModelError(f"There is no example {name!r}.{hint} There are {', '.join(known)}.")
 	about = _about(short)
-	with np.load(_unpacked(short, "samples.npz")) as stored:
-		samples = {key: _as_input(values) for key, values in stored.items()}
+	samples = _samples(short)
 	labels = samples.pop("labels", None)
 	return replace(
 		load_model(_unpacked(short, "model.onnx"), name=PREFIX + short),
@@ -42,6 +42,13 @@ def load_example(name: str) -> Model:
 		class_names=tuple(about["class_names"]) if "class_names" in about else None,
 		characters=tuple(about.get("vocabulary", ())),
 	)
+
+
+def _samples(name: str) -> dict[str, np.ndarray]:
+	if name == "denoise":
+		return {"noisy": _as_input(noisy_pictures(_samples("fashion")["image"]))}
+	with np.load(_unpacked(name, "samples.npz")) as stored:
+		return {key: _as_input(values) for key, values in stored.items()}
 
 
 def _unpacked(name: str, file: str) -> io.BytesIO:
