@@ -16,8 +16,7 @@ def _shown(widget):
 	if widget.layout.display == "none":
 		return
 	yield widget
-	children = getattr(widget, "children", ())
-	for child in [children[widget.selected_index]] if isinstance(widget, ui.Stack) else children:
+	for child in getattr(widget, "children", ()):
 		yield from _shown(child)
 
 
@@ -46,8 +45,10 @@ class User:
 
 	def tick_only(self, *names, timed=False):
 		self.click("Variants")
-		for cell in self.find(ui.ToggleButton):
-			cell.value = cell.description in names
+		for grid in self.find(ui.GridBox):
+			for cell in grid.children:
+				if isinstance(cell, ui.ToggleButton):
+					cell.value = cell.description in names
 		self.click("Shapes")
 		self.set("Measure latency", timed)
 

@@ -13,6 +13,7 @@ from tests.graphs import mlp
 from tests.widgets.driver import User
 from tests.widgets.models import ROWS
 from workbench.plots.summary import summary_table
+from workbench.widgets.choices.variants import GRID
 from workbench.widgets.views import Markup
 
 CELLS = ["sim:fp16", "sim:bf16", "sim:int8", "sim:fp8", "ort:fp32", "ort:int8"]
@@ -45,7 +46,7 @@ def choose_task(user, dice):
 
 def tick(user, dice):
 	user.click("Variants")
-	extras = user.find(ui.Checkbox)[:-1]
+	extras = user.find(ui.ToggleButton)[len(GRID) :]
 	box = dice.choice([*extras, *(user.find(ui.ToggleButton, name)[0] for name in CELLS)])
 	box.value = not box.value or box.description == "sim:int8"
 

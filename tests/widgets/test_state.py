@@ -31,7 +31,7 @@ def logits(user):
 
 def ticked(user):
 	user.click("Variants")
-	return [one.description for one in user.find(ui.ToggleButton | ui.Checkbox) if one.value]
+	return [one.description for one in user.find(ui.ToggleButton) if one.value]
 
 
 def test_a_run_reads_a_module_as_it_stands_now(notebook):

@@ -394,3 +394,8 @@ def test_another_model_becomes_a_row_by_clicks_and_is_read_again_on_each_run():
 	onnx.save(mlp(), "other.onnx")
 	user.click("Run")
 	assert user.bench.study.table().rel_error["other.onnx"] == 0
+
+
+def test_an_unknown_option_is_refused_with_the_known_ones():
+	with pytest.raises(wb.WorkbenchError, match=r"no option `latency`.* data, dynamic"):
+		wb.Workbench("mlp.onnx", latency=False)

@@ -8,10 +8,14 @@ from html import escape
 from typing import Any
 
 from workbench.errors import Cancelled, WorkbenchError
-from workbench.widgets.controls import Tone, Words, message
+from workbench.widgets import notebook
+from workbench.widgets.controls import Tone, Words, hint, message
 
 #: The page falls behind if it is sent more than about ten updates a second.
 UPDATE_S = 0.15
+_DOUBLE_CLICK_S = 0.5
+_CANCELLED = "Cancelled. Whatever had finished is kept."
+_NO_CANCEL = "In Colab, clicks wait until this is done, so there is no Cancel."
 
 
 class Activity:
@@ -27,6 +31,9 @@ class Activity:
 		self.busy = False
 		self._thread: threading.Thread | None = None
 		self._label, self._shown_at = "", 0.0
+		#: Colab shows nothing that a thread sends after a click is handled, so the click waits.
+		self.blocks = notebook.is_colab()
+		self._ended_at: dict[str, float] = {}
 
 	def wait(self, timeout: float | None) -> bool:
 		if self._thread:
@@ -48,14 +55,18 @@ class Activity:
 				return
 			self.busy = True
 			self.say("")
-			self._thread = threading.Thread(target=self._work_through, daemon=True)
-			self._thread.start()
+			if not self.blocks:
+				self._thread = threading.Thread(target=self._work_through, daemon=True)
+				self._thread.start()
+				return
+		self._work_through()
+		self._ended_at[label] = time.monotonic()
 
 	def submit_once(self, label: str, work: Callable[[], None]) -> None:
-		"""The second half of a double click does nothing."""
-		with self._lock:
-			if not self.has(label):
-				self.submit(label, work)
+		"""The second half of a double click does nothing, even if it had to wait for the first."""
+		waited = time.monotonic() - self._ended_at.get(label, 0) < _DOUBLE_CLICK_S
+		if not (waited or self.has(label)):
+			self.submit(label, work)
 
 	def stoppable(self, stop: Callable[[], None]) -> None:
 		self.stop = stop
@@ -83,7 +94,8 @@ class Activity:
 			f"<progress{'' if fraction is None else f' value={fraction:.2f}'}></progress></div>"
 			for name, (stage, fraction) in steps.items()
 		)
-		self.progress.show(bars and f'<div class="pwb-steps">{bars}</div>')
+		limit = hint(_NO_CANCEL) if self.blocks else ""
+		self.progress.show(bars and f'<div class="pwb-steps">{bars}</div>{limit}')
 
 	def say(self, text: str, *, tone: Tone = "good") -> None:
 		self.message.show(text and message(text, tone=tone))
@@ -95,7 +107,7 @@ class Activity:
 			try:
 				action(*arguments)
 			except Cancelled:
-				self.say("Cancelled. Whatever had finished is kept.", tone="plain")
+				self.say(_CANCELLED, tone="plain")
 			except WorkbenchError as error:
 				self.say(str(error), tone="problem")
 			except Exception as error:
@@ -109,9 +121,13 @@ class Activity:
 
 	def _work_through(self) -> None:
 		while work := self._next():
-			self.show_steps({self._label: ("", None)})
-			self._on_change()
-			self.guard(work)()
+			try:
+				self.show_steps({self._label: ("", None)})
+				self._on_change()
+				self.guard(work)()
+			except KeyboardInterrupt:
+				self.cancel()
+				self.say(_CANCELLED, tone="plain")
 			self.stop = None
 			self.show_steps({})
 		self._on_change()

@@ -1,5 +1,6 @@
 """`Workbench`: the bar, the tabs and the pages."""
 
+import inspect
 import threading
 from functools import partial
 from typing import Any
@@ -38,6 +39,8 @@ from workbench.widgets.tune_page import TunePage
 from workbench.widgets.variants_page import VariantsPage
 from workbench.widgets.views import widget_file
 
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
 
 class Workbench(ui.VBox):
 	"""Compare, explain, tune and export a model by clicking.
@@ -57,6 +60,7 @@ class Workbench(ui.VBox):
 		**load_options: Any,
 	) -> None:
 		super().__init__(_dom_classes=["pwb-app"])
+		_check_options(load_options)
 		choices = Choices(
 			ModelChoice.of(source, {"example": example, **load_options}, data),
 			DataChoice.of(Passed(data=data, labels=labels)),
@@ -74,13 +78,14 @@ class Workbench(ui.VBox):
 			*(kind(state) for kind in (ExportPage, CodePage)),
 		]
 		self._pages, self._page = {page.title: page for page in pages}, pages[0]
-		self._stack = ui.Stack(pages, selected_index=0)
+		self._open_page = ui.Box()
 		self._tabs = {
 			title: button(activity, title, partial(self._click_tab, title)) for title in self._pages
 		}
 		self._heading, self._notice = Words("", "pwb-grow"), Words("", "pwb-status")
 		self._run = button(activity, "Run", partial(press_run, state), button_style="primary")
 		self._cancel = button(activity, "Cancel", activity.cancel)
+		reveal(self._cancel, not activity.blocks)
 		self._saved_copy = SavedCopy()
 		self._lay_out()
 		activity.guard(state.load_first)()
@@ -110,7 +115,8 @@ class Workbench(ui.VBox):
 		return "<Workbench: run this cell in Jupyter to use it>"
 
 	def _ipython_display_(self) -> None:
-		display(self._repr_mimebundle_(), raw=True)
+		view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+		display({"text/plain": repr(self), _WIDGET_VIEW: view}, raw=True)
 		self._saved_copy.display(self.study)
 
 	def _lay_out(self) -> None:
@@ -125,7 +131,7 @@ class Workbench(ui.VBox):
 			self._state.activity.progress,
 			self._state.activity.message,
 			self._notice,
-			self._stack,
+			self._open_page,
 			self._saved_copy,
 		]
 
@@ -138,7 +144,7 @@ class Workbench(ui.VBox):
 		for name, tab in self._tabs.items():
 			set_class(tab, "pwb-current", name == title)
 		self._changed()
-		self._stack.selected_index = list(self._pages).index(title)
+		self._open_page.children = [page]
 		page.opened()
 
 	def _follow_variables(self) -> None:
@@ -171,3 +177,13 @@ class Workbench(ui.VBox):
 		if state.is_opened:
 			return isinstance(page, TaskPage | VariantsPage)
 		return state.model is not None
+
+
+def _check_options(options: dict[str, Any]) -> None:
+	of_load = inspect.signature(wb.load).parameters.keys() - {"source", "progress"}
+	known = sorted({"data", "labels", "task", *of_load})
+	if unknown := [name for name in options if name not in known]:
+		raise wb.WorkbenchError(
+			f"Workbench has no option `{unknown[0]}`. It takes {', '.join(known)}. Choose the rest "
+			"on its tabs, or pass it a study: `wb.Workbench(wb.compare(...))`."
+		)

@@ -39,6 +39,12 @@ def row(*children: ui.Widget) -> ui.HBox:
 	return ui.HBox(children, _dom_classes=["pwb-row"])
 
 
+def folded(title: str, *children: ui.Widget) -> ui.Accordion:
+	made = ui.Accordion([ui.VBox(children)], selected_index=None)
+	made.set_title(0, title)
+	return made
+
+
 def reveal(widget: ui.DOMWidget, shown: bool) -> None:
 	widget.layout.display = None if shown else "none"
 
@@ -48,7 +54,10 @@ def set_class(widget: ui.DOMWidget, name: str, present: bool) -> None:
 
 
 def field(kind: type[ui.Widget], label: str, width: int | None = None, **options: Any) -> Any:
-	"""A labelled input, as wide as its content unless `width` (in pixels) is given."""
+	"""A labelled input, as wide as its content unless `width` (in pixels) is given.
+
+	The label must never be a user's text, since ipywidgets 7 reads it as HTML.
+	"""
 	return kind(description=label, layout={"width": f"{width}px" if width else "auto"}, **options)
 
 

@@ -42,7 +42,7 @@ class ExportPage(Page):
 	def __init__(self, state: WidgetState) -> None:
 		super().__init__(state)
 		self._variant = field(ui.Dropdown, "Variant")
-		self._paths = {suffix: text_box("", 260, tooltip=f"{suffix} file") for suffix in _FILES}
+		self._paths = {suffix: text_box("", 260, placeholder=f"{suffix} file") for suffix in _FILES}
 		self._suggested = dict.fromkeys(_FILES, "")
 		#: The user's own pick, which holds for that study. Until then the verdict's is shown.
 		self._picked: tuple[wb.Study, str] | None = None

@@ -1,5 +1,6 @@
-"""The variables of the notebook that the widget is in."""
+"""The notebook that the widget is in, and its variables."""
 
+import sys
 import types
 import weakref
 from collections.abc import Callable
@@ -8,6 +9,10 @@ from typing import Any
 from IPython import get_ipython
 
 import workbench as wb
+
+
+def is_colab() -> bool:
+	return "google.colab" in sys.modules
 
 
 def variables(wanted: Callable[[Any], bool] = lambda value: True) -> dict[str, Any]:

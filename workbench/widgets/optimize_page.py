@@ -37,7 +37,7 @@ class OptimizePage(Page):
 	def __init__(self, state: WidgetState) -> None:
 		super().__init__(state)
 		self._kind = field(ui.Dropdown, "Budget")
-		self._budget = text_box("", 70, tooltip="Budget")
+		self._budget = text_box("", 70, placeholder="Budget")
 		self._limit = field(ui.BoundedIntText, "Time limit (s)", 160, value=180, min=1, max=86_400)
 		self._start = self.button("Find the fastest engine", self._submit, button_style="primary")
 		self._help, self._tables = Words(), Markup()

@@ -16,6 +16,7 @@ from workbench.widgets.controls import (
 	Words,
 	checkbox,
 	field,
+	folded,
 	hint,
 	offer_variables,
 	reveal,
@@ -70,12 +71,11 @@ class VariantsPage(ChoicePage):
 
 	def __init__(self, state: WidgetState) -> None:
 		super().__init__(state)
-		self._cells = {variant: ui.ToggleButton(description=variant.name) for variant in GRID}
-		for variant, cell in self._cells.items():
-			self.on_edit(cell, partial(self._tick, variant))
+		self._cells = {variant: self._cell(variant) for variant in GRID}
 		self._greyed_for: wb.Model | None = None
-		self._extras: dict[wb.Variant, ui.Checkbox] = {}
-		self._help, self._extras_row, self._reasons = Words(), row(), Words()
+		self._extras: dict[wb.Variant, ui.ToggleButton] = {}
+		self._help, self._reasons = Words(), Words()
+		self._extras_row = row().add_class("pwb-choice")
 		calibrator = field(ui.Dropdown, "Method", options=_CALIBRATORS)
 		self._calibration = field(ui.Dropdown, "Samples")
 		smooth = field(ui.Dropdown, "Move outliers into the weights", options=_SMOOTHING)
@@ -100,16 +100,13 @@ class VariantsPage(ChoicePage):
 			variant: cell for variant, cell in self._cells.items() if variant.precision in _NEWER
 		}
 		usual = {variant: cell for variant, cell in self._cells.items() if variant not in newer}
-		self._more = ui.Accordion([_grid(newer)], titles=[f"More formats: {', '.join(_NEWER)}"])
+		self._more = folded(f"More formats: {', '.join(_NEWER)}", _grid(newer))
 		self._grid = ui.VBox([_grid(usual), self._more])
-		self._options = ui.Accordion([ui.VBox(options)], titles=["Calibration and kept layers"])
+		self._options = folded("Calibration and kept layers", *options)
 		kinds = "an .onnx, .engine or .plan file, or hf:owner/name"
 		self._other = PathPicker(state.activity, "Other model", kinds, SUFFIXES, self._add_other)
 		self.on_edit(self._other.text, lambda typed: self._add_other() if typed.strip() else None)
-		self._others = ui.Accordion(
-			[ui.VBox([Words(hint(_ABOUT_OTHERS)), self._other])],
-			titles=["Compare with another model"],
-		)
+		self._others = folded("Compare with another model", Words(hint(_ABOUT_OTHERS)), self._other)
 		self._for_a_model = [self._grid, self._others, self._options, self._reasons]
 		self.children = [self._help, self._grid, self._extras_row, *self._for_a_model[1:]]
 
@@ -123,14 +120,19 @@ class VariantsPage(ChoicePage):
 		offer_variables(self._calibration, notebook.is_data, "part of the data", chosen.calibration)
 		for variant, cell in self._cells.items():
 			cell.value = variant in chosen.ticked
-			cell.icon = "check" if cell.value else ""
 		for extra in chosen.extras:
 			if extra.variant not in self._extras:
-				self._extras[extra.variant] = checkbox(extra.variant.name)
-				self.on_edit(self._extras[extra.variant], partial(self._tick, extra.variant))
+				self._extras[extra.variant] = self._cell(extra.variant)
 			self._extras[extra.variant].value = extra.ticked
+		for cell in (*self._cells.values(), *self._extras.values()):
+			cell.icon = "check" if cell.value else ""
 		self._extras_row.children = [self._extras[extra.variant] for extra in chosen.extras]
 		reveal(self._extras_row, bool(chosen.extras))
+
+	def _cell(self, variant: wb.Variant) -> ui.ToggleButton:
+		cell = ui.ToggleButton(description=variant.name)
+		self.on_edit(cell, partial(self._tick, variant))
+		return cell
 
 	def _tick(self, variant: wb.Variant, ticked: bool) -> None:
 		self.state.choose(self.part, lambda chosen: chosen.ticking(variant, ticked))
