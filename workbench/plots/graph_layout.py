@@ -5,11 +5,11 @@ A layout gives rows and an order, and knows no sizes, so the page can open any m
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
-from typing import Any
+from functools import lru_cache
+from itertools import groupby, pairwise, takewhile
 
-import fast_sugiyama
 import numpy as np
+from scipy.optimize import linprog
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -17,7 +17,7 @@ Wire = tuple[int, int]
 Path = tuple[str, ...]
 #: All that lies outside a module, and a wire's bend.
 OUTSIDE = BEND = -1
-_PITCH_PX = 184
+_NODE_PX, _BEND_PX = 184, 22
 #: A value that is read this many steps later, by more than a few nodes, gets no lines to them.
 _FAR, _FEW = 8, 3
 
@@ -115,28 +115,54 @@ def _without_cycles(groups: list[list[int]], wires: list[Wire]) -> list[list[int
 
 
 def _place(module: Module, links: list[Wire]) -> None:
-	# One node above all and one below stand for the outside, and make the graph connected.
-	# The library numbers its bends on from the count of the nodes, so none may be left unused.
-	names = [OUTSIDE, *module.children, *{end for _, end in links} & {OUTSIDE}]
+	names = [OUTSIDE, *module.children, OUTSIDE]
 	number = {child: at for at, child in enumerate(names)}
-	edges = [(0 if source == OUTSIDE else number[source], number[end]) for source, end in links]
-	fed = {target for _, target in edges}
-	edges += [(0, at) for at in range(1, len(names)) if at not in fed]
-	layout: Any = fast_sugiyama.from_edges(edges, vertex_spacing=_PITCH_PX, dummy_size=0.12)
-	((placed, _, _, steps),) = layout
-	places = {at: place for at, place in placed if at >= len(names) or names[at] != OUTSIDE}
-	rows = {y: row for row, y in enumerate(sorted({y for _, y in places.values()}, reverse=True))}
-	order = sorted(places, key=places.__getitem__)
-	slot = {at: position for position, at in enumerate(order)}
-	module.slots = [
-		(names[at] if at < len(names) else BEND, round(places[at][0]), rows[places[at][1]])
-		for at in order
-	]
-	after = dict(steps)
-	for source, target in steps:
-		bends = []
-		while source < len(names) <= target:
-			bends.append(slot[target])
-			target = after[target]
-		if bends:
-			module.routes[f"{names[source]} {names[target]}"] = bends
+	edges = tuple((0 if start == OUTSIDE else number[start], number[end]) for start, end in links)
+	slots = _layered(len(names), edges)
+	module.slots = [(names[item] if item < len(names) else BEND, x, row) for x, row, item in slots]
+	for at, (_, _, item) in enumerate(slots):
+		if item >= len(names):
+			module.routes.setdefault("{} {}".format(*links[item - len(names)]), []).append(at)
+
+
+@lru_cache(256)  # a model repeats its blocks
+def _layered(count: int, edges: tuple[Wire, ...]) -> list[tuple[int, int, int]]:
+	"""Each slot's x, row and item. Items are the nodes, and then the edges, which run straight.
+
+	The first and the last node stand for the outside, above and below, and get no slot.
+	"""
+	last = count - 1
+	within = [pair for at in range(1, last) for pair in ((0, at), (at, last))]
+	ranks = _closest(count, [*edges, (0, last)], dict.fromkeys([*edges, *within], 1))
+	row = np.unique(ranks, return_inverse=True)[1] - 1
+	spans = [range(at, at + 1) for at in row] + [range(row[a] + 1, row[b]) for a, b in edges]
+	pulls, sources, rows = [], defaultdict(list), defaultdict(list)
+	for at, (a, b) in sorted(enumerate(edges, count), key=lambda one: one[1]):
+		pulls += [(a, at), (at, b)] if spans[at] else [(a, b)]
+	for a, b in pulls:
+		sources[b].append(a)
+	# Left to right is depth first from the outputs, so branches that part and meet do not cross.
+	waiting, seen = list(range(count)), {0}
+	while waiting:
+		if (item := waiting.pop()) not in seen:
+			seen.add(item)
+			waiting += sources[item]
+			for at in spans[item] if item != last else ():
+				rows[at].append(item)
+	half = [_NODE_PX // 2] * count + [_BEND_PX // 2] * len(edges)
+	gaps = {(a, b): half[a] + half[b] for items in rows.values() for a, b in pairwise(items)}
+	x = _closest(len(half), pulls, gaps)
+	return sorted((x[item], at, item) for at, items in rows.items() for item in items)
+
+
+def _closest(count: int, pulls: list[Wire], gaps: dict[Wire, int]) -> list[int]:
+	"""Places on a line that keep the `gaps`, with the least total distance within `pulls`."""
+	if not (pairs := [*pulls, *gaps]):
+		return [0] * count
+	# They are the prices of a least-cost flow, which solves much faster than the problem itself.
+	cells = np.ravel(pairs), np.arange(len(pairs)).repeat(2)
+	ends = coo_array(([1, -1] * len(pairs), cells), (count, len(pairs)))
+	costs = [0] * len(pulls) + [-gap for gap in gaps.values()]
+	limits = [(-1, 1)] * len(pulls) + [(0, None)] * len(gaps)
+	flow = linprog(costs, A_eq=ends, b_eq=np.zeros(count), bounds=limits)
+	return flow.eqlin.marginals.round().astype(int).tolist()
