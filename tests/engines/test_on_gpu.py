@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import subprocess
 import sys
 import weakref
@@ -26,7 +27,7 @@ from tests.engines.models import (
 from tests.engines.test_contract import Foreign
 from tests.graphs import mlp
 from workbench.data import Profile, to_samples
-from workbench.engines import Variant, build_engine, build_from_graph, load_engine
+from workbench.engines import Variant, build_engine, build_from_graph, load_engine, machine
 from workbench.engines.tensorrt import library
 from workbench.errors import BuildError, EngineError
 from workbench.models import load_model
@@ -34,6 +35,15 @@ from workbench.models import load_model
 pytestmark = gpu
 QUEUED = ["trt:fp16", "torch:fp16", "torch:fp16+graph"]
 CUDA_VARIANTS = [*QUEUED, pytest.param("ort:fp16@cuda", marks=ort_cuda)]
+
+
+def test_the_real_driver_is_read_as_its_own_tools_read_it():
+	said = subprocess.run("nvidia-smi", capture_output=True, encoding="utf-8").stdout
+	assert re.search(rf"CUDA.* Version: {machine.dotted(machine.gpus()[0].driver_cuda)}\s", said)
+	assert machine.dotted(machine.torch_cuda()) == torch.version.cuda
+	code = "from workbench import engines; print(engines.why_unavailable('trt:fp16'))"
+	hidden = os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
+	assert b"DEVICES='-1'" in subprocess.check_output([sys.executable, "-c", code], env=hidden)
 
 
 def test_engines_that_differ_in_their_profiles_share_their_kernels(monkeypatch, tmp_path):

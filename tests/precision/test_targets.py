@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests.graphs import mlp, model_from_text
 from tests.precision.helpers import conv_net, normal, plan_of
-from workbench.engines.tensorrt.target import RtxTarget, TensorRTTarget
+from workbench.engines.tensorrt.target import TensorRTTarget, WithoutInt8Convolutions
 from workbench.errors import BuildError
 from workbench.precision import Target
 
@@ -38,11 +38,12 @@ def test_which_convolutions_tensorrt_runs_in_fp8(shape, groups, expected):
 
 def test_tensorrt_rtx_leaves_int8_convolutions_in_the_rest_and_counts_them_out():
 	model, feeds = conv_net()
-	plan = plan_of(model, "int8", feeds, RtxTarget(), rest="bf16")
+	rtx = WithoutInt8Convolutions("It has no int8 convolution.")
+	plan = plan_of(model, "int8", feeds, rtx, rest="bf16")
 	assert plan.summary == "int8 (1 of 4 layers), rest bf16"
 	assert "Left in bf16: 'stem', 'inner', 'branch'." in plan.notes[0]
 	assert plan_of(model, "int8", feeds, TensorRTTarget()).summary.startswith("int8 (4 of 4")
-	asked = plan_of(model, "fp16", feeds, RtxTarget(), keep={"inner": "int8"})
+	asked = plan_of(model, "fp16", feeds, rtx, keep={"inner": "int8"})
 	assert "no int8 convolution" in asked.notes[0]
 
 

@@ -20,6 +20,7 @@ from workbench.engines.rows import why_rows_mix
 from workbench.engines.session import graph_specs, open_graph
 from workbench.engines.simulated import Simulation
 from workbench.engines.tensorrt.backend import TensorRT
+from workbench.engines.tensorrt.plugins import as_plugins, load_plugins
 from workbench.engines.variant import Variant, parse_device
 from workbench.errors import BuildError, EngineError, UnavailableError, VariantError
 from workbench.files import PathLike, user_path
@@ -119,7 +120,7 @@ def _adapted(
 	other, ranges = chosen.model.require(), ranges or default_profiles(model)
 	if not isinstance(other, Model):
 		progress("loading", None)
-		engine = load_engine(other.path, device=chosen.device)
+		engine = load_engine(other.path, device=chosen.device, plugins=chosen.plugins)
 		return Adapter(engine, Match(model, engine.inputs, engine.outputs), ranges, ())
 	match = Match(model, other.inputs, other.outputs)
 	samples = (
@@ -151,13 +152,16 @@ def build_from_graph(
 	return Engine(variant.backend, runner, interface, time.perf_counter() - start)
 
 
-def load_engine(path: PathLike, *, device: str | None = None) -> Engine:
+def load_engine(
+	path: PathLike, *, device: str | None = None, plugins: Sequence[PathLike] = ()
+) -> Engine:
 	"""Open what `Engine.save` wrote, or a bare TensorRT plan from anywhere.
 
 	A TensorRT plan holds GPU code, so load only one that you trust.
 	"""
 	start = time.perf_counter()
 	file = user_path(path)
+	load_plugins(as_plugins(plugins))
 	device = None if device is None else parse_device(device)
 	device = "cuda:0" if device == "cuda" else device
 	if not saved.is_bare_plan(file):

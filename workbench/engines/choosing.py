@@ -94,7 +94,10 @@ def worker_environment(variant: Variant) -> dict[str, str]:
 	so loads nowhere else. Every other variant therefore runs as it will in the user's own process.
 	"""
 	strict = (variant.backend, variant.precision) == ("trt", "fp32")
-	return {TF32_SWITCH: "0"} if strict and not (variant.model and variant.model.is_built) else {}
+	added = {TF32_SWITCH: "0"} if strict and not (variant.model and variant.model.is_built) else {}
+	if variant.plugins:  # they stay registered, so no other row may share their process
+		added["WORKBENCH_PLUGINS"] = " ".join(one.digest for one in variant.plugins)
+	return added
 
 
 def runtime_identity(variant: Variant) -> str:
@@ -113,6 +116,8 @@ def describe_machine() -> dict[str, str]:
 		"gpu": "; ".join(map(str, machine.gpus())) or "none",
 		"python": platform.python_version(),
 	}
+	if machine.gpus():
+		found["driver"] = f"for CUDA {machine.dotted(machine.gpus()[0].driver_cuda)}"
 	for name in ("precision-workbench", "numpy", "onnx", "torch"):
 		found[name] = machine.installed_version(name) or "not installed"
 	for backend in ("ort", "trt") if machine.gpus() else ("ort",):

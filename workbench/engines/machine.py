@@ -6,6 +6,7 @@ import importlib.util
 import math
 import os
 import platform
+import runpy
 import sys
 from contextlib import suppress
 from functools import cache
@@ -20,15 +21,22 @@ _CAPABILITY_ATTRIBUTES = (75, 76)
 _FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0)} | {
 	name: scheme.capability for name, scheme in SCHEMES.items()
 }
+TURING, _BLACKWELL = (7, 5), (10, 0)
+#: The first NVIDIA driver that runs programs of each CUDA.
+_DRIVERS = {12: 525, 13: 580}
+_NO_DEVICE = 100
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
 _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Gpu(NamedTuple):
 	name: str
 	capability: tuple[int, ...]
+	#: The newest CUDA that its driver runs.
+	driver_cuda: tuple[int, ...] = ()
 
 	def __str__(self) -> str:
-		return f"{self.name}, compute capability {'.'.join(map(str, self.capability))}"
+		return f"{self.name}, compute capability {dotted(self.capability)}"
 
 	def supports(self, precision: str) -> bool:
 		return self.capability >= _FIRST_CAPABILITY.get(precision, (0,))
@@ -48,7 +56,9 @@ def gpus() -> tuple[Gpu, ...]:
 	number = ctypes.c_int()
 	if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(number)):
 		return ()
-	found = []
+	found, newest = [], ctypes.c_int()
+	driver.cuDriverGetVersion(ctypes.byref(newest))
+	driver_cuda = newest.value // 1000, newest.value % 1000 // 10
 	for index in range(number.value):
 		handle, name, capability = ctypes.c_int(), ctypes.create_string_buffer(256), []
 		driver.cuDeviceGet(ctypes.byref(handle), index)
@@ -56,7 +66,7 @@ def gpus() -> tuple[Gpu, ...]:
 		for attribute in _CAPABILITY_ATTRIBUTES:
 			driver.cuDeviceGetAttribute(ctypes.byref(number), attribute, handle)
 			capability.append(number.value)
-		found.append(Gpu(name.value.decode(), tuple(capability)))
+		found.append(Gpu(name.value.decode(), tuple(capability), driver_cuda))
 	return tuple(found)
 
 
@@ -82,20 +92,83 @@ def why_no_gpu(device: str, precision: str = "fp32") -> str | None:
 	simulate = f"Use sim:{precision} to see the error that {precision} would give."
 	gpu = gpu_at(device)
 	if not gpus():
-		return f"No NVIDIA GPU was found. {simulate}"
+		return f"{_why_none_is_seen()} {simulate}"
 	if gpu is None:
 		return f"There is no {device}: the last GPU here is cuda:{len(gpus()) - 1}."
 	if not gpu.supports(precision):
-		return f"This GPU ({gpu}) has no {precision} hardware. {simulate}"
+		first = dotted(_FIRST_CAPABILITY[precision])
+		return f"This GPU ({gpu}) has no {precision} hardware, which came with {first}. {simulate}"
+	return None
+
+
+def _why_none_is_seen() -> str:
+	try:
+		status = cuda_driver().cuInit(0)
+	except OSError:
+		if any(file.read_bytes().strip() == b"0x10de" for file in _PCI_DEVICES.glob("*/vendor")):
+			return (
+				"This machine has an NVIDIA card, but no driver for it. Install one from "
+				"nvidia.com/drivers; in a container, start it with `--gpus all`."
+			)
+		return "No NVIDIA GPU was found, and no NVIDIA driver."
+	if status not in (0, _NO_DEVICE):
+		words = ctypes.c_char_p()
+		cuda_driver().cuGetErrorString(status, ctypes.byref(words))
+		return (
+			f"NVIDIA's driver does not start: {(words.value or b'error').decode()} ({status}). "
+			"If it was just updated, restart the machine; if not, install it again."
+		)
+	if (shown := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+		return (
+			f"No NVIDIA GPU was found with CUDA_VISIBLE_DEVICES={shown!r}. Unset that to see all."
+		)
+	return "No NVIDIA GPU was found."
+
+
+def why_cuda_fails(package: str, cuda: tuple[int, ...], gpu: Gpu, for_cuda_12: str) -> str | None:
+	"""Why a package that was built with `cuda` cannot run here. An unknown version passes."""
+	built = f"{package} was built for CUDA {dotted(cuda)}"
+	if cuda >= (13,) and gpu.capability < TURING:
+		return f"{built}, which has dropped this GPU ({gpu}). Install {for_cuda_12}."
+	if (12,) < cuda < (12, 8) and gpu.capability >= _BLACKWELL:
+		return f"{built}, which is older than this GPU ({gpu}). Install a build for CUDA 13."
+	if gpu.driver_cuda and gpu.driver_cuda[:1] < cuda[:1]:
+		needed = f"release {_DRIVERS[cuda[0]]} or later" if cuda[0] in _DRIVERS else "the newest"
+		instead = f", or install {for_cuda_12}" * (gpu.driver_cuda[0] == 12)
+		return (
+			f"{built}, and NVIDIA's driver here runs CUDA {dotted(gpu.driver_cuda)} at most. "
+			f"Update the driver to {needed}{instead}."
+		)
 	return None
 
 
 def why_no_cuda_torch() -> str | None:
 	"""PyTorch holds the GPU memory and streams of every engine that we drive on CUDA."""
+	where = "pytorch.org/get-started"
+	if not (cuda := torch_cuda()):
+		windows = " On Windows, a plain `pip install torch` has none." * (sys.platform == "win32")
+		return f"PyTorch with CUDA is not installed.{windows} Choose a CUDA build at {where}."
+	older = f"a build for CUDA 12.6 from {where}"
+	reasons = [why_cuda_fails("PyTorch", cuda, gpu, older) for gpu in gpus()]
+	return reasons[0] if reasons and all(reasons) else None
+
+
+@cache
+def torch_cuda() -> tuple[int, ...]:
+	"""The CUDA that PyTorch was built with, from its file of plain constants."""
 	spec = importlib.util.find_spec("torch")
-	if spec and spec.origin and any(Path(spec.origin).parent.glob("lib/*torch_cuda*")):
-		return None
-	return "PyTorch with CUDA is not installed. Choose a CUDA build at pytorch.org/get-started."
+	if not (spec and spec.origin):
+		return ()
+	return release(runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"])
+
+
+def release(version: str | None) -> tuple[int, ...]:
+	"""The first two numbers of a version."""
+	return tuple(map(int, version.split(".")[:2])) if version else ()
+
+
+def dotted(version: tuple[int, ...]) -> str:
+	return ".".join(map(str, version))
 
 
 @cache

@@ -19,6 +19,11 @@ from workbench.models import Model
 from workbench.precision import FORMATS, Target, lower_typed
 from workbench.precision.schemes import IN_BLOCKS
 
+_GET_CUDA = (
+	"Run `pip uninstall onnxruntime onnxruntime-gpu`, which share a folder, and then "
+	'`pip install "onnxruntime-gpu[cuda,cudnn]"`.'
+)
+
 
 class OnnxRuntime(Backend):
 	name = "ort"
@@ -105,8 +110,13 @@ def _why_no_cuda(device: str, precision: str) -> str | None:
 	if reason := machine.why_no_gpu(device, precision):
 		return reason
 	if providers.CUDA not in onnxruntime.get_available_providers():
-		return (
-			"This ONNX Runtime has no CUDA. Run `pip uninstall onnxruntime onnxruntime-gpu`, "
-			'which share a folder, and then `pip install "onnxruntime-gpu[cuda,cudnn]"`.'
-		)
+		return clash() or f"This ONNX Runtime has no CUDA. {_GET_CUDA}"
+	gpu, cuda = machine.gpu_at(device), getattr(onnxruntime, "cuda_version", None)
+	older = "its build for CUDA 12 (onnxruntime.ai/docs/install)"
+	return gpu and machine.why_cuda_fails("onnxruntime-gpu", machine.release(cuda), gpu, older)
+
+
+def clash() -> str | None:
+	if all(map(machine.installed_version, ("onnxruntime", "onnxruntime-gpu"))):
+		return f"onnxruntime and onnxruntime-gpu have overwritten each other's files. {_GET_CUDA}"
 	return None

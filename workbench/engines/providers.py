@@ -69,7 +69,7 @@ def require_cuda(session: Session) -> None:
 
 
 def assignment(session: Session, graph: ir.Graph) -> Assignment:
-	known = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= _COMPLETE_FROM
+	known = machine.release(onnxruntime.__version__) >= _COMPLETE_FROM
 	parts = session.native.get_provider_graph_assignment_info() if known else ()
 	on_cpu = {
 		node.name: node.op_type
@@ -91,7 +91,7 @@ def describe(found: Assignment, arithmetic: effective.Arithmetic) -> tuple[str, 
 		summary, notes = effective.with_tf32_allowed(arithmetic)
 	if found.on_cpu is None:
 		summary += ", perhaps partly on the CPU"
-		first = ".".join(map(str, _COMPLETE_FROM))
+		first = machine.dotted(_COMPLETE_FROM)
 		notes += (f"To learn which nodes fall back to the CPU, install onnxruntime-gpu {first}.",)
 	elif count := len(found.on_cpu):
 		summary += f", {count} node{'s' * (count > 1)} on the CPU"

@@ -11,6 +11,7 @@ from workbench import cache
 from workbench.data import Profile
 from workbench.engines.backend import BACKENDS, find_backend
 from workbench.engines.other_model import OtherModel
+from workbench.engines.tensorrt.plugins import Plugin, as_plugins
 from workbench.errors import VariantError, did_you_mean
 from workbench.files import PathLike, user_path
 from workbench.models import Model
@@ -57,6 +58,7 @@ class Variant:
 	optimization_level: int | None = None
 	cache_file: PathLike | None = None
 	on_network: Callable[[Any], object] | None = None
+	plugins: Any = ()
 	model: Any = None
 	name: str = ""
 
@@ -77,6 +79,7 @@ class Variant:
 			"version": recipe.version if self._has_defaults and recipe.version < VERSION else None,
 			"profiles": _tidy_profiles(self.profiles),
 			"model": None if self.model is None else OtherModel.of(self.model),
+			"plugins": as_plugins(self.plugins),
 			"mode": None if self.mode is None else _parse_mode(self.mode),
 			"cache_file": self.cache_file and os.fspath(user_path(self.cache_file).absolute()),
 		}
@@ -123,12 +126,14 @@ class Variant:
 		return dataclasses.replace(self, **{"name": "", **changes})
 
 	def to_dict(self) -> dict[str, Any]:
-		"""Return the settings as JSON data. Of a hook, only the name is kept."""
+		"""Return the settings as JSON data. Of a hook or a plugin, no code or path is kept."""
 		settings = {"backend": self.backend, "precision": self.precision, **self._options()}
 		if self.profiles:
 			settings["profiles"] = [profile.to_dict() for profile in self.profiles]
 		if self.on_network:
 			settings["on_network"] = _hook_name(self.on_network)
+		if self.plugins:
+			settings["plugins"] = [[one.name, one.digest] for one in self.plugins]
 		if self.model:
 			settings["model"] = self.model.to_dict()
 		if self._has_defaults:
@@ -144,7 +149,13 @@ class Variant:
 			settings["on_network"] = _LostHook(settings["on_network"])
 		if "model" in settings:
 			settings["model"] = OtherModel(**settings["model"])
+		settings["plugins"] = [Plugin(name, digest) for name, digest in settings.get("plugins", ())]
 		return cls(**settings)
+
+	@property
+	def own_code(self) -> dict[str, Any]:
+		"""The options that `to_dict` only names."""
+		return {"on_network": self.on_network, "plugins": self.plugins}
 
 	def __repr__(self) -> str:
 		options = {option: repr(value) for option, value in self._options().items()}
@@ -179,6 +190,8 @@ class Variant:
 				details.append(" ".join(map(_profile_name, value)))
 			elif option == "on_network":
 				details.append(_hook_name(value))
+			elif option == "plugins":
+				details += [f"{one.name} #{one.digest[:4]}" for one in value]
 			elif option in ("weights", "symmetric"):
 				details.append(value if option == "weights" else option)
 			elif option not in ("device", "mode", "fallback", "cache_file") and (

@@ -9,6 +9,7 @@ import onnx.parser
 import pandas as pd
 
 from workbench import engines
+from workbench.engines.onnx_runtime import clash
 from workbench.precision import SCHEMES
 from workbench.results.record import Row
 from workbench.study.comparing import compare
@@ -50,6 +51,8 @@ def diagnosis() -> str:
 		reason = general if len(alike) > 1 else alike[0][1]
 		text = f"- {', '.join(name for name, _ in alike)}: {reason}"
 		lines.append(textwrap.fill(text, 100, subsequent_indent="  "))
+	if clashing := clash():
+		lines.append(textwrap.fill(f"- {clashing}", 100, subsequent_indent="  "))
 	return "\n".join(lines)
 
 

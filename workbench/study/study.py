@@ -392,7 +392,7 @@ class Study:
 	def _keep_search(self, search: Search, start: Variant, name: str | None) -> Variant:
 		found = Variant.from_dict(search.variant)
 		name = name or unused_name(f"{start.name} tuned", self.record.rows)
-		tuned = found.replace(name=name, on_network=start.on_network)
+		tuned = found.replace(name=name, **start.own_code)
 		search.variant = tuned.to_dict()
 		self._state.remember(tuned)
 		self.record.searches = self.record.searches | {name: search}

@@ -213,7 +213,7 @@ class Optimizer:
 			search = self._instruments.tune(start, _TUNING_SHARE * seconds)
 			one.was_tuned = search is not None
 			if search and search.check and search.outcome == MET:
-				found = Variant.from_dict(search.variant).replace(on_network=start.on_network)
+				found = Variant.from_dict(search.variant).replace(**start.own_code)
 				tuned = self._enter_plan(found, "tuned")
 				if tuned.check is None:
 					tuned.check = search.check

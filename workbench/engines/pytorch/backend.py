@@ -30,7 +30,7 @@ class PyTorch(Backend):
 				f"Load the PyTorch module instead, or use sim:{precision}."
 			)
 		if machine.installed_version("torch") is None:
-			return 'PyTorch is not installed. Run `pip install "precision-workbench[torch]"`.'
+			return "PyTorch is not installed. Run `pip install torch`."
 		if FORMATS[precision].quantized and (reason := _why_not_quantized(precision, model)):
 			return reason
 		if device != "cpu":

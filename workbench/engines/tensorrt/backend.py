@@ -13,12 +13,13 @@ from workbench.engines import effective, machine
 from workbench.engines.backend import PLAN_OPTIONS, Backend, Request, Runner
 from workbench.engines.saved import spec_from_json
 from workbench.engines.session_runners import OptimisedRunner
-from workbench.engines.tensorrt import kernel_trace, library
+from workbench.engines.tensorrt import cards, kernel_trace, library
 from workbench.engines.tensorrt.builder import PLAN_FILE
 from workbench.engines.tensorrt.chain import Chain, Link
 from workbench.engines.tensorrt.partition import Part, partition
 from workbench.engines.tensorrt.parts import Built, build_part, build_parts, describe
-from workbench.engines.tensorrt.target import RtxTarget, TensorRTTarget
+from workbench.engines.tensorrt.plugins import load_plugins
+from workbench.engines.tensorrt.target import TensorRTTarget, WithoutInt8Convolutions
 from workbench.engines.variant import Variant
 from workbench.errors import UnavailableError
 from workbench.files import PathLike, Scratch, atomic_write
@@ -33,7 +34,7 @@ class TensorRT(Backend):
 	aliases = ("tensorrt", "tensorrt-rtx", "tensorrt_rtx")
 	options = (
 		*(*PLAN_OPTIONS, "accumulate", "fallback"),
-		*("workspace", "optimization_level", "cache_file", "on_network"),
+		*("workspace", "optimization_level", "cache_file", "on_network", "plugins"),
 	)
 	traces_kernels = True
 
@@ -54,27 +55,28 @@ class TensorRT(Backend):
 			)
 		for name in variant.recipe.formats.intersection(DYNAMIC):
 			return f"TensorRT takes no range from a whole input in each call. Use ort:{name}."
-		for precision in (variant.precision, *variant.recipe.formats):
+		for precision in (variant.precision, *variant.recipe.formats, variant.recipe.base):
 			if reason := machine.why_no_gpu(self.device(variant), precision):
 				return reason
+		gpu = cards.gpu_of(variant)
+		assert gpu is not None
 		try:
-			library.load()
+			return cards.why_not_on(gpu, variant, model) or machine.why_no_cuda_torch()
 		except UnavailableError as error:
 			return str(error)
-		return machine.why_no_cuda_torch()
 
 	def likely_refuses(self, variant: Variant, model: Model) -> bool:
 		count = model.operators
 		mostly_convolves = count["Conv"] > count["Gemm"] + count["MatMul"]
-		is_rtx = isinstance(self.target(variant), RtxTarget)
-		return variant.precision == "int8" and mostly_convolves and is_rtx
+		lacking = isinstance(self.target(variant), WithoutInt8Convolutions)
+		return variant.precision == "int8" and mostly_convolves and lacking
 
 	def target(self, variant: Variant) -> Target:
 		try:
-			is_rtx = library.load().compiles_at_run_time
+			lacking = cards.lacks_int8_convolutions(cards.gpu_of(variant))
 		except UnavailableError:  # a graph can be exported for a TensorRT that is elsewhere
-			is_rtx = False
-		return RtxTarget() if is_rtx else TensorRTTarget()
+			lacking = None
+		return WithoutInt8Convolutions(lacking) if lacking else TensorRTTarget()
 
 	def builds_ahead(self) -> bool:
 		# Standard TensorRT picks its kernels by timing them, which needs a quiet GPU.
@@ -94,6 +96,7 @@ class TensorRT(Backend):
 		return _load(built, self.device(variant), variant.cache_file)
 
 	def build_graph(self, graph: ir.Model, variant: Variant, profiles: Sequence[Profile]) -> Runner:
+		load_plugins(variant.plugins)
 		parts = partition(graph, profiles)[0] if variant.fallback else []
 		parts = parts or [Part(graph, True, tuple(profiles))]
 		with _current_gpu(self.device(variant)):

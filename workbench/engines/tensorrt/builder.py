@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from workbench.data import Profile
 from workbench.engines.session import GRAPH_FILE, stored_graph
-from workbench.engines.tensorrt import library, refusals
+from workbench.engines.tensorrt import cards, library, refusals
 from workbench.engines.tensorrt.caches import KernelCache
 from workbench.engines.variant import Variant
 from workbench.errors import BuildError
@@ -65,7 +65,7 @@ def build_plan(
 	if monitor.stopped_by is not None:
 		raise monitor.stopped_by
 	if plan is None:
-		raise BuildError(refusals.explain_failure(graph, lib.take_errors()))
+		raise BuildError(refusals.explain_failure(graph, variant, lib.take_errors()))
 	if timings is not None:
 		timings.store(timing_cache.serialize())
 	return bytes(plan)
@@ -75,6 +75,10 @@ def _configure(parsed: Parsed, variant: Variant, profiles: Sequence[Profile]) ->
 	trt = library.load().trt
 	config = parsed.builder.create_builder_config()
 	config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # names each layer's ONNX nodes
+	# Left to itself, TensorRT-RTX builds for every card but Turing, and fails only on loading.
+	if (gpu := cards.gpu_of(variant)) and (kind := cards.listed_as(gpu)) is not None:
+		config.num_compute_capabilities = 1
+		config.set_compute_capability(kind, 0)
 	if variant.precision == "tf32":
 		config.set_flag(trt.BuilderFlag.TF32)
 	else:

@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from workbench.engines.effective import TF32_SWITCH
+from workbench.engines.machine import installed_version, release
 from workbench.errors import UnavailableError
 
 #: In order of preference.
@@ -34,6 +35,11 @@ class Library:
 	def __init__(self, module: Any) -> None:
 		self.trt = module
 		self.name = f"{module.__name__} {module.__version__}"
+		self.version = release(module.__version__)
+		wheel = module.__name__.replace("_", "-")
+		#: The CUDA that its wheel was built with; unknown if it came another way.
+		self.cuda = next(((n,) for n in (13, 12) if installed_version(f"{wheel}-cu{n}-libs")), ())
+		self.for_cuda_12 = f"{wheel}-cu12 in place of {wheel}-cu13 and its -libs and -bindings"
 		#: TensorRT-RTX compiles kernels when it runs, and keeps them in a runtime cache.
 		self.compiles_at_run_time = hasattr(module, "IRuntimeCache")
 		self._tf32_off_at_import = os.environ.get(TF32_SWITCH) == "0"
@@ -82,7 +88,7 @@ def load() -> Library:
 		broken.append(f"{name} {getattr(module, '__version__', '')} is older than 10.13.")
 	raise UnavailableError(
 		f"{' '.join(broken) or 'TensorRT is not installed.'} "
-		'Run `pip install "precision-workbench[tensorrt]"`, or the same with `[tensorrt-rtx]`.'
+		"Run `pip install tensorrt-rtx` for an RTX card, or `pip install tensorrt` for any."
 	)
 
 

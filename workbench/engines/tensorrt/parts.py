@@ -16,6 +16,7 @@ from workbench.engines.session import graph_specs, stored_graph
 from workbench.engines.tensorrt import caches, library, refusals
 from workbench.engines.tensorrt.builder import PLAN_FILE, build_plan
 from workbench.engines.tensorrt.partition import Part, partition
+from workbench.engines.tensorrt.plugins import load_plugins
 from workbench.engines.variant import Variant
 from workbench.errors import BuildError
 from workbench.files import Scratch, atomic_write
@@ -39,12 +40,19 @@ class Built(NamedTuple):
 
 def build_parts(request: Request) -> Built:
 	model, variant = request.model, request.variant
+	load_plugins(variant.plugins)
 	# A hook's effect cannot be known, and the user's own timing cache must see a real build.
 	reusable = variant.on_network is None and (
 		variant.cache_file is None or library.load().compiles_at_run_time
 	)
 	options = variant.workspace, variant.optimization_level, variant.fallback, variant.device
-	subject = model.fingerprint, variant.recipe, request.calibration, options
+	subject = (
+		model.fingerprint,
+		variant.recipe,
+		request.calibration,
+		options,
+		[one.digest for one in variant.plugins],
+	)
 	family = cache.key(*subject, caches.setting()) if reusable else None
 	key = family and cache.key(family, request.profiles)
 	if built := _recall(key):

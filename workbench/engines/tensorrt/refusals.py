@@ -1,10 +1,11 @@
 """TensorRT's refusals, as the nodes to blame and the way out."""
 
+import re
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from workbench.engines.tensorrt import library
+from workbench.engines.tensorrt import cards, library
 from workbench.engines.variant import Variant
 from workbench.names import some_of
 
@@ -12,6 +13,7 @@ _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _INTEGER_OPERATORS = ("QLinear", "QGemm", "DynamicQuantize", "MatMulInteger", "ConvInteger")
 _MOST_NAMED = 5
 _LONGEST_REASON = 240
+_NO_SUCH_OPERATOR = "it has no such operator."
 _REQUANTIZE = (
 	"TensorRT takes only symmetric QuantizeLinear and DequantizeLinear pairs, with float biases. "
 	"Build the float model as trt:int8, or run this file as ort:fp32"
@@ -31,19 +33,29 @@ def explain_rejection(graph: ir.Model, variant: Variant, rejected: dict[str, str
 	)
 	if _quantizer_fault(first):
 		way_out = f"{_REQUANTIZE}. {way_out}"
+	elif reason == _NO_SUCH_OPERATOR:
+		needs = f" and {cards.STANDARD}" * library.load().compiles_at_run_time
+		way_out = f"A plugin for it needs Variant(..., plugins=[FILE]){needs}. {way_out}"
 	return f"{name} rejects {name_nodes(nodes)}. At {first.name!r}: {reason} {way_out}."
 
 
-def explain_failure(graph: ir.Model, log: str) -> str:
-	lib = library.load()
+def explain_failure(graph: ir.Model, variant: Variant, log: str) -> str:
+	name, gpu = library.load().name, cards.gpu_of(variant)
 	convolutions = [node for node in graph.graph.all_nodes() if _is_int8_convolution(node)]
-	if convolutions and lib.compiles_at_run_time:
+	if turing := re.search(r"operation (.*?) for Turing \(SM75\): (.*?) is not", log):
 		return (
-			f"{lib.name} failed to build this graph, most likely because TensorRT-RTX 1.6 has no "
-			f"kernel for int8 convolutions: {name_nodes(convolutions)}. Build the float model as "
-			"trt:fp8 or trt:int8, or install the tensorrt package."
+			f"{name} has no {turing[2]} on this GPU ({gpu}), and {turing[1]} needs one. "
+			f"Use fp16 for that layer, or install {cards.STANDARD}."
 		)
-	return f"{lib.name} failed to build the engine. {log}"
+	if types := re.search(r"HW-specific datatypes: (.*?)\. ", log):
+		return f"The graph holds {types[1]} values, for which this GPU ({gpu}) has no hardware."
+	if convolutions and (reason := cards.lacks_int8_convolutions(gpu)):
+		return (
+			f"{name} failed to build this graph, most likely for its int8 convolutions: "
+			f"{name_nodes(convolutions)}. {reason} Build the float model as trt:fp8 or trt:int8, "
+			f"or install {cards.STANDARD}."
+		)
+	return f"{name} failed to build the engine. {log}"
 
 
 def name_nodes(nodes: Sequence[ir.Node]) -> str:
@@ -76,6 +88,6 @@ def _is_int8_convolution(node: ir.Node) -> bool:
 
 
 def _shorten(reason: str) -> str:
-	if "Plugin not found" in reason or "creator &&" in reason:
-		return "it has no such operator."
+	if re.search(r"[Pp]lugin (was )?not found|creator &&|Op type \S+ is not supported", reason):
+		return _NO_SUCH_OPERATOR
 	return reason[:_LONGEST_REASON].rstrip(". ") + "."

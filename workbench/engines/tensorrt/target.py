@@ -51,10 +51,13 @@ class TensorRTTarget(Target):
 		]
 
 
-class RtxTarget(TensorRTTarget):
+class WithoutInt8Convolutions(TensorRTTarget):
+	def __init__(self, reason: str) -> None:
+		self._reason = reason
+
 	def why_not(self, layer: Layer, name: str, block: int | None) -> str | None:
 		if name == "int8" and layer.is_convolution:
-			return "TensorRT-RTX has no int8 convolution; it has fp8 ones."
+			return self._reason
 		return super().why_not(layer, name, block)
 
 
