@@ -142,6 +142,8 @@ def _store(entry: Path, size: int, fill: Callable[[Path], None]) -> None:
 		with atomic_write(entry) as partial:
 			fill(partial)
 	except FileError as error:
+		if os.path.isfile(entry):  # noqa: PTH113
+			return  # another process wrote it and is reading it, so Windows will not replace it
 		reason = getattr(error.__cause__, "strerror", error)
 		warnings.warn(
 			f"The cache folder '{folder()}' cannot be written ({reason}), so work will be "

@@ -2,17 +2,26 @@
 
 import os
 import shutil
+import stat
+import sys
 import tempfile
+import time
 import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
 from workbench.errors import FileError
 
 PathLike = str | os.PathLike[str]
+
+WINDOWS = sys.platform == "win32"
+_REPLACE_WAITS_S = (0.01, 0.05, 0.2, 0.5) if WINDOWS else ()
+_PREFIX, _DISCARDED = "workbench-", ".discarded"
+_undeleted: set[Path] = set()
 
 
 def user_path(path: PathLike) -> Path:
@@ -40,14 +49,29 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
 			os.fsync(written.fileno())
 		if replaces:
 			_copy_permissions(target, partial)
-		partial.replace(target)
+		_replace(target, partial)
 	except OSError as error:
 		raise FileError(
 			f"Cannot write '{given}': {error.strerror or error}. Any earlier file is unchanged."
 		) from error
 	finally:
 		with suppress(OSError):
+			partial.chmod(stat.S_IWRITE)  # Windows deletes no read-only file
+		with suppress(OSError):
 			partial.unlink()
+
+
+def _replace(target: Path, partial: Path) -> None:
+	"""Windows replaces no file that is open, as a new one briefly is in a virus scanner."""
+	for wait in _REPLACE_WAITS_S:
+		with suppress(PermissionError):
+			partial.replace(target)
+			return
+		time.sleep(wait)
+	try:
+		partial.replace(target)
+	except PermissionError as error:
+		raise (OSError("it is read-only, or open in a program") if WINDOWS else error) from None
 
 
 def _copy_permissions(source: Path, target: Path) -> None:
@@ -67,7 +91,8 @@ class Scratch:
 	parent: ClassVar[str | None] = None
 
 	def __init__(self) -> None:
-		self.path = Path(tempfile.mkdtemp(prefix="workbench-", dir=self.parent))
+		parent = self.parent or _swept(tempfile.gettempdir())
+		self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
 		weakref.finalize(self, _remove_if_owner, self.path, os.getpid())
 
 	def __deepcopy__(self, memo: dict[int, object]) -> "Scratch":
@@ -77,4 +102,27 @@ class Scratch:
 def _remove_if_owner(path: Path, owner: int) -> None:
 	# A forked child, such as a DataLoader's, inherits the finalizer.
 	if os.getpid() == owner:
-		shutil.rmtree(path, ignore_errors=True)
+		discard(path)
+
+
+def discard(folder: Path) -> None:
+	"""Delete a scratch folder as soon as can be: Windows deletes no file that is open or mapped.
+
+	One that stays is tried again with each later folder, and is marked for the next process.
+	"""
+	_undeleted.add(folder)
+	for one in list(_undeleted):
+		shutil.rmtree(one, ignore_errors=True)
+		try:
+			(one / _DISCARDED).touch()
+		except OSError:
+			_undeleted.discard(one)
+
+
+@cache
+def _swept(parent: str) -> str:
+	with suppress(OSError):
+		for folder in Path(parent).glob(f"{_PREFIX}*"):
+			if os.path.exists(folder / _DISCARDED):  # noqa: PTH110 (never raises)
+				discard(folder)
+	return parent

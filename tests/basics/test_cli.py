@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import time
 from pathlib import Path
@@ -88,7 +87,7 @@ def test_doctor_runs_what_it_can_and_explains_the_rest():
 
 def test_lab_copies_the_lessons_once_and_listens_on_loopback(tmp_path, monkeypatch):
 	commands = []
-	monkeypatch.setattr(os, "execv", lambda program, command: commands.append(command))
+	monkeypatch.setattr("jupyterlab.labapp.LabApp.launch_instance", commands.append)
 	monkeypatch.chdir(tmp_path)
 	run("lab", "--no-browser")
 	first, second, *_ = sorted((tmp_path / "workbench-notebooks").glob("*.ipynb"))

@@ -4,6 +4,7 @@ import typer
 
 import workbench as wb
 from workbench.cli.comparing import combine, compare
+from workbench.cli.console import Commands
 from workbench.cli.local import copy_lessons, doctor, lab
 from workbench.cli.one_variant import blame, export, optimize, tune
 from workbench.cli.options import on_a_model
@@ -11,6 +12,7 @@ from workbench.cli.options import on_a_model
 __all__ = ["app", "copy_lessons"]
 
 app = typer.Typer(
+	cls=Commands,
 	help=wb.__doc__,
 	no_args_is_help=True,
 	add_completion=False,

@@ -3,10 +3,10 @@
 import re
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 import workbench as wb
+from workbench.cli.console import tell
 from workbench.cli.options import Check, Json, MaxError, Options, Report, Variants
 from workbench.cli.outcome import Outcome, gate, refuse_to_overwrite, running, show
 from workbench.files import atomic_write, user_path
@@ -37,7 +37,7 @@ def compare(
 	show(study)
 	for row in study.record.measured:
 		if row.name in files:
-			typer.echo(f"Saved {study.export(row.name, files[row.name])}", err=True)
+			tell(f"Saved {study.export(row.name, files[row.name])}")
 	failures = gate(study, map(str, study.variants), check, max_error)
 	return Outcome(study, failures + ["No variant ran."] * (not study.record.measured))
 
@@ -52,7 +52,7 @@ def combine(
 	with running(json_path) as write_json:
 		refuse_to_overwrite(studies, [json_path, report])
 		both = wb.combine(studies, same_model=same_model)
-		typer.echo(repr(both))
+		print(repr(both))
 		if report:
 			from workbench.plots.style import static_file
 

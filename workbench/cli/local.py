@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -22,11 +21,12 @@ def lab(
 	),
 ) -> None:
 	"""Open JupyterLab on the first lesson. Other options are passed on to JupyterLab."""
+	from jupyterlab.labapp import LabApp
+
 	with errors_as_sentences():
 		first = copy_lessons(user_path(folder))[0]
-	os.execv(
-		sys.executable, [sys.executable, "-m", "jupyterlab", *lab_options(first), *context.args]
-	)
+	# In this process, so that Ctrl-C and the exit code are JupyterLab's own on every system.
+	LabApp.launch_instance([*lab_options(first), *context.args])
 
 
 def copy_lessons(folder: Path) -> list[Path]:
@@ -36,7 +36,7 @@ def copy_lessons(folder: Path) -> list[Path]:
 	lessons = next(
 		one for one in (package / "notebooks", package.parent / "notebooks") if one.is_dir()
 	)
-	originals = sorted(path for path in lessons.iterdir() if path.is_file())
+	originals = sorted(path for path in lessons.glob("[!.]*") if path.is_file())
 	for original in originals:
 		if not (folder / original.name).exists():
 			with atomic_write(folder / original.name) as partial:
@@ -59,6 +59,6 @@ def doctor(
 	from workbench.study.doctor import diagnosis
 
 	if clear_cache:
-		typer.echo(f"Freed {wb.clear_cache() / 1e6:,.0f} MB.\n")
-	typer.echo(diagnosis())
-	typer.echo(f"\nCache: {cache.folder()} ({cache.size_bytes() / 1e6:,.0f} MB)")
+		print(f"Freed {wb.clear_cache() / 1e6:,.0f} MB.\n")
+	print(diagnosis())
+	print(f"\nCache: {cache.folder()} ({cache.size_bytes() / 1e6:,.0f} MB)")

@@ -4,10 +4,10 @@ import dataclasses
 import warnings
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 import workbench as wb
+from workbench.cli.console import tell
 from workbench.cli.options import Check, MaxError, Options, Variants
 from workbench.cli.outcome import Outcome, gate, show
 from workbench.errors import StudyError, VariantError
@@ -29,7 +29,7 @@ def blame(options: Options, variant: One) -> Outcome:
 		lines = [
 			f"{one.node} (harm {one.harm:.3g}): {one.explanation}" for one in causes.itertuples()
 		]
-		typer.echo(f"\nCauses, the worst first:\n{bullets(lines + causes.attrs['notes'])}")
+		print(f"\nCauses, the worst first:\n{bullets(lines + causes.attrs['notes'])}")
 	return outcome
 
 
@@ -141,5 +141,5 @@ def _written(outcome: Outcome, name: str, output: str | None) -> Outcome:
 			warnings.simplefilter("always")
 			outcome.found["output"] = file = outcome.study.export(name, output).as_posix()
 		outcome.warnings += [str(one.message) for one in caught if one.filename == __file__]
-		typer.echo(f"Saved {file}", err=True)
+		tell(f"Saved {file}")
 	return outcome

@@ -3,15 +3,16 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import typer
 
 import workbench as wb
+from workbench.cli.console import tell
 from workbench.errors import FileError
-from workbench.files import atomic_write, user_path
+from workbench.files import PathLike, atomic_write, user_path
 
 FAILED, BAD_INPUT, WRITTEN_WITH_A_WARNING = 1, 2, 3
 JsonWriter = Callable[[dict[str, Any]], None]
@@ -47,7 +48,7 @@ def gate(
 def show(study: "wb.Study", *more: str) -> None:
 	from workbench.results.text import latency_text
 
-	typer.echo("\n\n".join(filter(None, [repr(study), latency_text(study.record), *more])))
+	print("\n\n".join(filter(None, [repr(study), latency_text(study.record), *more])))
 
 
 def finish(outcome: Outcome, write_json: JsonWriter, save: str | None, report: str | None) -> None:
@@ -61,7 +62,7 @@ def finish(outcome: Outcome, write_json: JsonWriter, save: str | None, report: s
 		outcome.study.report(report)
 	write_json(json_document(outcome.study.record) | outcome.found | ending)
 	for line in [*(f"Warning: {one}" for one in outcome.warnings), *outcome.failures]:
-		typer.echo(line, err=True)
+		tell(line)
 	raise typer.Exit(code)
 
 
@@ -88,15 +89,23 @@ def errors_as_sentences() -> Iterator[None]:
 	try:
 		yield
 	except wb.WorkbenchError as error:
-		typer.echo(f"Error: {error}", err=True)
+		tell(f"Error: {error}")
 		raise typer.Exit(BAD_INPUT) from None
 
 
 def refuse_to_overwrite(inputs: Iterable[Any], outputs: Iterable[Any]) -> None:
-	taken = {os.path.realpath(user_path(path)) for path in inputs if path}
+	taken = {_identity(path) for path in inputs if path}
 	for path in filter(None, outputs):
-		if (resolved := os.path.realpath(user_path(path))) in taken:
+		if (identity := _identity(path)) in taken:
 			raise FileError(
 				f"'{path}' is already in use, and would be overwritten. Choose another."
 			)
-		taken.add(resolved)
+		taken.add(identity)
+
+
+def _identity(path: PathLike) -> object:
+	"""Names cannot tell files apart: on Windows and macOS, A.onnx is a.onnx."""
+	with suppress(OSError, ValueError):
+		if (status := user_path(path).stat()).st_ino:  # some network drives number no files
+			return status.st_dev, status.st_ino
+	return os.path.normcase(os.path.realpath(user_path(path)))

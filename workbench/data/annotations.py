@@ -1,6 +1,7 @@
 """Labels that are matched to pictures by file name: COCO's boxes, and masks."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from os.path import commonprefix
@@ -28,7 +29,8 @@ def _matched(placed: Placed, names: Sequence[Any], source: Path) -> list[int]:
 	"""For each picture, the name that shares its stem and most of its folders."""
 
 	def parts(name: Any) -> list[str]:
-		stem = re.sub(r"([_-](mask|seg|label|gt))?\.\w+$", "", str(name).lower())
+		composed = unicodedata.normalize("NFC", str(name).lower())  # as macOS may not store it
+		stem = re.sub(r"([_-](mask|seg|label|gt))?\.\w+$", "", composed)
 		return re.split(r"[/\\]", stem)[::-1]
 
 	by_stem, found = defaultdict(list), []

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -161,6 +162,7 @@ def _read(path: str | os.PathLike[str]) -> np.ndarray:
 
 def plain(name: str) -> str:
 	"""Without case, or the marks between words. C++ and -1 keep theirs."""
+	name = unicodedata.normalize("NFC", name)  # macOS may store a folder's é as e and an accent
 	return re.sub(r"[\s_]+|(?<=\w)[-./'](?=\w)", "", name.lower()) or name
 
 

@@ -11,7 +11,7 @@ _DRAWN = 25_159_808
 def noisy_pictures(clean: np.ndarray) -> np.ndarray:
 	"""8-bit pictures, as a camera would give them, with the noise of `torch.randn` at seed 0."""
 	clean, stream = clean[:_COUNT], np.random.MT19937()
-	stream.state = np.random.RandomState(0).get_state(legacy=False)
+	stream.state = np.random.RandomState(0).get_state(legacy=False)  # type: ignore[assignment]
 	stream.random_raw(_DRAWN, output=False)
 	# PyTorch makes 16 normal values at a time, from 24-bit uniform ones, by Box and Muller's rule.
 	uniform = (stream.random_raw((clean.size // 16, 2, 8)) % 2**24) / 2**24

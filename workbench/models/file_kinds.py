@@ -69,7 +69,7 @@ def _check_exists(file: Path) -> None:
 	if os.path.isfile(file):  # noqa: PTH113
 		return
 	if os.path.isdir(file):  # noqa: PTH112
-		models = sorted(found.name for found in file.glob("*.[oO][nN][nN][xX]"))
+		models = sorted(found.name for found in file.glob("[!.]*.[oO][nN][nN][xX]"))
 		advice = f"Name the model in it: {', '.join(models[:5]) or 'it has no .onnx file'}."
 		raise ModelError(f"'{file}' is a folder. {advice}")
 	if str(file).startswith(("http:", "https:")):
@@ -79,7 +79,11 @@ def _check_exists(file: Path) -> None:
 	hint = ""
 	if os.path.isdir(file.parent):  # noqa: PTH112
 		hint = did_you_mean(file.name, [found.name for found in file.parent.glob("*")])
-	elif len(file.parts) == 2 and file.suffix.lower() not in (".onnx", ".pt", ".pt2"):
+	elif (
+		len(file.parts) == 2
+		and not file.anchor
+		and file.suffix.lower() not in (".onnx", ".pt", ".pt2")
+	):
 		hint = f" If it is on the Hugging Face Hub, write 'hf:{file.as_posix()[:200]}'."
 	raise ModelError(f"There is no file '{str(file)[:300]}'.{hint}")
 

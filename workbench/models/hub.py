@@ -132,7 +132,7 @@ class _Repository:
 
 
 def files_in(folder: Path) -> list[str]:
-	found = (*folder.glob("*"), *folder.glob("*/*"))
+	found = (*folder.glob("[!.]*"), *folder.glob("[!.]*/[!.]*"))  # macOS leaves ._model.onnx
 	return [file.relative_to(folder).as_posix() for file in found if file.is_file()]
 
 

@@ -189,7 +189,6 @@ def _pytorch() -> ModuleType:
 		from workbench.models.pytorch import loading
 	except ModuleNotFoundError as error:
 		raise ModelError(
-			f"A PyTorch model needs the package {error.name!r}: "
-			"`pip install 'precision-workbench[torch]'`."
+			f"A PyTorch model needs the package {error.name!r}: `pip install {error.name}`."
 		) from error
 	return loading

@@ -6,8 +6,6 @@ from typing import Any, Literal
 from workbench.errors import ModelError
 
 Part = Literal["tokenizer", "image processor", "feature extractor"]
-_EXTRAS = {"huggingface_hub": "hub", "tokenizers": "hub"}
-_EXTRAS |= {"transformers": "transformers", "torch": "transformers"}
 
 
 def is_transformer(source: Any) -> bool:
@@ -50,8 +48,7 @@ def refusal(what: str, error: Exception) -> ModelError:
 	"""Why transformers could not load `what`."""
 	if isinstance(error, ModuleNotFoundError) and error.name:
 		package = error.name.partition(".")[0]
-		wanted = f"'precision-workbench[{_EXTRAS[package]}]'" if package in _EXTRAS else package
-		return ModelError(f"{what} needs the package {package!r}: `pip install {wanted}`.")
+		return ModelError(f"{what} needs the package {package!r}: `pip install {package}`.")
 	if "trust_remote_code" in str(error):
 		return ModelError(
 			f"{what} needs Python code that comes with it, and none was run. Read that code. If "

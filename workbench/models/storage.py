@@ -4,7 +4,7 @@ import mmap
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -44,7 +44,8 @@ def save_onnx(graph: ir.Model, path: PathLike) -> None:
 			_move_weights(graph, weights, name)
 			_write_graph(graph, partial)
 	for stale in earlier.intersection(names) - {name}:
-		target.with_name(stale).unlink(missing_ok=True)
+		with suppress(OSError):  # on Windows, a program may still have it open
+			target.with_name(stale).unlink()
 
 
 def weight_paths(path: Path) -> list[Path]:
@@ -93,6 +94,8 @@ def view_of(tensor: ir.ExternalTensor, content: np.ndarray) -> ir.TensorProtocol
 	"""The tensor as a view of its file's bytes."""
 	start = tensor.offset or 0
 	raw = content[start : start + tensor.nbytes]
+	if raw.size <= _INLINE_BYTES:  # it stays in the graph, where a view would lock the user's file
+		raw = raw.copy()
 	if tensor.dtype.bitwidth < 8:
 		return ir.PackedTensor(raw, tensor.dtype, shape=tensor.shape, name=tensor.name)
 	array = raw.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())

@@ -1,6 +1,8 @@
 """A study that is being measured, and the means to watch or stop it."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -14,6 +16,7 @@ Work = Callable[[WorkerPool, Callable[[str], Progress]], None]
 
 # The share of a row's work that is over once its errors are measured.
 _MEASURED = 0.7
+_POLL_S = 0.1
 
 
 class _HasRecord(Protocol):
@@ -65,9 +68,12 @@ class Job(Generic[Study]):
 
 	def result(self, timeout: float | None = None) -> Study:
 		"""Wait for the study. Interrupting the wait cancels the job."""
+		deadline = time.monotonic() + (math.inf if timeout is None else timeout)
 		try:
-			if not self._finished.wait(timeout):
-				raise TimeoutError(f"The study is still running after {timeout} s.")
+			# In short waits, since Windows cannot interrupt one.
+			while not self._finished.wait(min(deadline - time.monotonic(), _POLL_S)):
+				if time.monotonic() >= deadline:
+					raise TimeoutError(f"The study is still running after {timeout} s.")
 		except KeyboardInterrupt:
 			self.cancel()
 			self._finished.wait()

@@ -1,11 +1,11 @@
 """The program that a worker runs: it takes calls on stdin and answers on stdout."""
 
+import ctypes
 import gc
 import importlib
 import os
 import pickle
 import queue
-import shutil
 import sys
 import threading
 import time
@@ -13,27 +13,34 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
 
 from workbench import usercode
 from workbench.errors import EngineError, WorkbenchError
-from workbench.files import Scratch
+from workbench.files import Scratch, discard
 from workbench.models import release_memory
 
 #: The kernel's import path and environment variables, and a pickled call.
 Message = tuple[list[str], dict[str, str], bytes]
 
 _PROGRESS_INTERVAL_S = 0.1
+_NO_ERROR_DIALOGS = 0x8003
 
 
 def serve(folder: str, head_start: list[str]) -> None:
 	"""`head_start` names modules to import while the kernel is still busy with something else."""
 	# Whatever a library or the user's model prints must not land among the answers.
 	calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+	# On Windows, importing SciPy would also hang while a thread waits on standard input.
 	os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 	os.dup2(2, 1)
+	for stream in (sys.stdout, sys.stderr):
+		stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+	if sys.platform == "win32":  # a crash must end it, and not wait for a click
+		ctypes.windll.kernel32.SetErrorMode(_NO_ERROR_DIALOGS)
 	Scratch.parent, inherited = folder, dict(os.environ)
 	lock = threading.Lock()
 
@@ -65,7 +72,7 @@ def _listen(calls: IO[bytes], waiting: queue.SimpleQueue[Message], folder: str) 
 		while True:
 			waiting.put(pickle.load(calls))
 	finally:
-		shutil.rmtree(folder, ignore_errors=True)
+		discard(Path(folder))
 		os._exit(0)
 
 

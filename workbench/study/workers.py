@@ -8,7 +8,6 @@ import atexit
 import os
 import pickle
 import queue
-import shutil
 import signal
 import subprocess
 import sys
@@ -24,7 +23,7 @@ import psutil
 
 from workbench import usercode
 from workbench.errors import Cancelled, EngineError
-from workbench.files import Scratch
+from workbench.files import Scratch, discard
 
 Result = TypeVar("Result")
 Environment = Mapping[str, str]
@@ -34,9 +33,23 @@ _PROGRAM = (
 	"from workbench.study.worker_main import serve; serve(sys.argv[1], sys.argv[2].split())"
 )
 _POLL_S = 0.05
+_ENDING_S = 3
 _LOG_TAIL_BYTES = 300
 # A warm worker is reused only while these are as they were when it started.
 _SETTINGS = ("WORKBENCH_", "CUDA_", "NVIDIA_", "OMP_", "ORT_", "TORCH", "XDG_CACHE_HOME")
+# Interrupting another cell must not stop a job in the background. On Windows, Ctrl-C goes to all
+# that share a console, so a worker gets a hidden one of its own.
+_APART: dict[str, Any] = {"start_new_session": True}
+if sys.platform == "win32":
+	_APART = {"creationflags": subprocess.CREATE_NO_WINDOW}
+_WINDOWS_FAULTS = {
+	0xC0000005: "Access violation",
+	0xC0000017: "Out of memory",
+	0xC000001D: "Illegal instruction",
+	0xC00000FD: "Stack overflow",
+	0xC0000374: "Heap corruption",
+	0xC0000409: "Aborted",
+}
 
 
 class WorkerDied(EngineError):
@@ -57,8 +70,7 @@ class Worker:
 			stdout=subprocess.PIPE,
 			stderr=self._log,
 			env={**os.environ, **environment},
-			# Interrupting another cell must not stop a job that runs in the background.
-			start_new_session=True,
+			**_APART,
 		)
 		self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
 		threading.Thread(target=self._listen, daemon=True).start()
@@ -92,16 +104,22 @@ class Worker:
 		raise raised
 
 	def stop(self) -> None:
+		children = []
 		if self.alive:
+			# In a Windows venv, python.exe only starts the real worker, as its child.
 			with suppress(psutil.Error):
-				for child in psutil.Process(self._process.pid).children(recursive=True):
+				children = psutil.Process(self._process.pid).children(recursive=True)
+			for child in children:
+				with suppress(psutil.Error):
 					child.kill()
 			self._process.kill()
 		self._process.wait()
+		with suppress(psutil.Error):  # they hold their files and GPU memory until they are gone
+			psutil.wait_procs(children, _ENDING_S)
 		for stream in (self._process.stdin, self._log):
 			with suppress(OSError):
 				stream.close()  # type: ignore[union-attr]
-		shutil.rmtree(self._folder.path, ignore_errors=True)
+		discard(self._folder.path)
 		_running.discard(self)
 
 	def _send(self, call: bytes) -> None:
@@ -148,7 +166,8 @@ class Worker:
 		code = self._process.wait()
 		if code == -9:
 			return "The worker process was killed, perhaps by the system for lack of memory."
-		how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+		number = f"exit code {code:#x}" if code > 255 else f"exit code {code}"
+		how = signal.strsignal(-code) if code < 0 else _WINDOWS_FAULTS.get(code, number)
 		self._log.seek(max(self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
 		last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
 		return f"The worker process crashed ({how}). {last_words}".strip()
