@@ -1,4 +1,4 @@
-"""A real JupyterLab on loopback, and a notebook that is open in Chromium."""
+"""A real Jupyter server on loopback, and a notebook that is open in Chromium."""
 
 import json
 import os
@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import contextmanager
 from urllib.parse import urlsplit
+from urllib.request import Request, urlopen
 
 import nbformat
 import psutil
@@ -20,7 +21,8 @@ from workbench.plots.style import plain
 from workbench.precision import FORMATS
 
 #: Only a broken run waits this long.
-PATIENCE_S = 240
+PATIENCE_S = 60
+_WINDOW = {"width": 1280, "height": 720}
 _SETTINGS = {
 	"notebook-extension/tracker": {"windowingMode": "none"},
 	"apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -29,6 +31,7 @@ _SETTINGS = {
 # ipywidgets throws this for any notebook that has no kernel, even an empty one.
 _NO_KERNEL = re.compile(r"TypeError: .* null \(reading 'kernel'\)\n.*/@jupyter-widgets/")
 _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
+_CONNECTED = f"{_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
 
 
 def until(condition, what):
@@ -40,7 +43,19 @@ def until(condition, what):
 
 
 @contextmanager
-def running_lab(folder):
+def running_lab(folder, front_end="lab"):
+	with sync_playwright() as playwright:
+		browser = playwright.chromium.launch(
+			executable_path=shutil.which("chromium"),
+			args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+		)
+		expect.set_options(timeout=1000 * PATIENCE_S)
+		with serving(folder, browser, front_end) as lab:
+			yield lab
+
+
+@contextmanager
+def serving(folder, browser, front_end, **variables):
 	for plugin, settings in _SETTINGS.items():
 		file = folder / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
 		file.parent.mkdir(parents=True, exist_ok=True)
@@ -55,22 +70,21 @@ def running_lab(folder):
 		"IPYTHONDIR": "ipython",
 	}
 	environment = os.environ | {name: str(folder / home) for name, home in homes.items()}
-	environment["JUPYTER_TOKEN"] = secrets.token_hex()
+	environment |= variables | {"JUPYTER_TOKEN": secrets.token_hex()}
 	options = [
 		*("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
 		*("--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"),
+		"--JupyterNotebookApp.expose_app_in_browser=True",
+		"--LanguageServerManager.autodetect=False",
 	]
 	with (folder / "lab.log").open("w") as log:
-		command = [sys.executable, "-m", "jupyterlab", *options]
+		command = [sys.executable, "-m", FRONT_ENDS[front_end].server, *options]
 		server = subprocess.Popen(
 			command, cwd=folder / "root", env=environment, stdout=log, stderr=log
 		)
 	try:
-		with sync_playwright() as playwright:
-			browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-			expect.set_options(timeout=1000 * PATIENCE_S)
-			url = until(lambda: _address(server, folder), "JupyterLab to listen")
-			yield Lab(folder / "root", url, environment["JUPYTER_TOKEN"], server, browser)
+		url = until(lambda: _address(server, folder), "Jupyter to listen")
+		yield Lab(folder / "root", url, environment["JUPYTER_TOKEN"], server, browser, front_end)
 	finally:
 		server.terminate()
 		server.wait()
@@ -85,13 +99,20 @@ def _address(server, folder):
 
 
 class Lab:
-	def __init__(self, root, url, token, server, browser):
+	def __init__(self, root, url, token, server, browser, front_end):
 		self.root, self.url, self.token, self.browser = root, url, token, browser
-		self._server = psutil.Process(server.pid)
+		self._server, self._front_end = psutil.Process(server.pid), front_end
+		#: JupyterLab is slow to load, so its page serves one test after another.
+		self._spare = None
 
 	def processes(self):
 		"""The kernels, and the workers that they started."""
 		return self._server.children(recursive=True)
+
+	def end_kernels(self):
+		sessions, token = f"{self.url}/api/sessions", f"?token={self.token}"
+		for session in json.load(urlopen(sessions + token)):
+			urlopen(Request(f"{sessions}/{session['id']}{token}", method="DELETE"))
 
 	def write(self, name, *cells):
 		notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
@@ -100,18 +121,21 @@ class Lab:
 		return name
 
 	@contextmanager
-	def open(self, name, kernel=True):
+	def open(self, name, kernel=True, front_end=None):
 		"""On leaving, check that the page had no error and that its kernel leaves nothing."""
-		notebook = Notebook(self, name, kernel)
+		kind = FRONT_ENDS[front_end or self._front_end]
+		notebook = self._spare if type(self._spare) is kind else kind(self)
 		try:
+			notebook.open(name, kernel)
 			yield notebook
 		except AssertionError as failure:
-			failure.add_note(f"The notebook shows:\n{notebook.outputs.all_inner_texts()}")
+			failure.add_note(f"{notebook.faults} in {notebook.outputs.all_inner_texts()}")
 			raise
 		finally:
 			started = self.processes()
-			notebook.end_kernel()
-			notebook.page.context.close()
+			notebook.close()
+			if kind is Notebook:
+				self._spare = notebook
 		until(lambda: not any(map(_is_alive, started)), "the kernel's processes to end")
 		faults = [fault for fault in notebook.faults if kernel or not _NO_KERNEL.match(fault)]
 		assert faults == [], faults
@@ -126,40 +150,53 @@ def _is_alive(process):
 
 def watched_page(browser, faults):
 	"""A projector-sized page. Its errors, and requests that would leave the machine, are faults."""
-	page = browser.new_context(viewport={"width": 1280, "height": 720}).new_page()
+	page = browser.new_context(viewport=_WINDOW).new_page()
 	page.set_default_timeout(1000 * PATIENCE_S)
 	page.on("pageerror", lambda error: faults.append(error.stack))
 
-	def refuse(route):
-		faults.append(f"request to {route.request.url}")
-		route.abort()
+	def check(request):
+		if urlsplit(request.url).hostname not in (None, "127.0.0.1"):
+			faults.append(f"request to {request.url}")
 
-	page.route(lambda url: urlsplit(url).hostname not in (None, "127.0.0.1"), refuse)
+	page.on("request", check)
 	return page
 
 
 class Notebook:
-	def __init__(self, lab, name, kernel=True):
-		self.faults = []
+	"""In JupyterLab."""
+
+	server, output_area = "jupyterlab", ".jp-OutputArea"
+
+	def __init__(self, lab):
+		self.lab, self.faults = lab, []
 		self.page = watched_page(lab.browser, self.faults)
-		workspace = secrets.token_hex(4)
-		self.page.goto(f"{lab.url}/lab/workspaces/{workspace}?token={lab.token}")
-		self._open(name, kernel)
-		self.outputs = self.page.locator(".jp-OutputArea")
+		self.outputs = self.page.locator(self.output_area)
+
+	def open(self, name, kernel):
+		self.faults.clear()
 		self.widget = self.page.locator(".pwb-app")
+		self.page.set_viewport_size(_WINDOW)
+		self._show(name, kernel)
 
 	def reload(self, name):
 		self.page.reload()
-		self._open(name, kernel=True)
+		self._show(name, kernel=True)
 
-	def _open(self, name, kernel):
+	def _show(self, name, kernel):
+		if self.page.url == "about:blank":
+			self._visit("lab")
 		self.page.wait_for_function("() => window.jupyterapp")
 		self.page.evaluate("() => jupyterapp.restored")
 		self.command("docmanager:open", path=name, kernelPreference={"shouldStart": kernel})
 		if kernel:
-			self.page.wait_for_function(
-				f"() => {_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
-			)
+			self.page.wait_for_function(_CONNECTED)
+
+	def _visit(self, path):
+		self.page.goto(f"{self.lab.url}/{path}?token={self.lab.token}")
+
+	def close(self):
+		self.page.evaluate("() => jupyterapp.shell.currentWidget.dispose()")
+		self.lab.end_kernels()
 
 	def command(self, name, **arguments):
 		execute = "async ([name, options]) => { await jupyterapp.commands.execute(name, options) }"
@@ -182,9 +219,6 @@ class Notebook:
 
 	def save(self):
 		self.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
-
-	def end_kernel(self):
-		self.page.evaluate("() => jupyterapp.serviceManager.sessions.shutdownAll()")
 
 	def button(self, name):
 		# An icon is part of a button's accessible name, but not of its text.
@@ -243,3 +277,33 @@ class Notebook:
 			if is_ticked != (cell.inner_text().strip() in variants):
 				cell.click()
 		expect(self.widget.locator(".pwb-top")).to_contain_text(f"· {len(variants)} variant")
+
+
+class Notebook7(Notebook):
+	def _show(self, name, kernel):
+		self._visit(f"notebooks/{name}")
+		self.page.wait_for_function(f"() => window.jupyterapp && {_CONNECTED}")
+		if not kernel:  # it always starts one
+			self.lab.end_kernels()
+
+	def close(self):
+		self.page.context.close()
+		self.lab.end_kernels()
+
+
+class Classic(Notebook7):
+	"""The notebook that ipywidgets 7 has its own front end for."""
+
+	server, output_area = "nbclassic", ".output_area"
+
+	def _show(self, name, kernel):
+		self._visit(f"nbclassic/notebooks/{name}")
+		self.page.wait_for_function(
+			"() => window.Jupyter?.notebook?.kernel?.info_reply.status && Jupyter.WidgetManager"
+		)
+
+	def run_all(self):
+		self.page.evaluate("() => Jupyter.notebook.execute_all_cells()")
+
+
+FRONT_ENDS = {"lab": Notebook, "notebook": Notebook7, "classic": Classic}

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from workbench.plots.picture import picture_html
-from workbench.plots.style import CLEAR, COLOURS, FONT, GRID, INK, static_file
+from workbench.plots.style import CLEAR, COLOURS, FONT, GRID, INK, styles
 
 _CONFIG = {
 	"showSendToCloud": False,
@@ -73,7 +73,7 @@ class Figure(go.Figure):
 		from IPython.display import display
 
 		# A front end shows one form of each output, so the style needs an output of its own.
-		display({"text/html": f'<style class="pwb-ink">{static_file("ink.css")}</style>'}, raw=True)
+		display({"text/html": f'<style class="pwb-ink">{styles()}</style>'}, raw=True)
 		display(self._repr_mimebundle_(), raw=True)
 
 

@@ -14,7 +14,7 @@ from workbench.plots.graph_layout import Module, Wire, far_wires, lay_out
 from workbench.plots.histogram import histogram
 from workbench.plots.layers import propagation
 from workbench.plots.picture import picture_html
-from workbench.plots.style import number, static_file
+from workbench.plots.style import number, static_file, styles
 from workbench.plots.view import View
 from workbench.precision.operators import PRODUCTS
 from workbench.results.record import Record
@@ -28,9 +28,8 @@ _WORDS = ("op", "module", "precision", "engine_layer", "source_node", "diverges"
 
 class GraphView(View):
 	def to_html(self) -> str:
-		styles = static_file("theme.css") + static_file("graph.css")
 		script = f"<script>(() => {{{graph_script()}showGraphs();}})()</script>"
-		return f"<style>{styles}</style>{markup.block(self.content)}{script}"
+		return f"<style>{styles('theme', 'graph')}</style>{markup.block(self.content)}{script}"
 
 
 def graph_script() -> str:

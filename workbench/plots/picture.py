@@ -23,7 +23,8 @@ def picture_html(figure: go.Figure) -> str:
 	"""An `<img>`, which notebook viewers keep where they would strip inline SVG."""
 	source = base64.b64encode(_Picture(figure).svg().encode()).decode()
 	title = html.escape(marks.unmarked(figure.layout.title.text or "Figure"))
-	return f'<img src="data:image/svg+xml;base64,{source}" alt="{title}" style="max-width:100%">'
+	look = 'class="pwb-picture" style="max-width:100%"'
+	return f'<img src="data:image/svg+xml;base64,{source}" alt="{title}" {look}>'
 
 
 class _Picture:

@@ -18,7 +18,7 @@ from workbench.plots.optimization import conclusion_html, measurements_html
 from workbench.plots.picture import picture_html
 from workbench.plots.slowness import slowness_html
 from workbench.plots.study_plots import StudyPlots
-from workbench.plots.style import static_file
+from workbench.plots.style import static_file, styles
 from workbench.results.record import REFERENCE, Port, Record
 from workbench.results.verdict import verdict
 
@@ -43,13 +43,12 @@ def _page(record: Record) -> str:
 		f"<h2>{title}</h2>{content}" for title, content in _sections(record).items() if content
 	)
 	title = f"{escape(record.model.name)}: precision study"
-	names = ("report", "theme", "changes", "ink", "graph")
-	styles = "".join(static_file(f"{name}.css") for name in names)
+	sheets = styles("report", "theme", "changes", "graph")
 	return (
 		'<!doctype html><html lang="en"><head><meta charset="utf-8">'
 		f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
 		'<meta name="viewport" content="width=device-width, initial-scale=1">'
-		f"<title>{title}</title><style>{styles}</style></head><body>"
+		f"<title>{title}</title><style>{sheets}</style></head><body>"
 		+ markup.block(f"<h1>{title}</h1>{sections}", "pwb-sortable")
 		+ f'<script type="text/plain" id="plotly">{packed_plotly()}</script>'
 		f'<script type="module">{script}</script></body></html>'

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.results.record import REFERENCE, Record
 
-#: Readable on white and on black. Where theme.css applies, it swaps in the theme's text colour.
+#: Readable on white and on black. Where colours.css applies, it swaps in the theme's text colour.
 INK = "#737b85"
 GRID = "rgba(128,134,144,0.22)"
 CLEAR = "rgba(0,0,0,0)"
@@ -123,6 +123,11 @@ def label_text(labels: np.ndarray | None, position: int, class_names: Sequence[s
 
 def counted(count: int, noun: str) -> str:
 	return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def styles(*names: str) -> str:
+	"""These style sheets, after the colours that they all use."""
+	return "".join(static_file(f"{name}.css") for name in ("colours", *names))
 
 
 @cache

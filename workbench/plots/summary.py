@@ -19,7 +19,7 @@ from workbench.plots.layers import layer_names
 from workbench.plots.markup import Cell, prose, text_cell
 from workbench.plots.picture import picture_html
 from workbench.plots.picture_marks import png_source
-from workbench.plots.style import counted, first_values, label_text, number, static_file
+from workbench.plots.style import counted, first_values, label_text, number, styles
 from workbench.plots.tradeoff import tradeoff
 from workbench.results import kept, tables
 from workbench.results.record import REFERENCE, Record, Row
@@ -65,7 +65,7 @@ def summary_bundle(record: Record) -> dict[str, str]:
 	content = heading(record) + verdict_html(verdict(record)) + summary_table(record) + picture
 	shown = tables.without_empty_columns(tables.summary_table(record))
 	return {
-		"text/html": f"<style>{static_file('theme.css')}</style>"
+		"text/html": f"<style>{styles('theme')}</style>"
 		+ markup.block(content + notes_html(record)),
 		"text/plain": "\n".join([*verdict(record), "", shown.to_string(), *record.notes]),
 	}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from workbench.plots import markup
-from workbench.plots.style import static_file
+from workbench.plots.style import styles
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,7 @@ class View:
 
 	def to_html(self) -> str:
 		"""A fragment that holds its own styles and pictures."""
-		styles = static_file("theme.css") + static_file("changes.css")
-		return f"<style>{styles}</style>{markup.block(self.content)}"
+		return f"<style>{styles('theme', 'changes')}</style>{markup.block(self.content)}"
 
 	def _repr_html_(self) -> str:
 		return self.to_html()

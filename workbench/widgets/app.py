@@ -9,7 +9,7 @@ import ipywidgets as ui
 from IPython.display import display
 
 import workbench as wb
-from workbench.plots.style import static_file
+from workbench.plots.style import styles
 from workbench.widgets import headings, notebook
 from workbench.widgets.choices import Choices, DataChoice, ModelChoice, TaskChoice
 from workbench.widgets.code import Passed
@@ -122,10 +122,10 @@ class Workbench(ui.VBox):
 	def _lay_out(self) -> None:
 		*tabs, show_code = self._tabs.values()
 		self._tabs[SummaryPage.title].add_class("pwb-first-result")
-		styles = "".join(map(static_file, ("theme.css", "changes.css", "ink.css")))
-		styles += widget_file("widget.css")
+		sheets = styles("theme", "changes") + widget_file("widget.css")
+		sheets += f".{self._saved_copy.key} {{ display: none; }}"
 		self.children = [
-			ui.HTML(f"<style>{styles}</style>", layout={"display": "none"}),
+			ui.HTML(f"<style>{sheets}</style>", layout={"display": "none"}),
 			row(self._heading, show_code, self._cancel, self._run).add_class("pwb-top"),
 			row(*tabs).add_class("pwb-tabs"),
 			self._state.activity.progress,

@@ -3,7 +3,8 @@
 async function loadPlotly(packed) {
 	const zipped = await fetch(`data:application/gzip;base64,${packed}`);
 	const source = new Response(zipped.body.pipeThrough(new DecompressionStream("gzip")));
-	const url = URL.createObjectURL(new Blob([await source.blob()], { type: "text/javascript" }));
+	// Where the page has RequireJS, parts of plotly.js would hand themselves to its `define`.
+	const url = URL.createObjectURL(new Blob(["let define;", await source.blob()], { type: "text/javascript" }));
 	await import(url);
 	URL.revokeObjectURL(url);
 	return globalThis.Plotly;
