@@ -121,7 +121,7 @@ def ask(line, *more):
 
 @pytest.mark.parametrize("fails", [0, 1])
 def test_the_manuals_gates(files, fails):
-	page = (Path(__file__).parents[2] / "docs/reference/gating.md").read_text()
+	page = (Path(__file__).parents[2] / "docs/jobs/export-and-gate.md").read_text()
 	onnx.save(mlp(), "model.onnx")
 	onnx.save(mlp(fails), "converted.onnx")
 	np.save("x.npy", np.random.default_rng(0).normal(size=(2 if fails else 999, 16)) * 1e5**fails)
