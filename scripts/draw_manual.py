@@ -39,7 +39,6 @@ def screenshot(lab: Lab, name: str) -> Image.Image:
 		notebook.run_all()
 		last = notebook.page.locator(".jp-CodeCell").nth(len(cells) - 1)
 		picture = Image.open(io.BytesIO(last.locator(selector).first.screenshot())).convert("RGB")
-	picture.save(f"/tmp/manual/raw-{name}.png")
 	return picture.crop((0, 0, picture.width, min(picture.height, height)))
 
 

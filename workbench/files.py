@@ -1,5 +1,6 @@
 """Paths as users type them, writes that lose nothing, and folders that clean themselves up."""
 
+import ctypes
 import os
 import shutil
 import stat
@@ -91,7 +92,7 @@ class Scratch:
 	parent: ClassVar[str | None] = None
 
 	def __init__(self) -> None:
-		parent = self.parent or _swept(tempfile.gettempdir())
+		parent = self.parent or _in_ascii(_swept(tempfile.gettempdir()))
 		self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
 		weakref.finalize(self, _remove_if_owner, self.path, os.getpid())
 
@@ -126,3 +127,12 @@ def _swept(parent: str) -> str:
 			if os.path.exists(folder / _DISCARDED):  # noqa: PTH110 (never raises)
 				discard(folder)
 	return parent
+
+
+def _in_ascii(folder: str) -> str:
+	"""On Windows, C++ libraries read a path in the system's code page. A short name is ASCII."""
+	if sys.platform == "win32" and not folder.isascii():
+		short = ctypes.create_unicode_buffer(32_768)
+		ctypes.windll.kernel32.GetShortPathNameW(folder, short, len(short))
+		return short.value or folder
+	return folder
