@@ -1,12 +1,12 @@
 """Which layers are to blame for a variant's error, which plan repairs it, and why it is slow."""
 
-from workbench.analysis.blame import find_blame
-from workbench.analysis.budget import Budget
-from workbench.analysis.inspection import inspect_layer
-from workbench.analysis.layers import analyse_layers, group_by_module
-from workbench.analysis.rest import notes_on_rest
-from workbench.analysis.slowness import explain_slowness
-from workbench.analysis.tuning import search_plan
+from .blame import find_blame
+from .budget import Budget
+from .inspection import inspect_layer
+from .layers import analyse_layers, group_by_module
+from .rest import notes_on_rest
+from .slowness import explain_slowness
+from .tuning import search_plan
 
 __all__ = [
 	"Budget",

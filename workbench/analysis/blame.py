@@ -6,21 +6,6 @@ from functools import partial
 
 import pandas as pd
 
-from workbench.analysis.causes import Examiner
-from workbench.analysis.findings import (
-	HARMLESS,
-	Finding,
-	figure,
-	notes_on_the_left_out,
-	table_of_causes,
-)
-from workbench.analysis.layers import measure_layers
-from workbench.analysis.other.blame import blame_differences
-from workbench.analysis.other.two_graphs import TwoGraphs
-from workbench.analysis.scan import Scan, find_regions, scan_samples, telling_samples
-from workbench.analysis.subject import Subject
-from workbench.analysis.suspects import Bench, Suspect
-from workbench.analysis.workload import in_parallel
 from workbench.data import derive_profile
 from workbench.engines import Variant
 from workbench.evaluation.evaluation import Evaluation, runner
@@ -28,6 +13,22 @@ from workbench.evaluation.hearing import Damage, damage
 from workbench.evaluation.pair import Pair
 from workbench.names import some_of
 from workbench.progress import Progress, ignore
+
+from .causes import Examiner
+from .findings import (
+	HARMLESS,
+	Finding,
+	figure,
+	notes_on_the_left_out,
+	table_of_causes,
+)
+from .layers import measure_layers
+from .other.blame import blame_differences
+from .other.two_graphs import TwoGraphs
+from .scan import Scan, find_regions, scan_samples, telling_samples
+from .subject import Subject
+from .suspects import Bench, Suspect
+from .workload import in_parallel
 
 _MOST_CAUSES = 20
 _MOST_REPAIRS_TRIED = 8

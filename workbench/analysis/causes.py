@@ -5,15 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from workbench.analysis.findings import DECISIVE, HARMLESS, MOSTLY, Finding, figure
-from workbench.analysis.mixing import round_digits, sum_digits
-from workbench.analysis.program import Change, is_float
-from workbench.analysis.quantization import examine_layer
-from workbench.analysis.scan import Region, Scan
-from workbench.analysis.suspects import Bench, Suspect
 from workbench.data.distance import Distance
 from workbench.precision import FORMATS
 from workbench.precision.running_sums import TERMS_AT_ONCE
+
+from .findings import DECISIVE, HARMLESS, MOSTLY, Finding, figure
+from .mixing import round_digits, sum_digits
+from .program import Change, is_float
+from .quantization import examine_layer
+from .scan import Region, Scan
+from .suspects import Bench, Suspect
 
 _NOTICEABLE = 1.25
 

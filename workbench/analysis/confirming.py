@@ -7,7 +7,6 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from workbench.analysis.budget import Budget
 from workbench.engines import BACKENDS, Engine, Variant
 from workbench.evaluation.comparison import Comparison
 from workbench.evaluation.evaluation import Evaluation, Run, is_lossy, runner
@@ -20,6 +19,8 @@ from workbench.evaluation.tasks.relative_error import RelativeError
 from workbench.evaluation.tensor_errors import sample_errors
 from workbench.progress import Progress
 from workbench.results.analyses import Check
+
+from .budget import Budget
 
 
 def confirm(

@@ -2,11 +2,6 @@
 
 import numpy as np
 
-from workbench.analysis import exposing
-from workbench.analysis.other.two_graphs import TwoGraphs
-from workbench.analysis.probes import build_exposed
-from workbench.analysis.program import Program, Step
-from workbench.analysis.subject import Subject
 from workbench.data import Batch
 from workbench.data.distance import as_floats, masked
 from workbench.engines import Variant
@@ -16,6 +11,12 @@ from workbench.models import Arrays
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import LayerSample
+
+from . import exposing
+from .other.two_graphs import TwoGraphs
+from .probes import build_exposed
+from .program import Program, Step
+from .subject import Subject
 
 _KEPT_BYTES = 2**21
 _MOST_SAMPLES = 16

@@ -8,12 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.analysis import probes
-from workbench.analysis.other.layers import compare_layers
-from workbench.analysis.other.two_graphs import TwoGraphs
-from workbench.analysis.statistics import Spread
-from workbench.analysis.subject import Subject
-from workbench.analysis.wiring import trace_edges
 from workbench.data import Batch, BySample
 from workbench.data.distance import Distance
 from workbench.engines import Variant
@@ -23,6 +17,13 @@ from workbench.models import Arrays, release_memory
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import LAYER_COLUMNS, LayerAnalysis
+
+from . import probes
+from .other.layers import compare_layers
+from .other.two_graphs import TwoGraphs
+from .statistics import Spread
+from .subject import Subject
+from .wiring import trace_edges
 
 _WORST_OF_MODULE = ("own_error", "peak", "overflow", "underflow", "input_peak", "clipped")
 #: Its shape matches no tensor's, so its error is infinite.

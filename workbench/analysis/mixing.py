@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.program import Change, Program, Step, is_float
-from workbench.analysis.statistics import Spread
 from workbench.precision import FORMATS, SCHEMES, Plan, Recipe, lower_simulated
 from workbench.precision.overflow import HEADROOM
 from workbench.precision.running_sums import push_factor, running_sums
 from workbench.precision.schemes import STATIC, scheme
+
+from .program import Change, Program, Step, is_float
+from .statistics import Spread
 
 
 @dataclass(frozen=True)

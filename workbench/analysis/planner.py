@@ -7,14 +7,6 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from workbench.analysis.budget import Budget
-from workbench.analysis.mixing import Mixer
-from workbench.analysis.program import Step
-from workbench.analysis.scan import find_regions, scan_samples, telling_samples
-from workbench.analysis.subject import Subject
-from workbench.analysis.suspects import Bench, Suspect
-from workbench.analysis.trials import Trials
-from workbench.analysis.workload import in_parallel
 from workbench.errors import EngineError
 from workbench.evaluation.holdout import Holdout
 from workbench.evaluation.pair import Pair
@@ -23,6 +15,15 @@ from workbench.precision.overflow import HEADROOM
 from workbench.precision.recipe import DEFAULT_CALIBRATOR
 from workbench.precision.schemes import CALIBRATED, STATIC
 from workbench.precision.smoothing import STRENGTHS
+
+from .budget import Budget
+from .mixing import Mixer
+from .program import Step
+from .scan import find_regions, scan_samples, telling_samples
+from .subject import Subject
+from .suspects import Bench, Suspect
+from .trials import Trials
+from .workload import in_parallel
 
 #: An option is taken if it brings the error down to this share.
 _WORTHWHILE = 0.97

@@ -7,9 +7,6 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench import engines
-from workbench.analysis import exposing
-from workbench.analysis.program import all_values, is_float
-from workbench.analysis.subject import Subject
 from workbench.data import Batch, BySample, derive_profile
 from workbench.data.distance import Distance
 from workbench.engines import Engine
@@ -17,6 +14,10 @@ from workbench.evaluation.pair import Pair
 from workbench.evaluation.tensor_errors import output_error
 from workbench.models import Arrays
 from workbench.precision import lower_typed
+
+from . import exposing
+from .program import all_values, is_float
+from .subject import Subject
 
 #: An engine returns all its tensors at once, and a batch is as many samples as fit in this.
 _BATCH_BYTES = 96 * 2**20

@@ -11,12 +11,13 @@ import onnx_ir as ir
 import pandas as pd
 
 from workbench import engines
-from workbench.analysis.origins import Origins
 from workbench.engines import Timer, Variant
 from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays
 from workbench.precision import lower_typed
 from workbench.progress import Progress
+
+from .origins import Origins
 
 #: What a layer does that holds none of the source's nodes.
 QUANTIZES, CASTS, REORDERS = "quantizing", "casts", "changes of layout"

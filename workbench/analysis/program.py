@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.analysis.kernels import Kernels, subgraphs
 from workbench.models import Arrays, module_path
+
+from .kernels import Kernels, subgraphs
 
 _NOT_IN_NUMPY = ("BFLOAT16", "FLOAT8", "FLOAT4", "INT4", "UINT4", "INT2", "UINT2")
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from workbench.analysis.findings import DECISIVE, MOSTLY, Finding, figure
-from workbench.analysis.program import Change
-from workbench.analysis.statistics import Spread
-from workbench.analysis.suspects import Bench, Suspect
 from workbench.precision import FORMATS
+
+from .findings import DECISIVE, MOSTLY, Finding, figure
+from .program import Change
+from .statistics import Spread
+from .suspects import Bench, Suspect
 
 #: Values are outliers from this many times the median size. A normal sample reaches about 7.
 _OUTLIER_RATIO = 16.0

@@ -1,12 +1,13 @@
 """Whether a quantized variant is broken by the float format of its other nodes."""
 
 from workbench import engines
-from workbench.analysis.findings import figure
 from workbench.engines import Variant
 from workbench.errors import BuildError, EngineError
 from workbench.evaluation.evaluation import Evaluation, runner
 from workbench.evaluation.tensor_errors import output_error
 from workbench.precision import FORMATS
+
+from .findings import figure
 
 #: Rounding to fp16 never does this much; leaving its range does.
 _WRECKED = 0.2

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.analysis.program import is_float
-from workbench.analysis.statistics import Spread
-from workbench.analysis.subject import Subject
 from workbench.data import Batch, Samples
 from workbench.errors import EngineError
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.tensor_errors import sample_errors
 from workbench.precision import FORMATS
 from workbench.precision.overflow import HEADROOM
+
+from .program import is_float
+from .statistics import Spread
+from .subject import Subject
 
 #: The arithmetic of one trial, and so of the samples that all trials run on.
 _TRIAL_EFFORT = 1.2e10

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from workbench.analysis.profiling import CASTS, QUANTIZES, REORDERS, Side, TimedLayer
-from workbench.analysis.program import Program
-from workbench.analysis.workload import Workload
 from workbench.evaluation.evaluation import Evaluation
+
+from .profiling import CASTS, QUANTIZES, REORDERS, Side, TimedLayer
+from .program import Program
+from .workload import Workload
 
 _COLUMNS = ["cause", "nodes", "extra_ms", "explanation"]
 _CONVERTING = {

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.program import Step
 from workbench.data.distance import as_floats, masked, sum_of_squares
+
+from .program import Step
 
 #: A constant this large stands for infinity, as in `(1 - mask) * -1e9`.
 _MASK_SIZE = 1e8

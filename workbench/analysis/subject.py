@@ -8,10 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench import engines
-from workbench.analysis.mixing import Mixer
-from workbench.analysis.program import Program, Step
-from workbench.analysis.statistics import Spread, mask_sizes
-from workbench.analysis.workload import Workload, in_parallel
 from workbench.data import Batch, Samples, shapes_of
 from workbench.data.distance import Distance
 from workbench.engines import Engine, Variant
@@ -19,6 +15,11 @@ from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.precision import FORMATS, Recipe, lower_simulated, make_plan, prepare_plan
 from workbench.progress import Progress
+
+from .mixing import Mixer
+from .program import Program, Step
+from .statistics import Spread, mask_sizes
+from .workload import Workload, in_parallel
 
 R = TypeVar("R")
 

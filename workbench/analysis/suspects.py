@@ -11,17 +11,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from workbench.analysis.mixing import Mixer
-from workbench.analysis.program import Step
-from workbench.analysis.scan import Region
-from workbench.analysis.subject import Subject
-from workbench.analysis.trials import Trials
-from workbench.analysis.workload import in_parallel
 from workbench.data import Samples
 from workbench.errors import EngineError
 from workbench.evaluation.hearing import WRECKED, Damage
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.tensor_errors import output_error
+
+from .mixing import Mixer
+from .program import Step
+from .scan import Region
+from .subject import Subject
+from .trials import Trials
+from .workload import in_parallel
 
 #: The arithmetic that one ranking may spend; a step costs the interpreter about as much as this.
 _RANKING_EFFORT, _STEP_EFFORT = 2e12, 4e6

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from workbench.analysis.program import Program, Step
-from workbench.analysis.workload import Workload, in_parallel
 from workbench.data import Batch, BySample
 from workbench.models import Arrays
+
+from .program import Program, Step
+from .workload import Workload, in_parallel
 
 _CHECKPOINT_BYTES = 2**28
 _MOST_CHECKPOINTS = 64

@@ -8,12 +8,6 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench import engines
-from workbench.analysis.budget import Budget, checked_time_limit
-from workbench.analysis.confirming import confirm, evidence, notes_on_the_task
-from workbench.analysis.findings import figure
-from workbench.analysis.patterns import keep_patterns
-from workbench.analysis.planner import Candidate, Planner
-from workbench.analysis.subject import Subject
 from workbench.engines import Variant
 from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
@@ -21,6 +15,13 @@ from workbench.evaluation.holdout import Holdout
 from workbench.precision import SCHEMES
 from workbench.progress import Progress, ignore
 from workbench.results.analyses import CANNOT_BE_MET, MET, OUT_OF_TIME, Check, Search, SearchStep
+
+from .budget import Budget, checked_time_limit
+from .confirming import confirm, evidence, notes_on_the_task
+from .findings import figure
+from .patterns import keep_patterns
+from .planner import Candidate, Planner
+from .subject import Subject
 
 #: The search aims this far under the budget, since other samples will differ a little.
 _MARGIN = 0.98

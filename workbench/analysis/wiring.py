@@ -6,9 +6,10 @@ from collections.abc import Collection
 import onnx_ir as ir
 import pandas as pd
 
-from workbench.analysis.kernels import subgraphs
 from workbench.models import Model
 from workbench.precision import FORMATS, Plan, lower_typed
+
+from .kernels import subgraphs
 
 _COLUMNS = ["source", "target", "tensor", "carries", "shape", "mark", "source_mark"]
 #: What a value depends on, the weakest first.

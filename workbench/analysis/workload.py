@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from workbench.analysis.program import Program
 from workbench.data import Samples
 from workbench.engines.machine import usable_cores
+
+from .program import Program
 
 T = TypeVar("T")
 R = TypeVar("R")

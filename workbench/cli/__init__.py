@@ -3,11 +3,12 @@
 import typer
 
 import workbench as wb
-from workbench.cli.comparing import combine, compare
-from workbench.cli.console import Commands
-from workbench.cli.local import copy_lessons, doctor, lab
-from workbench.cli.one_variant import blame, export, optimize, tune
-from workbench.cli.options import on_a_model
+
+from .comparing import combine, compare
+from .console import Commands
+from .local import copy_lessons, doctor, lab
+from .one_variant import blame, export, optimize, tune
+from .options import on_a_model
 
 __all__ = ["app", "copy_lessons"]
 

@@ -6,10 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 import workbench as wb
-from workbench.cli.console import tell
-from workbench.cli.options import Check, Json, MaxError, Options, Report, Variants
-from workbench.cli.outcome import Outcome, gate, refuse_to_overwrite, running, show
 from workbench.files import atomic_write, user_path
+
+from .console import tell
+from .options import Check, Json, MaxError, Options, Report, Variants
+from .outcome import Outcome, gate, refuse_to_overwrite, running, show
 
 
 def compare(

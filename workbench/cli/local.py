@@ -10,8 +10,9 @@ from typer import Option
 
 import workbench as wb
 from workbench import cache
-from workbench.cli.outcome import errors_as_sentences
 from workbench.files import atomic_write, user_path
+
+from .outcome import errors_as_sentences
 
 
 def lab(

@@ -7,10 +7,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 import workbench as wb
-from workbench.cli.console import tell
-from workbench.cli.options import Check, MaxError, Options, Variants
-from workbench.cli.outcome import Outcome, gate, show
 from workbench.errors import StudyError, VariantError
+
+from .console import tell
+from .options import Check, MaxError, Options, Variants
+from .outcome import Outcome, gate, show
 
 One = Annotated[str, Argument(help="Such as trt:int8, or a model's file.")]
 Output = Annotated[str | None, Option(help="Write the model to this .onnx, .engine or .plan file.")]

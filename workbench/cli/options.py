@@ -9,9 +9,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import workbench as wb
-from workbench.cli.outcome import Outcome, finish, refuse_to_overwrite, running
 from workbench.errors import DataError
 from workbench.files import user_path
+
+from .outcome import Outcome, finish, refuse_to_overwrite, running
 
 Json = Annotated[str | None, Option("--json", help="Write the results to this file; - for stdout.")]
 Report = Annotated[str | None, Option(help="Write an HTML report to this file.")]

@@ -10,9 +10,10 @@ from typing import Any
 import typer
 
 import workbench as wb
-from workbench.cli.console import tell
 from workbench.errors import FileError
 from workbench.files import PathLike, atomic_write, user_path
+
+from .console import tell
 
 FAILED, BAD_INPUT, WRITTEN_WITH_A_WARNING = 1, 2, 3
 JsonWriter = Callable[[dict[str, Any]], None]

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from workbench.data.folders import locate, visible_files
-from workbench.data.images import PICTURE_ERRORS, Window, upright
-from workbench.data.labels import class_numbers
-from workbench.data.raw import PICTURES, Raw, kind_of
-from workbench.data.sheets import listed, read_json
 from workbench.errors import DataError
 from workbench.files import user_path
 from workbench.models import Model
+
+from .folders import locate, visible_files
+from .images import PICTURE_ERRORS, Window, upright
+from .labels import class_numbers
+from .raw import PICTURES, Raw, kind_of
+from .sheets import listed, read_json
 
 MAX_MASK_BYTES = 2**30
 #: Each picture's file, its width and height, and where it lies in the input.

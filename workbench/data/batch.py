@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from workbench.data.layout import LENGTHS, OUTPUT, Layout, TensorLayout, real_positions
 from workbench.models import Arrays
+
+from .layout import LENGTHS, OUTPUT, Layout, TensorLayout, real_positions
 
 
 class BySample(dict[str, np.ndarray]):

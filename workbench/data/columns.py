@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from workbench.data.delimited import number
-from workbench.data.folders import locate
-from workbench.data.labels import IGNORED, class_numbers, widest_scores
-from workbench.data.raw import AUDIO, NUMBERS, PICTURES, TEXT, Raw, kind_of
-from workbench.data.sheets import is_missing, listed, read_sheet, sheet_of
-from workbench.data.store import check_amount
 from workbench.errors import DataError
 from workbench.files import user_path
 from workbench.models import Model
+
+from .delimited import number
+from .folders import locate
+from .labels import IGNORED, class_numbers, widest_scores
+from .raw import AUDIO, NUMBERS, PICTURES, TEXT, Raw, kind_of
+from .sheets import is_missing, listed, read_sheet, sheet_of
+from .store import check_amount
 
 LABELS = ("labels", "label", "targets", "target", "class", "sentiment", "y")
 _TEXTS = (

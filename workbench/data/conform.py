@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data.graph_layout import is_mask
-from workbench.data.layout import Layout
 from workbench.errors import DataError, did_you_mean
 from workbench.models import Arrays, TensorSpec
 from workbench.models.shapes import Shape, ShapeLike, check_elements, parse_integers, parse_shape
+
+from .graph_layout import is_mask
+from .layout import Layout
 
 
 def to_array(value: Any, what: str) -> np.ndarray:

@@ -11,8 +11,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from workbench.data.labels import plain
 from workbench.errors import DataError
+
+from .labels import plain
 
 MAX_CHARACTERS, MAX_CELLS = 1_000_000, 10_000_000
 _NUMBER = r"[+-]?(?=[.,]?\d)(\d*|[1-9]\d{0,2}([%s ']\d{3})+)([%s]\d*)?([eE][+-]?\d+)?"

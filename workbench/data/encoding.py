@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from workbench.data import conform
-from workbench.data.annotations import coco_in, read_masks
-from workbench.data.audio import read_audio
-from workbench.data.delimited import MAX_CHARACTERS
-from workbench.data.images import ImageFolder, Pictures, Window, open_picture
-from workbench.data.labels import IGNORED
-from workbench.data.raw import AUDIO, PICTURES, TEXT, Raw
-from workbench.data.samples import Glimpse
 from workbench.errors import DataError, ModelError
 from workbench.files import user_path
 from workbench.models import Arrays, Model
 from workbench.models.processing import Encoded, Processor, processor_of
+
+from . import conform
+from .annotations import coco_in, read_masks
+from .audio import read_audio
+from .delimited import MAX_CHARACTERS
+from .images import ImageFolder, Pictures, Window, open_picture
+from .labels import IGNORED
+from .raw import AUDIO, PICTURES, TEXT, Raw
+from .samples import Glimpse
 
 GLIMPSES = 6
 _TEXTS_AT_ONCE = 32

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data import forms
-from workbench.data.annotations import coco_in
-from workbench.data.columns import Columns
-from workbench.data.conform import to_array
-from workbench.data.encoding import no_processor
-from workbench.data.files import read_arrays
-from workbench.data.images import ImageFolder
-from workbench.data.labels import LABEL_KEYS
-from workbench.data.raw import AUDIO, NUMBERS, PICTURES, TEXT
-from workbench.data.samples import Samples
-from workbench.data.sources import as_table, column_name
 from workbench.errors import DataError
 from workbench.files import user_path
+
+from . import forms
+from .annotations import coco_in
+from .columns import Columns
+from .conform import to_array
+from .encoding import no_processor
+from .files import read_arrays
+from .images import ImageFolder
+from .labels import LABEL_KEYS
+from .raw import AUDIO, NUMBERS, PICTURES, TEXT
+from .samples import Samples
+from .sources import as_table, column_name
 
 #: More rows than the first are a data set, of which the second are enough to export with.
 _BATCH_ROWS, _EXAMPLE_ROWS = 32, 8

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from workbench.data.labels import class_count, class_numbers
-from workbench.data.store import check_amount
 from workbench.errors import DataError
 from workbench.files import user_path
 from workbench.models import Model
+
+from .labels import class_count, class_numbers
+from .store import check_amount
 
 _SPLIT = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval)[_\d-]*", re.IGNORECASE)
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")

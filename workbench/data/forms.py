@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data.audio import AUDIO_SUFFIXES
-from workbench.data.conform import to_array
-from workbench.data.files import ARRAY_SUFFIXES, TABLE_SUFFIXES, read_arrays
-from workbench.data.folders import visible_files
-from workbench.data.images import IMAGE_SUFFIXES, ImageFolder
-from workbench.data.labels import LABEL_KEYS
 from workbench.errors import DataError
 from workbench.files import user_path
 from workbench.models import Model
+
+from .audio import AUDIO_SUFFIXES
+from .conform import to_array
+from .files import ARRAY_SUFFIXES, TABLE_SUFFIXES, read_arrays
+from .folders import visible_files
+from .images import IMAGE_SUFFIXES, ImageFolder
+from .labels import LABEL_KEYS
 
 #: The values of one batch by input name, and its labels or None.
 Item = tuple[dict[str, Any], Any]

@@ -6,11 +6,12 @@ from weakref import WeakKeyDictionary
 
 import onnx_ir as ir
 
-from workbench.data import layout as roles
-from workbench.data.batch_axes import find_batch_axes, state_axes
-from workbench.data.layout import Layout, TensorLayout
 from workbench.errors import DataError
 from workbench.models import Model, TensorSpec, uses
+
+from . import layout as roles
+from .batch_axes import find_batch_axes, state_axes
+from .layout import Layout, TensorLayout
 
 _known: WeakKeyDictionary[Model, Layout] = WeakKeyDictionary()
 

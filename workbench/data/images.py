@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from workbench.data.store import check_amount
 from workbench.errors import DataError
 from workbench.files import PathLike
 from workbench.models import Arrays, Model, TensorSpec
 from workbench.models.shapes import ShapeLike, check_elements, parse_shape
+
+from .store import check_amount
 
 IMAGE_SUFFIXES = frozenset(
 	{".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data.conform import to_array
-from workbench.data.files import TABLE_SUFFIXES, read_arrays
 from workbench.errors import DataError, did_you_mean
 from workbench.files import Scratch, atomic_write, user_path
 from workbench.models import Model
+
+from .conform import to_array
+from .files import TABLE_SUFFIXES, read_arrays
 
 #: What a batch or a file may call its labels.
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")

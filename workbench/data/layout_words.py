@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from workbench.data import layout as roles
-from workbench.data.layout import TensorLayout
 from workbench.errors import DataError, did_you_mean
 from workbench.models import Model, TensorSpec
+
+from . import layout as roles
+from .layout import TensorLayout
 
 _BATCH = ("batch", "sample", "n")
 _SEQUENCE = ("time", "sequence", "seq", "token", "frame", "step", "t")

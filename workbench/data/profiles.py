@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data import conform
-from workbench.data.graph_layout import shape_inputs
-from workbench.data.layout import Layout
 from workbench.errors import DataError
 from workbench.models import Arrays, Model
 from workbench.models.shapes import Shape, ShapeLike, parse_integers, parse_shape
+
+from . import conform
+from .graph_layout import shape_inputs
+from .layout import Layout
 
 Range = tuple[Shape, Shape, Shape]
 

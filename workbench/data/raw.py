@@ -8,8 +8,8 @@ from typing import Any
 
 from PIL import Image
 
-from workbench.data.audio import AUDIO_SUFFIXES
-from workbench.data.images import IMAGE_SUFFIXES, ImageFolder
+from .audio import AUDIO_SUFFIXES
+from .images import IMAGE_SUFFIXES, ImageFolder
 
 TEXT, PICTURES, AUDIO, NUMBERS = "text", "pictures", "audio", "numbers"
 

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data import conform, forms
-from workbench.data.encoding import GLIMPSES, Encoder
-from workbench.data.graph_layout import layout_of
-from workbench.data.labels import Labels, joined, to_labels
-from workbench.data.layout import Layout
-from workbench.data.raw import Raw
-from workbench.data.samples import Samples
-from workbench.data.sources import column_name, to_raw
-from workbench.data.store import Store, check_amount
-from workbench.data.valid_values import known_table_length
 from workbench.errors import DataError
 from workbench.models import Arrays, Model, TensorSpec, uses
 from workbench.models.shapes import check_elements
+
+from . import conform, forms
+from .encoding import GLIMPSES, Encoder
+from .graph_layout import layout_of
+from .labels import Labels, joined, to_labels
+from .layout import Layout
+from .raw import Raw
+from .samples import Samples
+from .sources import column_name, to_raw
+from .store import Store, check_amount
+from .valid_values import known_table_length
 
 #: A large array is checked and copied in pieces of about this size.
 _PIECE_BYTES = 2**24

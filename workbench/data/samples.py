@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workbench import cache
-from workbench.data.batch import Batch
-from workbench.data.conform import resolve_shapes
-from workbench.data.labels import Labels
-from workbench.data.layout import LENGTHS, Layout, mask_values
-from workbench.data.store import Store
 from workbench.errors import DataError
 from workbench.models import Arrays
 from workbench.models.shapes import ShapeLike
+
+from .batch import Batch
+from .conform import resolve_shapes
+from .labels import Labels
+from .layout import LENGTHS, Layout, mask_values
+from .store import Store
 
 #: With fewer samples than this, too few would be left to calibrate on or to measure.
 MIN_TO_SPLIT = 128

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.data.delimited import check_cells, number, split_table
-from workbench.data.files import read_text
-from workbench.data.labels import plain
-from workbench.data.store import MAX_SAMPLES, check_amount
 from workbench.errors import DataError
+
+from .delimited import check_cells, number, split_table
+from .files import read_text
+from .labels import plain
+from .store import MAX_SAMPLES, check_amount
 
 
 @dataclass

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from workbench.data import forms
-from workbench.data.annotations import coco_in
-from workbench.data.columns import Columns, Table, feature_count
-from workbench.data.files import ARRAY_SUFFIXES, TABLE_SUFFIXES
-from workbench.data.folders import Folder, kinds, visible_files
-from workbench.data.images import ImageFolder
-from workbench.data.labels import LABEL_KEYS
-from workbench.data.raw import AUDIO, NUMBERS, PICTURES, Raw, kind_of
-from workbench.data.sheets import listed
 from workbench.errors import DataError
 from workbench.files import user_path
 from workbench.models import Model
+
+from . import forms
+from .annotations import coco_in
+from .columns import Columns, Table, feature_count
+from .files import ARRAY_SUFFIXES, TABLE_SUFFIXES
+from .folders import Folder, kinds, visible_files
+from .images import ImageFolder
+from .labels import LABEL_KEYS
+from .raw import AUDIO, NUMBERS, PICTURES, Raw, kind_of
+from .sheets import listed
 
 
 def as_table(data: Any, labels: Any, model: Model | None = None) -> Table | None:

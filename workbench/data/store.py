@@ -9,10 +9,11 @@ import numpy as np
 import xxhash
 
 from workbench import cache
-from workbench.data.layout import Layout
 from workbench.errors import DataError, FileError
 from workbench.files import Scratch
 from workbench.models import Arrays
+
+from .layout import Layout
 
 MAX_SAMPLES = 1_000_000
 MAX_BYTES = 32 * 2**30

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from workbench.data import conform
-from workbench.data.graph_layout import is_mask, layout_of, sense_by_name
-from workbench.data.layout import LENGTHS, Layout, mask_values
-from workbench.data.profiles import Profile
-from workbench.data.samples import Samples
-from workbench.data.store import Store
-from workbench.data.valid_values import index_limit, known_table_length, shape_values
 from workbench.errors import DataError
 from workbench.models import Model, TensorSpec, uses
 from workbench.models.shapes import Shape, check_elements
+
+from . import conform
+from .graph_layout import is_mask, layout_of, sense_by_name
+from .layout import LENGTHS, Layout, mask_values
+from .profiles import Profile
+from .samples import Samples
+from .store import Store
+from .valid_values import index_limit, known_table_length, shape_values
 
 #: Fewer samples are made where they would take more room than this.
 _TOTAL_BYTES = 2**28

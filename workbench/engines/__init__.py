@@ -1,14 +1,14 @@
 """Back ends behind one contract: variants name them, and engines run them."""
 
-from workbench.engines.backend import BACKENDS, register
-from workbench.engines.building import (
+from .backend import BACKENDS, register
+from .building import (
 	build_engine,
 	build_from_graph,
 	build_simulation,
 	load_engine,
 	plan_for,
 )
-from workbench.engines.choosing import (
+from .choosing import (
 	default_variants,
 	describe_machine,
 	parse_variant,
@@ -17,14 +17,14 @@ from workbench.engines.choosing import (
 	why_unavailable,
 	worker_environment,
 )
-from workbench.engines.engine import Engine, EngineInfo, Timer
-from workbench.engines.onnx_runtime import OnnxRuntime
-from workbench.engines.pytorch.backend import PyTorch
-from workbench.engines.rows import why_graph_mixes_rows
-from workbench.engines.session import open_graph
-from workbench.engines.simulated import Simulation
-from workbench.engines.tensorrt.backend import TensorRT
-from workbench.engines.variant import Variant
+from .engine import Engine, EngineInfo, Timer
+from .onnx_runtime import OnnxRuntime
+from .pytorch.backend import PyTorch
+from .rows import why_graph_mixes_rows
+from .session import open_graph
+from .simulated import Simulation
+from .tensorrt.backend import TensorRT
+from .variant import Variant
 
 register(TensorRT())
 register(OnnxRuntime())

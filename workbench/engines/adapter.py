@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.data import Profile
-from workbench.engines.backend import Destination, Launch, Layer, Route, Runner, Values
-from workbench.engines.engine import Engine, Timer
-from workbench.engines.matching import Match
-from workbench.engines.values import as_array, deliver
 from workbench.errors import EngineError
+
+from .backend import Destination, Launch, Layer, Route, Runner, Values
+from .engine import Engine, Timer
+from .matching import Match
+from .values import as_array, deliver
 
 
 class Adapter(Runner):

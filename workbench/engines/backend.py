@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 	import onnx_ir as ir
 
 	from workbench.data import Profile
-	from workbench.engines.variant import Variant
 	from workbench.models import Model, TensorSpec
 	from workbench.precision import Plan
+
+	from .variant import Variant
 
 #: NumPy arrays or torch tensors, by name.
 Values = dict[str, Any]

@@ -8,20 +8,6 @@ import onnx_ir as ir
 
 from workbench.data import Profile, Samples, batch_inputs, shape_inputs
 from workbench.data.profiles import dynamic_inputs
-from workbench.engines import saved
-from workbench.engines.adapter import Adapter
-from workbench.engines.backend import BACKENDS, Request, Runner
-from workbench.engines.choosing import parse_variant, why_unavailable
-from workbench.engines.engine import Engine, Interface
-from workbench.engines.example_inputs import default_profiles, example_feeds
-from workbench.engines.machine import hardware
-from workbench.engines.matching import Match
-from workbench.engines.rows import why_rows_mix
-from workbench.engines.session import graph_specs, open_graph
-from workbench.engines.simulated import Simulation
-from workbench.engines.tensorrt.backend import TensorRT
-from workbench.engines.tensorrt.plugins import as_plugins, load_plugins
-from workbench.engines.variant import Variant, parse_device
 from workbench.errors import BuildError, EngineError, UnavailableError, VariantError
 from workbench.files import PathLike, user_path
 from workbench.models import Model
@@ -33,6 +19,21 @@ from workbench.precision import (
 	why_nothing_is_left,
 )
 from workbench.progress import Progress, ignore
+
+from . import saved
+from .adapter import Adapter
+from .backend import BACKENDS, Request, Runner
+from .choosing import parse_variant, why_unavailable
+from .engine import Engine, Interface
+from .example_inputs import default_profiles, example_feeds
+from .machine import hardware
+from .matching import Match
+from .rows import why_rows_mix
+from .session import graph_specs, open_graph
+from .simulated import Simulation
+from .tensorrt.backend import TensorRT
+from .tensorrt.plugins import as_plugins, load_plugins
+from .variant import Variant, parse_device
 
 
 def plan_for(

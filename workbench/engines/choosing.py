@@ -4,13 +4,14 @@ import os
 import platform
 from typing import Any
 
-from workbench.engines import machine
-from workbench.engines.backend import BACKENDS
-from workbench.engines.effective import TF32_SWITCH
-from workbench.engines.other_model import BuiltEngine, OtherModel, is_a_model, names_a_model
-from workbench.engines.variant import Variant, split_text
 from workbench.errors import VariantError
 from workbench.models import Model
+
+from . import machine
+from .backend import BACKENDS
+from .effective import TF32_SWITCH
+from .other_model import BuiltEngine, OtherModel, is_a_model, names_a_model
+from .variant import Variant, split_text
 
 # On the CPU, ONNX Runtime has kernels of its own for these, and computes the rest in fp32.
 _NATIVE_IN_ORT = ("fp32", "int8", "int8-dynamic")

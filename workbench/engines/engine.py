@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from workbench.data import Profile
-from workbench.engines import saved
-from workbench.engines.backend import Destination, Launch, Layer, Runner, Values, wall_times
-from workbench.engines.routing import Course, Router
-from workbench.engines.values import as_array, concatenate, is_tensor
 from workbench.errors import EngineError
 from workbench.files import PathLike, atomic_write
 from workbench.models import CallSignature, TensorSpec
+
+from . import saved
+from .backend import Destination, Launch, Layer, Runner, Values, wall_times
+from .routing import Course, Router
+from .values import as_array, concatenate, is_tensor
 
 if TYPE_CHECKING:
 	import pandas as pd
@@ -180,7 +181,7 @@ class Engine:
 
 	def as_module(self) -> Any:
 		"""Wrap the engine as a `torch.nn.Module`, to take the place of a submodule."""
-		from workbench.engines.pytorch.wrapper import EngineModule
+		from .pytorch.wrapper import EngineModule
 
 		return EngineModule(self)
 

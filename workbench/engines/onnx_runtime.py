@@ -7,17 +7,18 @@ import onnx_ir as ir
 import onnxruntime
 
 from workbench.data import Profile
-from workbench.engines import effective, machine, providers
-from workbench.engines.backend import PLAN_OPTIONS, Backend, Request, Runner
-from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
-from workbench.engines.session import GRAPH_FILE, stored_graph
-from workbench.engines.session_runners import OptimisedRunner
-from workbench.engines.variant import Variant
 from workbench.errors import UnavailableError
 from workbench.files import Scratch
 from workbench.models import Model
 from workbench.precision import FORMATS, Target, lower_typed
 from workbench.precision.schemes import IN_BLOCKS
+
+from . import effective, machine, providers
+from .backend import PLAN_OPTIONS, Backend, Request, Runner
+from .onnx_target import IntegerKernels, has_integer_kernels
+from .session import GRAPH_FILE, stored_graph
+from .session_runners import OptimisedRunner
+from .variant import Variant
 
 _GET_CUDA = (
 	"Run `pip uninstall onnxruntime onnxruntime-gpu`, which share a folder, and then "
@@ -83,7 +84,7 @@ def _runner(files: Scratch, arithmetic: effective.Arithmetic, device: str) -> Ru
 	graph = ir.load(files.path / GRAPH_FILE).graph
 	has_text = any(value.dtype == ir.DataType.STRING for value in (*graph.inputs, *graph.outputs))
 	if not (has_text or machine.why_no_cuda_torch()):
-		from workbench.engines.cuda.bound_session import BoundSessionRunner
+		from .cuda.bound_session import BoundSessionRunner
 
 		return BoundSessionRunner(files, arithmetic, device)
 	runner = OptimisedRunner(files, arithmetic, device)

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from workbench import cache, examples
-from workbench.engines import saved
-from workbench.engines.engine import Engine
-from workbench.engines.example_inputs import example_feeds
 from workbench.errors import EngineError, ModelError, VariantError
 from workbench.files import Scratch, user_path
 from workbench.models import Model, load_model, needs_example
 from workbench.models.hub import is_hub_name
+
+from . import saved
+from .engine import Engine
+from .example_inputs import example_feeds
 
 _ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 SUFFIXES = (".onnx", *_ENGINE_SUFFIXES, ".pt", ".pt2", ".pth", ".jit", ".ts")

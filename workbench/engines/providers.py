@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 import onnxruntime
 
-from workbench.engines import effective, machine
-from workbench.engines.session import Session
 from workbench.errors import BuildError
 from workbench.names import some_of
 from workbench.precision.formats import FORMAT_OF_DTYPE
+
+from . import effective, machine
+from .session import Session
 
 CUDA = "CUDAExecutionProvider"
 #: The session entry without which `assignment` has nothing to read.

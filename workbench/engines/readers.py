@@ -12,15 +12,16 @@ import onnx_ir as ir
 import onnxruntime
 
 from workbench.data import Profile
-from workbench.engines.backend import BACKENDS, Destination, Layer, Route, Runner, Values
-from workbench.engines.building import build_from_graph, load_engine
-from workbench.engines.engine import Engine, Interface
-from workbench.engines.providers import CUDA, providers_for
-from workbench.engines.session import FAITHFUL_KERNELS, Session, default_options
-from workbench.engines.variant import Variant
 from workbench.errors import EngineError
 from workbench.files import Scratch
 from workbench.models import Arrays, Model
+
+from .backend import BACKENDS, Destination, Layer, Route, Runner, Values
+from .building import build_from_graph, load_engine
+from .engine import Engine, Interface
+from .providers import CUDA, providers_for
+from .session import FAITHFUL_KERNELS, Session, default_options
+from .variant import Variant
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.data import Profile
-from workbench.engines.backend import Destination, Route, Values
-from workbench.engines.values import as_array, dtype_name, from_dlpack, is_tensor
 from workbench.errors import DataError
 from workbench.models import TensorSpec
 from workbench.models.signature import check_names
+
+from .backend import Destination, Route, Values
+from .values import as_array, dtype_name, from_dlpack, is_tensor
 
 Extents = dict[str, tuple[int, ...]]
 _REMEMBERED_CALLS = 1024

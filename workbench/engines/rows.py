@@ -11,9 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.data import Profile, batch_inputs, synthetic_samples
-from workbench.engines.session import open_graph
 from workbench.errors import WorkbenchError
 from workbench.models import Model
+
+from .session import open_graph
 
 # Operators with one `axis`, and its default.
 _ALONG_AXIS = {"ArgMax": 0, "ArgMin": 0, "Softmax": -1, "LogSoftmax": -1, "TopK": -1}

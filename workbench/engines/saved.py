@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.data import Profile
-from workbench.engines.backend import BACKENDS, Runner
-from workbench.engines.machine import hardware
 from workbench.errors import EngineError, WorkbenchError
 from workbench.files import PathLike, Scratch, atomic_write
 from workbench.models import CallSignature, TensorSpec
+
+from .backend import BACKENDS, Runner
+from .machine import hardware
 
 FORMAT = "precision-workbench engine"
 VERSION = 1

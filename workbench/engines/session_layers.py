@@ -10,9 +10,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from workbench.engines.backend import Layer
-from workbench.engines.session import Session
 from workbench.models import Arrays
+
+from .backend import Layer
+from .session import Session
 
 #: Runs some work, and gives a time in ms for each span of the host's ns that the work returns.
 Clock = Callable[[Callable[[], Sequence[range]]], list[float]]

@@ -6,12 +6,13 @@ from pathlib import Path
 import onnx_ir as ir
 import onnxruntime
 
-from workbench.engines import effective, providers
-from workbench.engines.backend import Destination, Layer, Route, Runner, Values
-from workbench.engines.session import GRAPH_FILE, Session, session_options
-from workbench.engines.session_layers import Clock, host_clock, no_clock, profiled_layers
-from workbench.engines.values import as_array, deliver
 from workbench.files import Scratch
+
+from . import effective, providers
+from .backend import Destination, Layer, Route, Runner, Values
+from .session import GRAPH_FILE, Session, session_options
+from .session_layers import Clock, host_clock, no_clock, profiled_layers
+from .values import as_array, deliver
 
 
 class SessionRunner(Runner):

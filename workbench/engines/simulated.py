@@ -6,17 +6,18 @@ from typing import Any
 import onnx_ir as ir
 import onnxruntime
 
-from workbench.engines import effective
-from workbench.engines.backend import PLAN_OPTIONS, Backend, Layer, Request, Route, Runner, Values
-from workbench.engines.onnx_target import IntegerKernels, has_integer_kernels
-from workbench.engines.session import Session, session_options, stored_graph, weight_bytes
-from workbench.engines.session_runners import SessionRunner
-from workbench.engines.tensorrt.target import TensorRTTarget
-from workbench.engines.variant import Variant
 from workbench.files import Scratch
 from workbench.models import Model
 from workbench.precision import Target, lower_simulated, lower_typed
 from workbench.precision.schemes import DYNAMIC
+
+from . import effective
+from .backend import PLAN_OPTIONS, Backend, Layer, Request, Route, Runner, Values
+from .onnx_target import IntegerKernels, has_integer_kernels
+from .session import Session, session_options, stored_graph, weight_bytes
+from .session_runners import SessionRunner
+from .tensorrt.target import TensorRTTarget
+from .variant import Variant
 
 
 class Simulation(Backend):

@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from workbench.engines.backend import Destination
+from .backend import Destination
 
 _DLPACK_CPU = 1
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)

@@ -9,14 +9,15 @@ from typing import Any
 
 from workbench import cache
 from workbench.data import Profile
-from workbench.engines.backend import BACKENDS, find_backend
-from workbench.engines.other_model import OtherModel
-from workbench.engines.tensorrt.plugins import Plugin, as_plugins
 from workbench.errors import VariantError, did_you_mean
 from workbench.files import PathLike, user_path
 from workbench.models import Model
 from workbench.precision import SCHEMES, Recipe, parse_precision
 from workbench.precision.recipe import VERSION
+
+from .backend import BACKENDS, find_backend
+from .other_model import OtherModel
+from .tensorrt.plugins import Plugin, as_plugins
 
 MODES = ("eager", "graph", "compile")
 #: What may follow a "+", and the option that it sets.

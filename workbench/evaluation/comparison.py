@@ -6,15 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.data.distance import is_discrete
-from workbench.evaluation.hearing import Hearing
-from workbench.evaluation.intervals import NOTHING
-from workbench.evaluation.judgement import Case
-from workbench.evaluation.jury import Jury
-from workbench.evaluation.pair import Pair
-from workbench.evaluation.scores import CLOSE, JUDGEMENTS, UNSURE, Answers, Scores
-from workbench.evaluation.tasks.judge import Outcome
-from workbench.evaluation.tensor_errors import OutputErrors, sample_errors
-from workbench.evaluation.whole_data import Metric, Metrics
+
+from .hearing import Hearing
+from .intervals import NOTHING
+from .judgement import Case
+from .jury import Jury
+from .pair import Pair
+from .scores import CLOSE, JUDGEMENTS, UNSURE, Answers, Scores
+from .tasks.judge import Outcome
+from .tensor_errors import OutputErrors, sample_errors
+from .whole_data import Metric, Metrics
 
 # Of several outputs, the table shows the worst value of these.
 _WORST: dict[str, Callable[[list[float]], float]] = {

@@ -12,19 +12,20 @@ import numpy as np
 
 from workbench.data import Batch, BySample, Layout, Profile, Samples, batch_limits
 from workbench.engines import Engine, Variant, build_engine
-from workbench.evaluation import portraits
-from workbench.evaluation.comparison import Comparison
-from workbench.evaluation.hearing import outcomes
-from workbench.evaluation.jury import Jury, choose_jury
-from workbench.evaluation.look import Look
-from workbench.evaluation.pair import Pair
-from workbench.evaluation.scores import Answers, Scores
-from workbench.evaluation.task import Task
-from workbench.evaluation.vocabulary import Vocabulary
-from workbench.evaluation.whole_data import Metric
 from workbench.files import Scratch, atomic_write
 from workbench.models import Model
 from workbench.progress import Progress, ignore
+
+from . import portraits
+from .comparison import Comparison
+from .hearing import outcomes
+from .jury import Jury, choose_jury
+from .look import Look
+from .pair import Pair
+from .scores import Answers, Scores
+from .task import Task
+from .vocabulary import Vocabulary
+from .whole_data import Metric
 
 Run = Callable[[Batch], BySample]
 

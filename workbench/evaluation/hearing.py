@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.evaluation.intervals import Estimate
-from workbench.evaluation.judgement import amplification
-from workbench.evaluation.jury import Jury
-from workbench.evaluation.pair import Pair
-from workbench.evaluation.tasks.judge import Judge, Outcome, Tally
-from workbench.evaluation.tasks.relative_error import RelativeError
-from workbench.evaluation.tensor_errors import output_error, quick_distance
+from .intervals import Estimate
+from .judgement import amplification
+from .jury import Jury
+from .pair import Pair
+from .tasks.judge import Judge, Outcome, Tally
+from .tasks.relative_error import RelativeError
+from .tensor_errors import output_error, quick_distance
 
 _ENDLESS = Estimate(math.inf, math.inf, math.inf)
 

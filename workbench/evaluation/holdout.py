@@ -7,8 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from workbench.data import Batch, BySample
-from workbench.evaluation.evaluation import Evaluation, Run
-from workbench.evaluation.pair import Pair
+
+from .evaluation import Evaluation, Run
+from .pair import Pair
 
 _FEWEST_SEARCHED = 4
 

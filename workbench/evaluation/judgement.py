@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.evaluation.intervals import Estimate, after_no_change
-from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, UNSURE
-from workbench.evaluation.tasks.judge import Outcome
+from .intervals import Estimate, after_no_change
+from .scores import BREAKS, CLOSE, DRIFTS, UNSURE
+from .tasks.judge import Outcome
 
 #: A variant breaks the model from this many budgets.
 _BROKEN = 10

@@ -9,21 +9,22 @@ from workbench.data import Batch, BySample
 from workbench.data.distance import is_discrete
 from workbench.data.layout import STATE_OUT
 from workbench.errors import DataError, TaskError, did_you_mean
-from workbench.evaluation.look import Look
-from workbench.evaluation.scores import TaskInfo
-from workbench.evaluation.task import BUDGETS
-from workbench.evaluation.tasks.classification import Classification
-from workbench.evaluation.tasks.detection import Detection
-from workbench.evaluation.tasks.embedding import Embedding
-from workbench.evaluation.tasks.function import Function
-from workbench.evaluation.tasks.image import Image
-from workbench.evaluation.tasks.judge import GUESS, LIKELY, Clue, Judge
-from workbench.evaluation.tasks.language import Language
-from workbench.evaluation.tasks.regression import Regression
-from workbench.evaluation.tasks.relative_error import RelativeError
-from workbench.evaluation.tasks.segmentation import Segmentation
-from workbench.evaluation.tasks.spans import Spans
-from workbench.evaluation.vocabulary import Vocabulary
+
+from .look import Look
+from .scores import TaskInfo
+from .task import BUDGETS
+from .tasks.classification import Classification
+from .tasks.detection import Detection
+from .tasks.embedding import Embedding
+from .tasks.function import Function
+from .tasks.image import Image
+from .tasks.judge import GUESS, LIKELY, Clue, Judge
+from .tasks.language import Language
+from .tasks.regression import Regression
+from .tasks.relative_error import RelativeError
+from .tasks.segmentation import Segmentation
+from .tasks.spans import Spans
+from .vocabulary import Vocabulary
 
 TASKS: tuple[type[Judge], ...] = (
 	*(Detection, Language, Segmentation, Spans, Classification),

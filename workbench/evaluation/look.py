@@ -11,9 +11,10 @@ import onnx_ir as ir
 from workbench.data import Batch, BySample, Layout, Samples
 from workbench.data.layout import DATA
 from workbench.data.valid_values import known_table_length
-from workbench.evaluation.task import Task
-from workbench.evaluation.vocabulary import Vocabulary
 from workbench.models import Arrays, Model
+
+from .task import Task
+from .vocabulary import Vocabulary
 
 #: A fixed number, so that what is decided does not depend on the batch size.
 _SAMPLES, _BYTES = 64, 2**24

@@ -4,9 +4,10 @@ import numpy as np
 from PIL import Image
 
 from workbench.data import Batch
-from workbench.evaluation.look import channel_axis
-from workbench.evaluation.scores import Portrait
-from workbench.evaluation.vocabulary import Vocabulary
+
+from .look import channel_axis
+from .scores import Portrait
+from .vocabulary import Vocabulary
 
 LARGE, SMALL = 320, 96
 _CHARACTERS = 300

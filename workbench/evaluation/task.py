@@ -7,7 +7,8 @@ from typing import Any
 
 from workbench import cache
 from workbench.errors import TaskError, did_you_mean
-from workbench.evaluation.vocabulary import tokenizer_json
+
+from .vocabulary import tokenizer_json
 
 #: Each task, with the harm that is allowed unless the user says otherwise.
 BUDGETS = {

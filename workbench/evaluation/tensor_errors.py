@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from workbench.data.distance import Distance, is_discrete
-from workbench.evaluation.pair import Pair
-from workbench.evaluation.reordering import same_but_for_order
+
+from .pair import Pair
+from .reordering import same_but_for_order
 
 #: A sample with a smaller error has no rows out of order.
 _REORDERED_FROM = 0.05

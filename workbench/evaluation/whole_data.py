@@ -8,7 +8,8 @@ import numpy as np
 from workbench.data import BySample, TensorLayout
 from workbench.data.labels import joined
 from workbench.errors import StudyError
-from workbench.evaluation.pair import Pair
+
+from .pair import Pair
 
 #: A user's `metric(output, reference) -> float`. It gets two arrays if the model has one output,
 #: and otherwise two dicts of arrays.

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import ModelError, did_you_mean
-from workbench.examples.noise import noisy_pictures
 from workbench.models import Model, load_model
+
+from .noise import noisy_pictures
 
 __all__ = ["PREFIX", "list_examples", "load_example"]
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from workbench.generation.tokenizer import Tokenizer
 from workbench.results.analyses import NOT_FINITE, TextPair, Written
+
+from .tokenizer import Tokenizer
 
 
 def compare_texts(

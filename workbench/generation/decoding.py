@@ -8,11 +8,12 @@ import numpy as np
 from workbench.data import Profile, derive_profile, shapes_of
 from workbench.engines import BACKENDS, Variant
 from workbench.evaluation.evaluation import Evaluation
-from workbench.generation.feeding import Feeder, Run
-from workbench.generation.rules import DETECT, Rules
 from workbench.models import Arrays
 from workbench.progress import Progress
 from workbench.results.analyses import ENDED, FULL, LONG_ENOUGH, NOT_FINITE, Written
+
+from .feeding import Feeder, Run
+from .rules import DETECT, Rules
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import numpy as np
 
 from workbench.data.layout import LENGTHS, mask_values
 from workbench.errors import StudyError
-from workbench.generation.roles import Roles
 from workbench.models import Arrays
+
+from .roles import Roles
 
 Run = Callable[[Arrays], Arrays]
 

@@ -10,13 +10,14 @@ import numpy as np
 from workbench.cache import fingerprint
 from workbench.errors import DataError, StudyError
 from workbench.evaluation.evaluation import Evaluation
-from workbench.generation import prompts as reading
-from workbench.generation.decoding import Decoder, Start
-from workbench.generation.feeding import Feeder
-from workbench.generation.prompts import Prompt
-from workbench.generation.roles import Roles
-from workbench.generation.rules import Rules
-from workbench.generation.tokenizer import Tokenizer, find_feature_extractor, find_tokenizer
+
+from . import prompts as reading
+from .decoding import Decoder, Start
+from .feeding import Feeder
+from .prompts import Prompt
+from .roles import Roles
+from .rules import Rules
+from .tokenizer import Tokenizer, find_feature_extractor, find_tokenizer
 
 #: `probing.probe` for the study's model.
 Probe = Callable[[Feeder, np.ndarray | None, int], tuple[int | None, bool]]

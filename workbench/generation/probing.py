@@ -9,8 +9,9 @@ import numpy as np
 
 from workbench.engines.session import open_graph
 from workbench.errors import BuildError, EngineError
-from workbench.generation.feeding import Feeder, Run
 from workbench.models import Model
+
+from .feeding import Feeder, Run
 
 _NOISE = 1e-4
 

@@ -11,9 +11,10 @@ import numpy as np
 from workbench.data import Samples
 from workbench.data.layout import real_positions
 from workbench.errors import DataError
-from workbench.generation import audio
-from workbench.generation.roles import Roles
-from workbench.generation.tokenizer import Tokenizer
+
+from . import audio
+from .roles import Roles
+from .tokenizer import Tokenizer
 
 _FROM_DATA = 4
 

@@ -1,13 +1,13 @@
 """What users hold, as a `Model`: ONNX in any form, and PyTorch."""
 
-from workbench.models.loading import is_pretrained, load_model, needs_example
-from workbench.models.memory import available_memory, release_memory
-from workbench.models.model import Arrays, Model, TensorSpec
-from workbench.models.module_paths import module_path
-from workbench.models.pretrained import is_transformer
-from workbench.models.signature import CallSignature
-from workbench.models.storage import save_onnx
-from workbench.models.torch_source import TorchSource
+from .loading import is_pretrained, load_model, needs_example
+from .memory import available_memory, release_memory
+from .model import Arrays, Model, TensorSpec
+from .module_paths import module_path
+from .pretrained import is_transformer
+from .signature import CallSignature
+from .storage import save_onnx
+from .torch_source import TorchSource
 
 __all__ = [
 	"Arrays",

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import ModelError
-from workbench.models.model import Model
+
+from .model import Model
 
 TOKENIZER_FILE = "tokenizer.json"
 _LARGEST_CONFIG_BYTES = 2**24

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import Cancelled, ModelError, did_you_mean
-from workbench.models import storage
-from workbench.models.onnx_source import check_weights
-from workbench.models.pretrained import refusal, require_transformers
 from workbench.progress import Progress, ignore
+
+from . import storage
+from .onnx_source import check_weights
+from .pretrained import refusal, require_transformers
 
 _NAME = re.compile(r"(?:hf:/*)([\w.-]+(?:/[\w.-]+)?)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?", re.I)
 #: In order of preference. transformers reads only tensors from the second kind.

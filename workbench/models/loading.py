@@ -13,15 +13,16 @@ import onnx_ir as ir
 
 from workbench.errors import ModelError
 from workbench.files import user_path
-from workbench.models import file_kinds, hub, onnx_source
-from workbench.models.config import with_files_beside
-from workbench.models.memory import release_memory
-from workbench.models.model import Model, describe_snapshot
-from workbench.models.pretrained import require_transformers
-from workbench.models.shapes import is_typed_shape, parse_shape
-from workbench.models.storage import weight_files
-from workbench.models.zipmap import without_zipmap
 from workbench.progress import Progress, ignore
+
+from . import file_kinds, hub, onnx_source
+from .config import with_files_beside
+from .memory import release_memory
+from .model import Model, describe_snapshot
+from .pretrained import require_transformers
+from .shapes import is_typed_shape, parse_shape
+from .storage import weight_files
+from .zipmap import without_zipmap
 
 
 def load_model(
@@ -79,7 +80,7 @@ def _load_pretrained(
 	weights = (file for file in files if file.suffix == Path(chosen).suffix)
 	onnx_source.check_weights(sum(file.stat().st_size for file in weights), f"'{what}'")
 	progress("Reading the weights", None)
-	from workbench.models.pytorch.folders import read_folder
+	from .pytorch.folders import read_folder
 
 	network, notes = read_folder(folder, what, trusted)
 	progress("Exporting to ONNX, which takes a minute or so the first time", None)
@@ -186,7 +187,7 @@ def _check_is_pytorch(source: Any) -> None:
 
 def _pytorch() -> ModuleType:
 	try:
-		from workbench.models.pytorch import loading
+		from .pytorch import loading
 	except ModuleNotFoundError as error:
 		raise ModelError(
 			f"A PyTorch model needs the package {error.name!r}: `pip install {error.name}`."

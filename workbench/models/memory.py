@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from workbench.models.storage import unload_weights
+from .storage import unload_weights
 
 #: Collecting takes tenths of a second once PyTorch is loaded, which a small gain is not worth.
 _WORTHWHILE_BYTES = 2**25

@@ -12,9 +12,10 @@ import onnx_ir as ir
 from workbench import cache
 from workbench.errors import ModelError
 from workbench.files import Scratch
-from workbench.models import storage
-from workbench.models.signature import CallSignature
-from workbench.models.torch_source import TorchSource
+
+from . import storage
+from .signature import CallSignature
+from .torch_source import TorchSource
 
 Arrays = dict[str, np.ndarray]
 

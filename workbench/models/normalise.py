@@ -7,8 +7,9 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from workbench.errors import ModelError
-from workbench.models.foreign_types import type_by_schema
-from workbench.models.module_paths import label_modules
+
+from .foreign_types import type_by_schema
+from .module_paths import label_modules
 
 #: The first version of the format whose nodes carry metadata.
 _IR_VERSION = 10

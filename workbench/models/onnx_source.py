@@ -12,7 +12,8 @@ from google.protobuf.message import DecodeError
 
 from workbench.errors import ModelError, WorkbenchError
 from workbench.files import Scratch
-from workbench.models import normalise, storage
+
+from . import normalise, storage
 
 MAX_ONNX_BYTES = 2**31 - 1
 MAX_WEIGHT_BYTES = 64 * 2**30

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.errors import DataError
-from workbench.models.config import TOKENIZER_FILE, read_json
-from workbench.models.model import Arrays, Model, TensorSpec
-from workbench.models.pretrained import Part, find_part, load_part, refusal
-from workbench.models.torch_source import TorchSource
+
+from .config import TOKENIZER_FILE, read_json
+from .model import Arrays, Model, TensorSpec
+from .pretrained import Part, find_part, load_part, refusal
+from .torch_source import TorchSource
 
 DECODER_IDS, DECODER_MASK = "decoder_input_ids", "decoder_attention_mask"
 _PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
@@ -205,7 +206,7 @@ class Processor:
 		if DECODER_IDS in self.accepted:
 			rows = [[self._token("decoder_start_token_id", "bos_token_id")]] * count
 			if self._writer is not None:
-				from workbench.models.pytorch.writing import written
+				from .pytorch.writing import written
 
 				rows, note = written(self._writer, made)
 				notes = (*notes, note)

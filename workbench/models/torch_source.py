@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from workbench.files import Scratch
-from workbench.models.signature import CallSignature
+
+from .signature import CallSignature
 
 Kind = Literal["python", "script", "program"]
 
@@ -20,13 +21,13 @@ class TorchSource:
 
 	def module(self) -> Any:
 		"""A fresh `nn.Module` in eval mode on the CPU: flat inputs in, a tuple of outputs out."""
-		from workbench.models.pytorch.flat import FlatModule
-		from workbench.models.pytorch.snapshot import restore
+		from .pytorch.flat import FlatModule
+		from .pytorch.snapshot import restore
 
 		return FlatModule(restore(self.kind, self.scratch.path), self.signature, self.positional)
 
 	def check(self) -> None:
 		"""Raise if a copy behaves otherwise in this process than in the one that loaded it."""
-		from workbench.models.pytorch.behaviour import check_example
+		from .pytorch.behaviour import check_example
 
 		check_example(self.scratch.path, self.module())

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.plots.figure import Figure
-from workbench.plots.picture_axes import linear_ticks, log_ticks
-from workbench.plots.style import CHARACTER_PX, LINE_PX, NARROW_PX, number, plain, shorten, wrapped
+from .figure import Figure
+from .picture_axes import linear_ticks, log_ticks
+from .style import CHARACTER_PX, LINE_PX, NARROW_PX, number, plain, shorten, wrapped
 
 Spec = dict[str, Any]
 LONGEST_LABEL = 42

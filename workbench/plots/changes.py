@@ -7,13 +7,14 @@ from numbers import Integral, Real
 import pandas as pd
 
 from workbench.evaluation.scores import Answers, TaskInfo
-from workbench.plots import judged, markup
-from workbench.plots.exhibits import gallery
-from workbench.plots.markup import Cell, prose, text_cell
-from workbench.plots.style import counted, number
-from workbench.plots.view import View
 from workbench.results import tables
 from workbench.results.record import Record
+
+from . import judged, markup
+from .exhibits import gallery
+from .markup import Cell, prose, text_cell
+from .style import counted, number
+from .view import View
 
 _MOST_ROWS = 20
 _OVER_BUDGET = (

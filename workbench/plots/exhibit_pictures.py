@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image, ImageColor, ImageFilter
 
 from workbench.evaluation.vocabulary import NO_ANSWER
-from workbench.plots import picture_marks as marks
-from workbench.plots.style import BROKEN, CHARACTER_PX, COLOURS, FONT, shorten
+
+from . import picture_marks as marks
+from .style import BROKEN, CHARACTER_PX, COLOURS, FONT, shorten
 
 CHANGED = BROKEN
 #: Up to this many pixels a side, each is drawn as a square.

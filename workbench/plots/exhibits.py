@@ -10,9 +10,10 @@ import numpy as np
 
 from workbench.evaluation.scores import Answers, Exhibit, Portrait, TaskInfo
 from workbench.evaluation.vocabulary import NO_ANSWER
-from workbench.plots import exhibit_pictures as pictures
-from workbench.plots.picture_marks import png_source
-from workbench.plots.style import shorten
+
+from . import exhibit_pictures as pictures
+from .picture_marks import png_source
+from .style import shorten
 
 _LONGEST_NEIGHBOUR = 90
 _WHITESPACE = str.maketrans({"\n": "↵", "\r": "↵", "\t": "⇥"})

@@ -9,8 +9,8 @@ from typing import Any
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from workbench.plots.picture import picture_html
-from workbench.plots.style import CLEAR, COLOURS, FONT, GRID, INK, styles
+from .picture import picture_html
+from .style import CLEAR, COLOURS, FONT, GRID, INK, styles
 
 _CONFIG = {
 	"showSendToCloud": False,

@@ -2,12 +2,13 @@
 
 from html import escape
 
-from workbench.plots import markup
-from workbench.plots.markup import prose
-from workbench.plots.style import counted
 from workbench.results.analyses import ENDED, LONG_ENOUGH, NOT_FINITE, TextPair, Written
 from workbench.results.generations import conclusion, pair_note
 from workbench.results.record import Record
+
+from . import markup
+from .markup import prose
+from .style import counted
 
 _MOST_SHOWN = 50
 _LEAD_CHARACTERS = 160

@@ -9,15 +9,16 @@ import pandas as pd
 
 from workbench.engines import Variant
 from workbench.errors import StudyError
-from workbench.plots import markup
-from workbench.plots.graph_layout import Module, Wire, far_wires, lay_out
-from workbench.plots.histogram import histogram
-from workbench.plots.layers import propagation
-from workbench.plots.picture import picture_html
-from workbench.plots.style import number, static_file, styles
-from workbench.plots.view import View
 from workbench.precision.operators import PRODUCTS
 from workbench.results.record import Record
+
+from . import markup
+from .graph_layout import Module, Wire, far_wires, lay_out
+from .histogram import histogram
+from .layers import propagation
+from .picture import picture_html
+from .style import number, static_file, styles
+from .view import View
 
 #: A node, an input, an output or a module. What it lacks is left out.
 Item = dict[str, Any]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from plotly.colors import sequential
 
-from workbench.plots.canvas import Panel
-from workbench.plots.picture_axes import log_ticks
-from workbench.plots.style import BROKEN, number
+from .canvas import Panel
+from .picture_axes import log_ticks
+from .style import BROKEN, number
 
 #: The right margin that the colour bar and its legend need.
 BAR_PX = 112

@@ -8,13 +8,14 @@ import numpy as np
 
 from workbench.data.distance import is_discrete
 from workbench.errors import StudyError, did_you_mean
-from workbench.plots import planes
-from workbench.plots.figure import Figure
-from workbench.plots.style import counted, label_text, number, shorten
-from workbench.plots.tiles import Dimension, Tile, tile_figure
 from workbench.results import kept
 from workbench.results.analyses import LayerSample
 from workbench.results.record import REFERENCE, Record
+
+from . import planes
+from .figure import Figure
+from .style import counted, label_text, number, shorten
+from .tiles import Dimension, Tile, tile_figure
 
 _PICTURE_SIDE = 160
 _OTHER_SIZE, _NOT_KEPT = "size<br>differs", "not<br>kept"

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.errors import StudyError
-from workbench.plots.canvas import Canvas, Panel, linear_axis, log_axis
-from workbench.plots.figure import Figure
-from workbench.plots.style import INK, colour, number, plain
 from workbench.precision import FORMATS
 from workbench.results.analyses import LayerSample
 from workbench.results.record import Record
+
+from .canvas import Canvas, Panel, linear_axis, log_axis
+from .figure import Figure
+from .style import INK, colour, number, plain
 
 _OUTSIDE = "rgba(255,45,45,0.13)"
 #: A format's limit is drawn if it is within this factor of the values.

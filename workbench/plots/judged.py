@@ -4,12 +4,13 @@ import math
 from html import escape
 
 from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, UNSURE, Answers, TaskInfo
-from workbench.plots import markup
-from workbench.plots.markup import prose, text_cell
-from workbench.plots.style import number
 from workbench.results import tables
 from workbench.results.record import Record
 from workbench.results.standards import harm_text
+
+from . import markup
+from .markup import prose, text_cell
+from .style import number
 
 #: A sign and a word as well as a colour, so that they differ in print and to any eye.
 _JUDGEMENTS = {

@@ -6,7 +6,10 @@ import numpy as np
 from PIL import ImageColor
 
 from workbench.errors import StudyError
-from workbench.plots.canvas import (
+from workbench.results.record import Record, Row
+from workbench.timing.rounds import Timing
+
+from .canvas import (
 	Canvas,
 	Spec,
 	label_room,
@@ -15,10 +18,8 @@ from workbench.plots.canvas import (
 	named_axis,
 	stack,
 )
-from workbench.plots.figure import Figure
-from workbench.plots.style import colour, number, plain, shorten, symbol
-from workbench.results.record import Record, Row
-from workbench.timing.rounds import Timing
+from .figure import Figure
+from .style import colour, number, plain, shorten, symbol
 
 _ROW_PX, _THROUGHPUT_PX, _RATES_PX = 48, 160, 88
 _CURVE_POINTS = 90

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import StudyError
-from workbench.plots.canvas import (
+from workbench.results.record import Record
+
+from .canvas import (
 	Canvas,
 	ErrorAxis,
 	label_room,
@@ -18,11 +20,11 @@ from workbench.plots.canvas import (
 	split,
 	without_labels,
 )
-from workbench.plots.figure import Figure
-from workbench.plots.heat import BAR_PX, HeatScale
-from workbench.plots.judged import harm_figure
-from workbench.plots.picture_axes import linear_ticks
-from workbench.plots.style import (
+from .figure import Figure
+from .heat import BAR_PX, HeatScale
+from .judged import harm_figure
+from .picture_axes import linear_ticks
+from .style import (
 	BOLD,
 	BROKEN,
 	CHARACTER_PX,
@@ -35,7 +37,6 @@ from workbench.plots.style import (
 	shorten,
 	wrapped,
 )
-from workbench.results.record import Record
 
 MOST_ROWS = 32
 _ROW_PX, _PANEL_PX, _FIGURE_PX = 14, 100, 56

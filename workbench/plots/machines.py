@@ -2,15 +2,16 @@
 
 import math
 
-from workbench.plots import canvas, markup
-from workbench.plots.figure import Figure
-from workbench.plots.judged import badge, harm_figure
-from workbench.plots.markup import Cell, prose, text_cell
-from workbench.plots.picture import picture_html
-from workbench.plots.style import COLOURS, number, plain, shorten
-from workbench.plots.view import View
 from workbench.results.combined import Combination
 from workbench.results.record import REFERENCE, Record, Row
+
+from . import canvas, markup
+from .figure import Figure
+from .judged import badge, harm_figure
+from .markup import Cell, prose, text_cell
+from .picture import picture_html
+from .style import COLOURS, number, plain, shorten
+from .view import View
 
 
 def machines(found: Combination) -> Figure:

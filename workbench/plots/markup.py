@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
-from workbench.plots.style import colour
 from workbench.results.record import Record
+
+from .style import colour
 
 
 @dataclass

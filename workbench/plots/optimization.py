@@ -3,10 +3,6 @@
 import math
 
 from workbench.evaluation.scores import BREAKS, CLOSE, UNSURE
-from workbench.plots import markup
-from workbench.plots.judged import harm_figure
-from workbench.plots.markup import Cell, prose, text_cell
-from workbench.plots.style import number
 from workbench.results.analyses import (
 	CANCELLED,
 	CANNOT_BE_MET,
@@ -16,6 +12,11 @@ from workbench.results.analyses import (
 	Optimization,
 )
 from workbench.results.record import Record
+
+from . import markup
+from .judged import harm_figure
+from .markup import Cell, prose, text_cell
+from .style import number
 
 _BADGES = {
 	MET: (CLOSE, "✓ fastest found"),

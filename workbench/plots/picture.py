@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from workbench.plots import picture_marks as marks
-from workbench.plots.picture_axes import Axis, values_of
-from workbench.plots.picture_marks import Spec, text
-from workbench.plots.style import CHARACTER_PX, FONT, GRID, INK
+from . import picture_marks as marks
+from .picture_axes import Axis, values_of
+from .picture_marks import Spec, text
+from .style import CHARACTER_PX, FONT, GRID, INK
 
 WIDTH = 860
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.plots.style import number
+from .style import number
 
 
 def linear_ticks(low: float, high: float, most: int = 7) -> list[float]:

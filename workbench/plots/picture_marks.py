@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image, ImageColor
 from plotly.colors import qualitative
 
-from workbench.plots.picture_axes import Axis, values_of
-from workbench.plots.style import CLEAR
+from .picture_axes import Axis, values_of
+from .style import CLEAR
 
 Spec = dict[str, Any]
 _DASHES = {"dot": "2 4", "dash": "7 5"}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.plots.style import CHARACTER_PX, LINE_PX
+from .style import CHARACTER_PX, LINE_PX
 
 #: Left, bottom, right and top, in pixels.
 Box = tuple[float, float, float, float]

@@ -9,18 +9,19 @@ from typing import Any
 
 from workbench.errors import StudyError
 from workbench.files import PathLike, atomic_write, user_path
-from workbench.plots import judged, markup, summary
-from workbench.plots.figure import Figure, figure_json, packed_plotly
-from workbench.plots.generations import generation_html
-from workbench.plots.graph import graph, graph_script
-from workbench.plots.latency import timed_rows
-from workbench.plots.optimization import conclusion_html, measurements_html
-from workbench.plots.picture import picture_html
-from workbench.plots.slowness import slowness_html
-from workbench.plots.study_plots import StudyPlots
-from workbench.plots.style import static_file, styles
 from workbench.results.record import REFERENCE, Port, Record
 from workbench.results.verdict import verdict
+
+from . import judged, markup, summary
+from .figure import Figure, figure_json, packed_plotly
+from .generations import generation_html
+from .graph import graph, graph_script
+from .latency import timed_rows
+from .optimization import conclusion_html, measurements_html
+from .picture import picture_html
+from .slowness import slowness_html
+from .study_plots import StudyPlots
+from .style import static_file, styles
 
 _MOST_OUTPUTS = 6
 

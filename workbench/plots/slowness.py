@@ -1,10 +1,11 @@
 """The causes of a difference in speed."""
 
-from workbench.plots import markup
-from workbench.plots.canvas import Canvas, label_room, linear_axis, named_axis
-from workbench.plots.figure import Figure
-from workbench.plots.style import colour
 from workbench.results.record import Record
+
+from . import markup
+from .canvas import Canvas, label_room, linear_axis, named_axis
+from .figure import Figure
+from .style import colour
 
 
 def slowness(record: Record, variant: str) -> Figure:

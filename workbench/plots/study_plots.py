@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import StudyError
-from workbench.plots import changes, graph, heatmaps, histogram, latency, layers, slowness, tradeoff
-from workbench.plots.figure import Figure
-from workbench.plots.view import View
 from workbench.results.analyses import LayerSample
 from workbench.results.record import Record
+
+from . import changes, graph, heatmaps, histogram, latency, layers, slowness, tradeoff
+from .figure import Figure
+from .view import View
 
 #: A variant's name or a `Variant`, or several of them. None stands for all that ran.
 Variants = Any

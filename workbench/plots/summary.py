@@ -12,19 +12,20 @@ import pandas as pd
 
 from workbench.errors import StudyError
 from workbench.evaluation.scores import CLOSE, JUDGEMENTS, TaskInfo
-from workbench.plots import markup
-from workbench.plots.heatmaps import input_picture
-from workbench.plots.judged import badge, harm_figure, interval_text
-from workbench.plots.layers import layer_names
-from workbench.plots.markup import Cell, prose, text_cell
-from workbench.plots.picture import picture_html
-from workbench.plots.picture_marks import png_source
-from workbench.plots.style import counted, first_values, label_text, number, styles
-from workbench.plots.tradeoff import tradeoff
 from workbench.results import kept, tables
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.standards import score_text, standard_of
 from workbench.results.verdict import verdict
+
+from . import markup
+from .heatmaps import input_picture
+from .judged import badge, harm_figure, interval_text
+from .layers import layer_names
+from .markup import Cell, prose, text_cell
+from .picture import picture_html
+from .picture_marks import png_source
+from .style import counted, first_values, label_text, number, styles
+from .tradeoff import tradeoff
 
 _percent = "{:.1%}".format
 #: For each column: its heading, what it means, and how its figures are written.

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from workbench.plots import planes
-from workbench.plots.canvas import (
+from . import planes
+from .canvas import (
 	Canvas,
 	Panel,
 	Spec,
@@ -16,11 +16,11 @@ from workbench.plots.canvas import (
 	split,
 	without_labels,
 )
-from workbench.plots.figure import Figure
-from workbench.plots.heat import BAR_PX, HeatScale
-from workbench.plots.picture import WIDTH
-from workbench.plots.picture_marks import png_source
-from workbench.plots.style import BOLD, LINE_PX, NARROW_PX, plain, shorten, wrapped
+from .figure import Figure
+from .heat import BAR_PX, HeatScale
+from .picture import WIDTH
+from .picture_marks import png_source
+from .style import BOLD, LINE_PX, NARROW_PX, plain, shorten, wrapped
 
 #: The cells of one figure. More would freeze the page and bloat the notebook.
 MOST_CELLS = 36_000

@@ -8,7 +8,10 @@ import numpy as np
 
 from workbench.errors import StudyError
 from workbench.evaluation.scores import BREAKS, DRIFTS, TaskInfo
-from workbench.plots.canvas import (
+from workbench.results.analyses import Search
+from workbench.results.record import REFERENCE, Record, Row
+
+from .canvas import (
 	Canvas,
 	ErrorAxis,
 	EvenAxis,
@@ -20,13 +23,11 @@ from workbench.plots.canvas import (
 	stack,
 	without_labels,
 )
-from workbench.plots.figure import Figure
-from workbench.plots.judged import harm_figure, interval_text
-from workbench.plots.picture_axes import Axis
-from workbench.plots.point_labels import Box, Place, label_places
-from workbench.plots.style import INK, LINE_PX, NARROW_PX, colour, number, plain, shorten, symbol
-from workbench.results.analyses import Search
-from workbench.results.record import REFERENCE, Record, Row
+from .figure import Figure
+from .judged import harm_figure, interval_text
+from .picture_axes import Axis
+from .point_labels import Box, Place, label_places
+from .style import INK, LINE_PX, NARROW_PX, colour, number, plain, shorten, symbol
 
 HARM, ERROR = "harm", "rel_error"
 _WIDE_SPREAD = 4

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from workbench.plots import markup
-from workbench.plots.style import styles
+from . import markup
+from .style import styles
 
 
 @dataclass(frozen=True)

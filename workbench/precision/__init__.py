@@ -1,14 +1,14 @@
 """Number formats, per-node plans, and their lowering to typed and simulated graphs."""
 
-from workbench.precision.calibration import Calibration, calibrate
-from workbench.precision.formats import FORMATS, Format, parse_precision
-from workbench.precision.lowering import LOWERING, lower_simulated, lower_typed
-from workbench.precision.plan import Plan, make_plan, needs_calibration, why_nothing_is_left
-from workbench.precision.preparing import prepare_plan
-from workbench.precision.recipe import CALIBRATORS, Recipe, select_nodes
-from workbench.precision.schemes import SCHEMES
-from workbench.precision.target import Target
-from workbench.precision.watching import OpenGraph
+from .calibration import Calibration, calibrate
+from .formats import FORMATS, Format, parse_precision
+from .lowering import LOWERING, lower_simulated, lower_typed
+from .plan import Plan, make_plan, needs_calibration, why_nothing_is_left
+from .preparing import prepare_plan
+from .recipe import CALIBRATORS, Recipe, select_nodes
+from .schemes import SCHEMES
+from .target import Target
+from .watching import OpenGraph
 
 __all__ = [
 	"CALIBRATORS",

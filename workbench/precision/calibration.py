@@ -14,18 +14,19 @@ from workbench import cache
 from workbench.data import Batch, Samples
 from workbench.errors import BuildError, EngineError
 from workbench.models import Arrays, Model
-from workbench.precision import overflow
-from workbench.precision.constants import THREADS, readers_by_name
-from workbench.precision.formats import FORMATS
-from workbench.precision.placement import Site, possible_sites
-from workbench.precision.ranges import Histogram, tidy_factors
-from workbench.precision.recipe import Recipe
-from workbench.precision.rounding import Fit
-from workbench.precision.schemes import CALIBRATED
-from workbench.precision.survey import survey
-from workbench.precision.trials import try_clipping
-from workbench.precision.watching import OpenGraph, Watch
 from workbench.progress import Progress, ignore
+
+from . import overflow
+from .constants import THREADS, readers_by_name
+from .formats import FORMATS
+from .placement import Site, possible_sites
+from .ranges import Histogram, tidy_factors
+from .recipe import Recipe
+from .rounding import Fit
+from .schemes import CALIBRATED
+from .survey import survey
+from .trials import try_clipping
+from .watching import OpenGraph, Watch
 
 _TRIAL_BATCH = 16
 #: A channel's range stretches this far past its peak, and to at least that share of the tensor's.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from workbench.precision.formats import FORMATS, HALVES
-from workbench.precision.operators import MOVES, native_format
+from .formats import FORMATS, HALVES
+from .operators import MOVES, native_format
 
 #: More threads than this would wait for the interpreter.
 THREADS = min(os.cpu_count() or 1, 4)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from workbench.precision.constants import Constant
-from workbench.precision.layers import Layer
-from workbench.precision.operators import MOVES, PRODUCTS
+from .constants import Constant
+from .layers import Layer
+from .operators import MOVES, PRODUCTS
 
 #: A table of fewer rows holds the kinds of token, and may match a few classes by chance.
 _FEWEST_TOKENS = 16

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from workbench.precision.constants import Constant
+from .constants import Constant
 
 
 @dataclass(frozen=True)

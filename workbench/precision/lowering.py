@@ -10,24 +10,25 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.models import Model
-from workbench.precision.constants import (
+
+from .constants import (
 	clamp_limit,
 	convert,
 	find_constants,
 	finite_peak,
 	lazy_tensor,
 )
-from workbench.precision.editor import Editor
-from workbench.precision.formats import FORMATS, HALVES
-from workbench.precision.operators import EXACT, Slots, fill_in_types, float_slots, native_format
-from workbench.precision.opsets import raise_opset
-from workbench.precision.placement import Pair
-from workbench.precision.plan import Plan
-from workbench.precision.rewrites.wide_sums import WideSums
-from workbench.precision.running_sums import running_sums
-from workbench.precision.schemes import INT8_WEIGHTS
-from workbench.precision.survey import constant_peaks
-from workbench.precision.writers import FLOAT, SimulatedWriter, TypedWriter, Writer
+from .editor import Editor
+from .formats import FORMATS, HALVES
+from .operators import EXACT, Slots, fill_in_types, float_slots, native_format
+from .opsets import raise_opset
+from .placement import Pair
+from .plan import Plan
+from .rewrites.wide_sums import WideSums
+from .running_sums import running_sums
+from .schemes import INT8_WEIGHTS
+from .survey import constant_peaks
+from .writers import FLOAT, SimulatedWriter, TypedWriter, Writer
 
 #: Rises whenever the same variant comes to give other numbers.
 LOWERING = 2

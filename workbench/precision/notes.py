@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from workbench.names import some_of
-from workbench.precision.constants import clamp_limit
-from workbench.precision.formats import FORMATS, HALVES
-from workbench.precision.operators import QUANTIZED
-from workbench.precision.placement import Placement
-from workbench.precision.recipe import Recipe
-from workbench.precision.schemes import CALIBRATED, DYNAMIC, INT8_WEIGHTS, SCHEMES
-from workbench.precision.survey import Peak, Role, Survey
+
+from .constants import clamp_limit
+from .formats import FORMATS, HALVES
+from .operators import QUANTIZED
+from .placement import Placement
+from .recipe import Recipe
+from .schemes import CALIBRATED, DYNAMIC, INT8_WEIGHTS, SCHEMES
+from .survey import Peak, Role, Survey
 
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 

@@ -7,7 +7,7 @@ from functools import cache
 import onnx
 import onnx_ir as ir
 
-from workbench.precision.formats import FORMAT_OF_DTYPE
+from .formats import FORMAT_OF_DTYPE
 
 #: Operators that only move or pick values, so they pass on whatever format reaches them.
 MOVES = frozenset(

@@ -12,8 +12,9 @@ import onnx
 import onnx_ir as ir
 
 from workbench.errors import ModelError
-from workbench.precision.editor import Editor
-from workbench.precision.operators import RENAMED
+
+from .editor import Editor
+from .operators import RENAMED
 
 _OLDEST_OPSET = 7
 _INT64 = ir.DataType.INT64

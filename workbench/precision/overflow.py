@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from workbench.models import Model
-from workbench.precision.constants import MASKING, clamp_limit
-from workbench.precision.editor import Editor
-from workbench.precision.formats import FORMATS
-from workbench.precision.operators import EXACT
-from workbench.precision.survey import Role, constant_peaks, survey
+
+from .constants import MASKING, clamp_limit
+from .editor import Editor
+from .formats import FORMATS
+from .operators import EXACT
+from .survey import Role, constant_peaks, survey
 
 #: A tensor counts as overflowing from this share of the limit, as new data may go higher.
 HEADROOM = 0.5

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from workbench.precision.schemes import STATIC
-from workbench.precision.survey import Role, Survey
-from workbench.precision.target import Target
+from .schemes import STATIC
+from .survey import Role, Survey
+from .target import Target
 
 #: An activation's name and the axis of its channels; None where they need not be told apart.
 Site = tuple[str, int | None]

@@ -8,19 +8,20 @@ import numpy as np
 
 from workbench.errors import VariantError, did_you_mean
 from workbench.models import Model
-from workbench.precision import notes
-from workbench.precision.calibration import Calibration
-from workbench.precision.formats import FORMATS, HALVES, parse_precision
-from workbench.precision.layers import Layer
-from workbench.precision.operators import PRODUCTS, first_opset
-from workbench.precision.overflow import nodes_at_risk
-from workbench.precision.placement import Pair, Placement, Site, place, possible_sites
-from workbench.precision.recipe import DEFAULT_CALIBRATOR, Recipe, select_each
-from workbench.precision.rounding import Rounding
-from workbench.precision.schemes import CALIBRATED, SCHEMES, STATIC
-from workbench.precision.schemes.scheme import Step
-from workbench.precision.survey import NodeFacts, Role, Survey, constant_peaks, survey
-from workbench.precision.target import Target
+
+from . import notes
+from .calibration import Calibration
+from .formats import FORMATS, HALVES, parse_precision
+from .layers import Layer
+from .operators import PRODUCTS, first_opset
+from .overflow import nodes_at_risk
+from .placement import Pair, Placement, Site, place, possible_sites
+from .recipe import DEFAULT_CALIBRATOR, Recipe, select_each
+from .rounding import Rounding
+from .schemes import CALIBRATED, SCHEMES, STATIC
+from .schemes.scheme import Step
+from .survey import NodeFacts, Role, Survey, constant_peaks, survey
+from .target import Target
 
 #: The first opset with casts to each format, or with its scheme's form.
 _OPSET_FOR = {"bf16": 13} | {name: scheme.opset for name, scheme in SCHEMES.items()}

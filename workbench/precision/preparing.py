@@ -3,15 +3,16 @@
 from workbench import cache
 from workbench.data import Samples
 from workbench.models import Model
-from workbench.precision.calibration import Calibration, calibrate
-from workbench.precision.fitting.fitter import fit_weights
-from workbench.precision.plan import Plan, make_plan
-from workbench.precision.recipe import Recipe
-from workbench.precision.schemes import STATIC
-from workbench.precision.smoothing import choose_smoothing
-from workbench.precision.target import Target
-from workbench.precision.watching import OpenGraph
 from workbench.progress import Progress, ignore
+
+from .calibration import Calibration, calibrate
+from .fitting.fitter import fit_weights
+from .plan import Plan, make_plan
+from .recipe import Recipe
+from .schemes import STATIC
+from .smoothing import choose_smoothing
+from .target import Target
+from .watching import OpenGraph
 
 
 def prepare_plan(

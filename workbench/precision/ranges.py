@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.precision.formats import FORMATS, Format
+from .formats import FORMATS, Format
 
 #: A bin is the top bits of a float32: its exponent and three bits of mantissa.
 _SHIFT = 20

@@ -11,8 +11,9 @@ import onnx_ir as ir
 
 from workbench.errors import VariantError, did_you_mean
 from workbench.models import module_path
-from workbench.precision.formats import FORMATS, HALVES, parse_precision
-from workbench.precision.schemes import CALIBRATED, SCHEMES
+
+from .formats import FORMATS, HALVES, parse_precision
+from .schemes import CALIBRATED, SCHEMES
 
 CALIBRATORS = ("auto", "max", "percentile", "mse")
 DEFAULT_CALIBRATOR = "auto"

@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from workbench.precision.constants import THREADS, row_blocks
-from workbench.precision.formats import Format
-from workbench.precision.layers import Layer
-from workbench.precision.schemes.scheme import Scales, Scheme
+from .constants import THREADS, row_blocks
+from .formats import Format
+from .layers import Layer
+from .schemes.scheme import Scales, Scheme
 
 Result = TypeVar("Result")
 

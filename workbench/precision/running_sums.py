@@ -7,7 +7,7 @@ from math import ceil, prod, sqrt
 import numpy as np
 import onnx_ir as ir
 
-from workbench.precision.plan import Plan
+from .plan import Plan
 
 #: A tensor core adds this many terms to the running sum, and then rounds it.
 TERMS_AT_ONCE = 16

@@ -10,18 +10,19 @@ import numpy as np
 
 from workbench import cache
 from workbench.data import Samples
-from workbench.precision.calibration import Calibration, measure
-from workbench.precision.constants import THREADS, readers_by_name
-from workbench.precision.formats import FORMATS
-from workbench.precision.lowering import lower_simulated
-from workbench.precision.placement import Site
-from workbench.precision.plan import Plan, make_plan
-from workbench.precision.ranges import Histogram
-from workbench.precision.recipe import Recipe
-from workbench.precision.schemes import SCHEMES
-from workbench.precision.trials import Trial
-from workbench.precision.watching import OpenGraph
 from workbench.progress import Progress
+
+from .calibration import Calibration, measure
+from .constants import THREADS, readers_by_name
+from .formats import FORMATS
+from .lowering import lower_simulated
+from .placement import Site
+from .plan import Plan, make_plan
+from .ranges import Histogram
+from .recipe import Recipe
+from .schemes import SCHEMES
+from .trials import Trial
+from .watching import OpenGraph
 
 #: The likeliest first.
 STRENGTHS = (0.5, 0.8, 0.65, 0.35)

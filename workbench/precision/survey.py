@@ -10,11 +10,12 @@ from weakref import WeakKeyDictionary
 import onnx_ir as ir
 
 from workbench.models import Model, uses
-from workbench.precision.constants import Constant, find_constants, finite_peak
-from workbench.precision.formats import HALVES
-from workbench.precision.heads import find_heads
-from workbench.precision.layers import Layer, as_layer
-from workbench.precision.operators import (
+
+from .constants import Constant, find_constants, finite_peak
+from .formats import HALVES
+from .heads import find_heads
+from .layers import Layer, as_layer
+from .operators import (
 	MOVES,
 	QUANTIZED,
 	SETTINGS,

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from workbench.precision.layers import Layer
-from workbench.precision.schemes import SCHEMES
+from .layers import Layer
+from .schemes import SCHEMES
 
 
 class Target:

@@ -12,13 +12,14 @@ import onnx_ir as ir
 from workbench.data import Batch
 from workbench.data.distance import Distance
 from workbench.models import Arrays, Model, release_memory
-from workbench.precision.editor import Editor
-from workbench.precision.opsets import raise_opset
-from workbench.precision.placement import Site
-from workbench.precision.schemes.eight_bit import Int8
-from workbench.precision.survey import survey
-from workbench.precision.watching import OpenGraph
 from workbench.progress import Progress
+
+from .editor import Editor
+from .opsets import raise_opset
+from .placement import Site
+from .schemes.eight_bit import Int8
+from .survey import survey
+from .watching import OpenGraph
 
 #: A site is tried if clipping its outliers would make its steps this much finer.
 _WORTH_TRYING = 1.5

@@ -9,7 +9,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from workbench.data import Batch, Samples
 from workbench.errors import DataError
 from workbench.models import Arrays
-from workbench.precision.placement import Site
+
+from .placement import Site
 
 OpenGraph = Callable[[ir.Model], Callable[[Arrays], Arrays]]
 

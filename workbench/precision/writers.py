@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from workbench.precision.editor import Editor
-from workbench.precision.formats import FORMATS, HALVES
-from workbench.precision.plan import Plan
-from workbench.precision.rounding import Rounding
-from workbench.precision.running_sums import push_factor
-from workbench.precision.schemes import SCHEMES
-from workbench.precision.schemes.scheme import Step
+from .editor import Editor
+from .formats import FORMATS, HALVES
+from .plan import Plan
+from .rounding import Rounding
+from .running_sums import push_factor
+from .schemes import SCHEMES
+from .schemes.scheme import Step
 
 FLOAT = ir.DataType.FLOAT
 #: Multiplying by this, then subtracting twice, leaves 11 bits of a float32 (Veltkamp's split).

@@ -7,7 +7,8 @@ import numpy as np
 
 from workbench.data.distance import is_discrete
 from workbench.evaluation.pair import Pair
-from workbench.results.record import REFERENCE, Record, Row
+
+from .record import REFERENCE, Record, Row
 
 #: An output's name, a batch of its values and of the reference's, and what is not padding there.
 Compared = tuple[str, np.ndarray, np.ndarray, np.ndarray | None]

@@ -7,10 +7,11 @@ import pandas as pd
 
 from workbench import cache
 from workbench.errors import StudyError
-from workbench.results.record import REFERENCE, Record
-from workbench.results.standards import standard_of
-from workbench.results.tables import summary_table
-from workbench.results.verdict import verdict
+
+from .record import REFERENCE, Record
+from .standards import standard_of
+from .tables import summary_table
+from .verdict import verdict
 
 MAIN_COLUMNS = ["group", "status", "judgement", "harm", "rel_error", "latency_ms", "speedup"]
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from workbench.results.analyses import FULL, NOT_FINITE, Generation, TextPair
+from .analyses import FULL, NOT_FINITE, Generation, TextPair
 
 
 def generation_table(found: Generation, variant: str) -> pd.DataFrame:

@@ -12,7 +12,8 @@ import numpy as np
 
 from workbench.data.distance import Distance
 from workbench.models import Arrays
-from workbench.results.record import REFERENCE, Record
+
+from .record import REFERENCE, Record
 
 ByPosition = dict[int, np.ndarray]
 

@@ -1,7 +1,8 @@
 """A study that was saved without a layout, brought up to today's record."""
 
 from workbench.data.batch import unpadded
-from workbench.results.record import Record
+
+from .record import Record
 
 
 def with_padding(record: Record) -> Record:

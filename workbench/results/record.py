@@ -13,10 +13,11 @@ import pandas as pd
 from workbench.data import TensorLayout
 from workbench.errors import StudyError, did_you_mean
 from workbench.evaluation.scores import Scores, TaskInfo
-from workbench.results.analyses import Generation, LayerAnalysis, LayerSample, Optimization, Search
-from workbench.results.tensors import KeptTensor
-from workbench.results.worst import WorstSample
 from workbench.timing.rounds import Timing
+
+from .analyses import Generation, LayerAnalysis, LayerSample, Optimization, Search
+from .tensors import KeptTensor
+from .worst import WorstSample
 
 REFERENCE = "reference"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from workbench.results.tables import without_empty_columns
+from .tables import without_empty_columns
 
 # A cause can list hundreds of nodes.
 _NOT_DISPLAYED = ["nodes"]

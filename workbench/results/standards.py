@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from workbench.engines.effective import WIDENED
 from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, UNSURE, Answers, TaskInfo
-from workbench.results.record import REFERENCE, Record, Row
+
+from .record import REFERENCE, Record, Row
 
 _SCORED_AS_A_SHARE = ("classification", "segmentation", "detection", "embedding")
 _READ_AS = {

@@ -15,9 +15,10 @@ import pandas as pd
 from workbench.errors import StudyError
 from workbench.evaluation import scores
 from workbench.files import PathLike, atomic_write, user_path
-from workbench.results import analyses, record
-from workbench.results.older import with_padding
-from workbench.results.record import Record
+
+from . import analyses, record
+from .older import with_padding
+from .record import Record
 
 FORMAT = "precision-workbench-study"
 #: 2 has tasks and layouts, which a reader of 1 would take for damage.

@@ -8,10 +8,11 @@ import pandas as pd
 
 from workbench.data.layout_words import axis_words
 from workbench.errors import StudyError
-from workbench.results import kept
-from workbench.results.analyses import Optimization
-from workbench.results.record import Record, Row
 from workbench.timing.rounds import Timing, same_speed
+
+from . import kept
+from .analyses import Optimization
+from .record import Record, Row
 
 _ERROR_COLUMNS = [
 	"rel_error",

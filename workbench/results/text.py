@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.results.record import Record
-from workbench.results.tables import latency_table, summary_table, without_empty_columns
-from workbench.results.verdict import verdict
+from .record import Record
+from .tables import latency_table, summary_table, without_empty_columns
+from .verdict import verdict
 
 JSON_VERSION = 1
 _WIDTH = 100

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 
 from workbench.evaluation.scores import BREAKS, CLOSE, DRIFTS, JUDGEMENTS, UNSURE
-from workbench.results.analyses import CANCELLED
-from workbench.results.record import REFERENCE, Record, Row
-from workbench.results.standards import quoted, standard_of
 from workbench.timing.rounds import RESOLUTION, Interval, differs, is_known, speedup
+
+from .analyses import CANCELLED
+from .record import REFERENCE, Record, Row
+from .standards import quoted, standard_of
 
 _SAME_SIZE = 1.1
 _MOST_WARNINGS = 3

@@ -13,7 +13,8 @@ from workbench.results.shown import shown
 from workbench.results.storage import load_record
 from workbench.results.tables import latency_table
 from workbench.results.text import bullets, table_text
-from workbench.study.study import Study
+
+from .study import Study
 
 if TYPE_CHECKING:
 	from workbench.plots import Figure

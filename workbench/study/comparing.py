@@ -15,14 +15,15 @@ from workbench.evaluation.task import Task, to_task
 from workbench.evaluation.whole_data import Metric
 from workbench.models import needs_example
 from workbench.progress import Progress
-from workbench.study import setup as checks
-from workbench.study.job import Job
-from workbench.study.loading import Profiles, checked_profiles, load_for, preview_data
-from workbench.study.prebuilding import ending_the_early_on_error, start_early
-from workbench.study.setup import Reference, Setup, Variants
-from workbench.study.study import Study
-from workbench.study.workers import WorkerPool
 from workbench.timing.rounds import Schedule
+
+from . import setup as checks
+from .job import Job
+from .loading import Profiles, checked_profiles, load_for, preview_data
+from .prebuilding import ending_the_early_on_error, start_early
+from .setup import Reference, Setup, Variants
+from .study import Study
+from .workers import WorkerPool
 
 Result = TypeVar("Result")
 

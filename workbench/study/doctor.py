@@ -12,8 +12,9 @@ from workbench import engines
 from workbench.engines.onnx_runtime import clash
 from workbench.precision import SCHEMES
 from workbench.results.record import Row
-from workbench.study.comparing import compare
-from workbench.study.loading import available
+
+from .comparing import compare
+from .loading import available
 
 # Far above the error of any format on these models, and far below that of a broken engine.
 _WORKING_ERROR = 0.3

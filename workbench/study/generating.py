@@ -15,9 +15,10 @@ from workbench.generation.roles import Roles, find_roles
 from workbench.progress import Progress
 from workbench.results.analyses import Generation, Written
 from workbench.results.record import REFERENCE
-from workbench.study.reference import call_reference
-from workbench.study.state import StudyState
-from workbench.study.workers import WorkerPool
+
+from .reference import call_reference
+from .state import StudyState
+from .workers import WorkerPool
 
 
 def roles_in(state: StudyState) -> Roles:

@@ -9,7 +9,8 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from workbench.errors import Cancelled
 from workbench.progress import Progress, ignore
 from workbench.results.record import Record
-from workbench.study.workers import WorkerPool
+
+from .workers import WorkerPool
 
 #: Does the measuring with a pool, given a way to get each variant's `Progress`.
 Work = Callable[[WorkerPool, Callable[[str], Progress]], None]

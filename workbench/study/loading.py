@@ -28,7 +28,8 @@ from workbench.examples import load_example
 from workbench.models import Model, is_transformer, load_model, needs_example
 from workbench.precision import FORMATS
 from workbench.progress import Progress, ignore
-from workbench.study.progress_bar import watch
+
+from .progress_bar import watch
 
 Profiles = Profile | Mapping[str, Any] | Sequence[Profile | Mapping[str, Any]] | None
 

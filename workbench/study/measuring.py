@@ -12,12 +12,13 @@ from workbench.progress import Progress
 from workbench.results.analyses import CANCELLED
 from workbench.results.record import REFERENCE, Record, Row
 from workbench.results.tensors import move_to_disk
-from workbench.study import tasks
-from workbench.study.prebuilding import Builders
-from workbench.study.rows import RowMaker, unfinished_row
-from workbench.study.setup import Setup
-from workbench.study.timing import Timekeeper
-from workbench.study.workers import WorkerPool
+
+from . import tasks
+from .prebuilding import Builders
+from .rows import RowMaker, unfinished_row
+from .setup import Setup
+from .timing import Timekeeper
+from .workers import WorkerPool
 
 
 class Measurement:

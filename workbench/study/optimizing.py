@@ -21,14 +21,15 @@ from workbench.names import unused_name
 from workbench.progress import Progress
 from workbench.results.analyses import CANCELLED, MET, OUT_OF_TIME, Optimization, Search
 from workbench.results.record import REFERENCE, Row
-from workbench.study import tasks
-from workbench.study.prebuilding import build_ahead
-from workbench.study.rows import RowMaker
-from workbench.study.setup import Variants, checked_variants
-from workbench.study.state import StudyState
-from workbench.study.timing import Timekeeper
-from workbench.study.workers import WorkerPool
 from workbench.timing.rounds import Schedule
+
+from . import tasks
+from .prebuilding import build_ahead
+from .rows import RowMaker
+from .setup import Variants, checked_variants
+from .state import StudyState
+from .timing import Timekeeper
+from .workers import WorkerPool
 
 _A_GLANCE = Schedule(warmup=2, runs=5)
 #: A close call is timed this many times as long.

@@ -19,8 +19,9 @@ from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays, available_memory
 from workbench.precision import SCHEMES
 from workbench.progress import Progress
-from workbench.study import build_times, tasks
-from workbench.study.workers import Environment, Worker, WorkerPool
+
+from . import build_times, tasks
+from .workers import Environment, Worker, WorkerPool
 
 #: A build keeps about one core busy, and leaves another to calibration and the job's own worker.
 _CORES_A_BUILD = 2

@@ -13,7 +13,8 @@ from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays, Model
 from workbench.progress import Progress
 from workbench.results.record import Row
-from workbench.study.tasks import score_reference
+
+from .tasks import score_reference
 
 
 def measure_callable(

@@ -30,9 +30,10 @@ from workbench.models import Model
 from workbench.precision import LOWERING
 from workbench.results.record import REFERENCE, Record
 from workbench.results.storage import load_record
-from workbench.study.loading import load_for, takes_classes, with_class_names
-from workbench.study.setup import Reference, Setup, checked_reference
-from workbench.study.study import Study
+
+from .loading import load_for, takes_classes, with_class_names
+from .setup import Reference, Setup, checked_reference
+from .study import Study
 
 _EARLIER_LOWERING = (
 	"An earlier release measured this study's rows. Graphs in fp16, bf16, int8 and fp8 have "

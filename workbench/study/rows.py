@@ -10,10 +10,11 @@ from workbench.files import Scratch
 from workbench.progress import Progress
 from workbench.results import storage
 from workbench.results.record import REFERENCE, Row
-from workbench.study import tasks
-from workbench.study.reference import measure_callable
-from workbench.study.setup import Reference, Setup
-from workbench.study.workers import WorkerDied, WorkerPool
+
+from . import tasks
+from .reference import measure_callable
+from .setup import Reference, Setup
+from .workers import WorkerDied, WorkerPool
 
 _LARGE_MODEL_BYTES = 50_000_000
 

@@ -11,9 +11,10 @@ from workbench.errors import StudyError
 from workbench.evaluation.evaluation import Evaluation
 from workbench.progress import Progress
 from workbench.results.record import Record, Row
-from workbench.study.setup import Setup
-from workbench.study.workers import Environment, WorkerPool
 from workbench.timing.rounds import Timing, differs, is_known, speedup
+
+from .setup import Setup
+from .workers import Environment, WorkerPool
 
 
 def were_found_for(causes: pd.DataFrame, other: Row | None, batch: int | None) -> bool:

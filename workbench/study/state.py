@@ -14,13 +14,14 @@ from workbench.evaluation.probing.settling import settle_layout
 from workbench.models import Model
 from workbench.progress import Progress
 from workbench.results.record import REFERENCE, Record, Row
-from workbench.study import tasks
-from workbench.study.measuring import Measurement
-from workbench.study.prebuilding import ending_the_early_on_error
-from workbench.study.progress_bar import watch
-from workbench.study.rows import RowMaker
-from workbench.study.setup import Setup, Variants, checked_variants
-from workbench.study.workers import WorkerPool
+
+from . import tasks
+from .measuring import Measurement
+from .prebuilding import ending_the_early_on_error
+from .progress_bar import watch
+from .rows import RowMaker
+from .setup import Setup, Variants, checked_variants
+from .workers import WorkerPool
 
 
 class StudyState:

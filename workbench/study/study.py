@@ -26,14 +26,15 @@ from workbench.results.record import REFERENCE, Record
 from workbench.results.shown import shown
 from workbench.results.text import summary_text
 from workbench.results.verdict import verdict
-from workbench.study import generating, optimizing, slowness, tasks
-from workbench.study.exporting import handing_over
-from workbench.study.exporting.export import Export
-from workbench.study.job import Job
-from workbench.study.progress_bar import watch
-from workbench.study.rows import RowMaker, unfinished_row
-from workbench.study.setup import Setup, Variants
-from workbench.study.state import StudyState
+
+from . import generating, optimizing, slowness, tasks
+from .exporting import handing_over
+from .exporting.export import Export
+from .job import Job
+from .progress_bar import watch
+from .rows import RowMaker, unfinished_row
+from .setup import Setup, Variants
+from .state import StudyState
 
 if TYPE_CHECKING:
 	from workbench.plots import StudyPlots

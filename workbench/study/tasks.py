@@ -22,7 +22,8 @@ from workbench.results.analyses import Check
 from workbench.results.record import Row
 from workbench.results.tensors import KEPT_INPUT_BYTES, Keeper, move_to_disk
 from workbench.results.worst import WorstKeeper
-from workbench.study import build_times
+
+from . import build_times
 
 KEPT_OUTPUT_BYTES = 64 * 2**20
 

@@ -12,10 +12,11 @@ from workbench.evaluation.evaluation import Evaluation
 from workbench.models import Arrays
 from workbench.progress import Progress
 from workbench.results.record import REFERENCE, Row
-from workbench.study import tasks
-from workbench.study.setup import Setup
-from workbench.study.workers import WorkerPool
 from workbench.timing.rounds import Timing, speedup, time_in_turns
+
+from . import tasks
+from .setup import Setup
+from .workers import WorkerPool
 
 # Transfers are not ranked between variants, so they get a smaller share of the time.
 _END_TO_END_SHARE = 0.2

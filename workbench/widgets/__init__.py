@@ -1,5 +1,5 @@
 """The notebook widget. It holds no logic of its own: every click is a call of the public API."""
 
-from workbench.widgets.app import Workbench
+from .app import Workbench
 
 __all__ = ["Workbench"]

@@ -8,8 +8,9 @@ from html import escape
 from typing import Any
 
 from workbench.errors import Cancelled, WorkbenchError
-from workbench.widgets import notebook
-from workbench.widgets.controls import Tone, Words, hint, message
+
+from . import notebook
+from .controls import Tone, Words, hint, message
 
 #: The page falls behind if it is sent more than about ten updates a second.
 UPDATE_S = 0.15

@@ -10,34 +10,35 @@ from IPython.display import display
 
 import workbench as wb
 from workbench.plots.style import styles
-from workbench.widgets import headings, notebook
-from workbench.widgets.choices import Choices, DataChoice, ModelChoice, TaskChoice
-from workbench.widgets.code import Passed
-from workbench.widgets.code_page import CodePage, shown_code
-from workbench.widgets.controls import Words, reveal, row, set_class
-from workbench.widgets.data_page import DataPage
-from workbench.widgets.export_page import ExportPage
-from workbench.widgets.generate_page import GeneratePage
-from workbench.widgets.graph_page import GraphPage
-from workbench.widgets.layers_page import LayersPage
-from workbench.widgets.model_page import ModelPage
-from workbench.widgets.optimize_page import OptimizePage
-from workbench.widgets.page import ChoicePage, Page, button
-from workbench.widgets.result_pages import (
+
+from . import headings, notebook
+from .choices import Choices, DataChoice, ModelChoice, TaskChoice
+from .code import Passed
+from .code_page import CodePage, shown_code
+from .controls import Words, reveal, row, set_class
+from .data_page import DataPage
+from .export_page import ExportPage
+from .generate_page import GeneratePage
+from .graph_page import GraphPage
+from .layers_page import LayersPage
+from .model_page import ModelPage
+from .optimize_page import OptimizePage
+from .page import ChoicePage, Page, button
+from .result_pages import (
 	ChangesPage,
 	ErrorsPage,
 	LatencyPage,
 	SamplesPage,
 	SummaryPage,
 )
-from workbench.widgets.running import RUNNING, press_run
-from workbench.widgets.saved_copy import SavedCopy
-from workbench.widgets.shapes_page import ShapesPage
-from workbench.widgets.state import WidgetState
-from workbench.widgets.task_page import TaskPage
-from workbench.widgets.tune_page import TunePage
-from workbench.widgets.variants_page import VariantsPage
-from workbench.widgets.views import widget_file
+from .running import RUNNING, press_run
+from .saved_copy import SavedCopy
+from .shapes_page import ShapesPage
+from .state import WidgetState
+from .task_page import TaskPage
+from .tune_page import TunePage
+from .variants_page import VariantsPage
+from .views import widget_file
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import workbench as wb
-from workbench.widgets import notebook
+
+from . import notebook
 
 _LINE = 88
 

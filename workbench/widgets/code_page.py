@@ -4,12 +4,13 @@ from html import escape
 
 from workbench.errors import WorkbenchError
 from workbench.results.analyses import CANCELLED
-from workbench.widgets.controls import hint, message
-from workbench.widgets.page import Page
-from workbench.widgets.results import script
-from workbench.widgets.running import compare_call
-from workbench.widgets.state import WidgetState
-from workbench.widgets.views import Markup
+
+from .controls import hint, message
+from .page import Page
+from .results import script
+from .running import compare_call
+from .state import WidgetState
+from .views import Markup
 
 
 def shown_code(state: WidgetState) -> str:

@@ -6,8 +6,9 @@ from typing import Any, Literal
 import ipywidgets as ui
 
 from workbench.plots import markup
-from workbench.widgets import notebook
-from workbench.widgets.wording import html_for_clicks
+
+from . import notebook
+from .wording import html_for_clicks
 
 
 class Words(ui.HTML):

@@ -14,9 +14,10 @@ from workbench.plots import markup
 from workbench.plots.planes import as_picture
 from workbench.plots.style import first_values, label_text, number
 from workbench.plots.summary import thumbnail
-from workbench.widgets import notebook
-from workbench.widgets.choices.data import FILE, FOLDER, VARIABLE
-from workbench.widgets.controls import (
+
+from . import notebook
+from .choices.data import FILE, FOLDER, VARIABLE
+from .controls import (
 	Words,
 	choice,
 	field,
@@ -27,10 +28,10 @@ from workbench.widgets.controls import (
 	row,
 	text_box,
 )
-from workbench.widgets.headings import describe
-from workbench.widgets.page import ChoicePage
-from workbench.widgets.path_picker import PathPicker
-from workbench.widgets.state import WidgetState
+from .headings import describe
+from .page import ChoicePage
+from .path_picker import PathPicker
+from .state import WidgetState
 
 _AS_TYPED = "as typed"
 _PREVIEWED = 11

@@ -12,10 +12,11 @@ import workbench as wb
 from workbench.files import user_path
 from workbench.plots.summary import worst_first
 from workbench.results.verdict import recommended
-from workbench.widgets.controls import Words, field, hint, message, offer, reveal, row, text_box
-from workbench.widgets.page import Page
-from workbench.widgets.results import Call
-from workbench.widgets.state import WidgetState
+
+from .controls import Words, field, hint, message, offer, reveal, row, text_box
+from .page import Page
+from .results import Call
+from .state import WidgetState
 
 #: By suffix: the button, the method of `Study`, and what the file is for.
 _FILES = {

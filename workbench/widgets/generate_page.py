@@ -8,15 +8,16 @@ import workbench as wb
 from workbench.generation.roles import Roles
 from workbench.plots.generations import generation_html
 from workbench.study.generating import roles_in
-from workbench.widgets import code
-from workbench.widgets.choices import typed
-from workbench.widgets.code import Arguments
-from workbench.widgets.controls import Words, field, hint, reveal, row, text_box
-from workbench.widgets.page import Page
-from workbench.widgets.results import Call
-from workbench.widgets.state import WidgetState
-from workbench.widgets.views import Markup
-from workbench.widgets.wording import NEEDS_MODEL
+
+from . import code
+from .choices import typed
+from .code import Arguments
+from .controls import Words, field, hint, reveal, row, text_box
+from .page import Page
+from .results import Call
+from .state import WidgetState
+from .views import Markup
+from .wording import NEEDS_MODEL
 
 _HELP = "The reference and the variant each write a text, always taking their likeliest next token."
 _PLACEHOLDER = "{}, one on each line. Leave this empty to start from the first samples of the data."

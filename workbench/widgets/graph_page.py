@@ -10,13 +10,14 @@ import traitlets
 from workbench.names import unused_name
 from workbench.plots import graph
 from workbench.plots.style import static_file
-from workbench.widgets.controls import Words, field, hint, row
-from workbench.widgets.page import Page
-from workbench.widgets.results import Call
-from workbench.widgets.running import measure_variant
-from workbench.widgets.state import WidgetState
-from workbench.widgets.views import widget_file
-from workbench.widgets.wording import NEEDS_MODEL
+
+from .controls import Words, field, hint, row
+from .page import Page
+from .results import Call
+from .running import measure_variant
+from .state import WidgetState
+from .views import widget_file
+from .wording import NEEDS_MODEL
 
 
 class Graph(anywidget.AnyWidget):

@@ -6,9 +6,10 @@ import workbench as wb
 from workbench.data import Samples
 from workbench.plots.style import counted
 from workbench.plots.summary import titled
-from workbench.widgets.choices import data, typed
-from workbench.widgets.controls import message
-from workbench.widgets.state import WidgetState
+
+from .choices import data, typed
+from .controls import message
+from .state import WidgetState
 
 
 def describe(samples: Samples) -> str:

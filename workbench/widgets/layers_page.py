@@ -11,13 +11,14 @@ from workbench.analysis.findings import HARMLESS
 from workbench.plots import Figure, StudyPlots, heatmaps, markup, summary
 from workbench.plots.layers import layer_names
 from workbench.plots.style import counted, number
-from workbench.widgets.controls import Words, choice, field, hint, offer, reveal, row
-from workbench.widgets.page import Page
-from workbench.widgets.result_pages import TensorPickers
-from workbench.widgets.results import Call
-from workbench.widgets.state import WidgetState
-from workbench.widgets.views import Markup, Plot
-from workbench.widgets.wording import NEEDS_MODEL
+
+from .controls import Words, choice, field, hint, offer, reveal, row
+from .page import Page
+from .result_pages import TensorPickers
+from .results import Call
+from .state import WidgetState
+from .views import Markup, Plot
+from .wording import NEEDS_MODEL
 
 _HEATMAP, _CAUSES, _GROWTH, _TIME = "Heatmap", "Causes", "Through the network", "Time"
 _FIGURES = {"own_error": "error that it adds", "error": "error so far", "peak": "largest output"}

@@ -11,10 +11,11 @@ import workbench as wb
 from workbench.models import is_pretrained
 from workbench.plots import markup
 from workbench.plots.report import port_text
-from workbench.widgets import notebook
-from workbench.widgets.choices.model import EXAMPLE, FILE, HUB, VARIABLE
-from workbench.widgets.choices.typed import PASSED
-from workbench.widgets.controls import (
+
+from . import notebook
+from .choices.model import EXAMPLE, FILE, HUB, VARIABLE
+from .choices.typed import PASSED
+from .controls import (
 	Words,
 	choice,
 	field,
@@ -24,9 +25,9 @@ from workbench.widgets.controls import (
 	row,
 	text_box,
 )
-from workbench.widgets.page import ChoicePage
-from workbench.widgets.path_picker import PathPicker
-from workbench.widgets.state import WidgetState
+from .page import ChoicePage
+from .path_picker import PathPicker
+from .state import WidgetState
 
 _SUFFIXES = (".onnx", ".pt2", ".pt", ".pth", ".ts", ".torchscript", ".study")
 _MOST_PORTS = 8

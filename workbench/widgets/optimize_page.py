@@ -8,17 +8,18 @@ import ipywidgets as ui
 import workbench as wb
 from workbench.plots import optimization
 from workbench.results.analyses import CANCELLED, CANNOT_BE_MET, OUT_OF_TIME, Optimization
-from workbench.widgets import code
-from workbench.widgets.budgets import ERROR, HARM, task_budget
-from workbench.widgets.choices import typed
-from workbench.widgets.code import Arguments
-from workbench.widgets.controls import Words, field, hint, offer, row, text_box
-from workbench.widgets.page import Page
-from workbench.widgets.results import Call
-from workbench.widgets.running import measure_variant
-from workbench.widgets.state import WidgetState
-from workbench.widgets.views import Markup
-from workbench.widgets.wording import NEEDS_MODEL
+
+from . import code
+from .budgets import ERROR, HARM, task_budget
+from .choices import typed
+from .code import Arguments
+from .controls import Words, field, hint, offer, row, text_box
+from .page import Page
+from .results import Call
+from .running import measure_variant
+from .state import WidgetState
+from .views import Markup
+from .wording import NEEDS_MODEL
 
 _HELP = (
 	"This builds real engines, mixes their precisions layer by layer, and keeps the fastest that "

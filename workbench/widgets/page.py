@@ -12,9 +12,10 @@ import ipywidgets as ui
 import workbench as wb
 from workbench.plots.summary import worst_first
 from workbench.results.record import Row
-from workbench.widgets.activity import Activity
-from workbench.widgets.controls import offer, show_value
-from workbench.widgets.state import WidgetState
+
+from .activity import Activity
+from .controls import offer, show_value
+from .state import WidgetState
 
 
 class Page(ui.VBox):

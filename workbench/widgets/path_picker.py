@@ -7,9 +7,10 @@ import ipywidgets as ui
 
 from workbench.errors import WorkbenchError
 from workbench.files import user_path
-from workbench.widgets.activity import Activity
-from workbench.widgets.controls import reveal, row, text_box
-from workbench.widgets.page import button
+
+from .activity import Activity
+from .controls import reveal, row, text_box
+from .page import button
 
 _MOST_ENTRIES = 500
 

@@ -8,13 +8,14 @@ from workbench.plots.latency import timed_shapes
 from workbench.plots.slowness import slowness_html
 from workbench.results.record import Record
 from workbench.results.verdict import verdict
-from workbench.widgets import code
-from workbench.widgets.controls import Words, checkbox, choice, field, hint, offer, reveal, row
-from workbench.widgets.page import Page
-from workbench.widgets.results import Call
-from workbench.widgets.state import WidgetState
-from workbench.widgets.views import Markup, Plot
-from workbench.widgets.wording import notes_html
+
+from . import code
+from .controls import Words, checkbox, choice, field, hint, offer, reveal, row
+from .page import Page
+from .results import Call
+from .state import WidgetState
+from .views import Markup, Plot
+from .wording import notes_html
 
 _MOST_LISTED = 500
 _MEASURES = {"Harm": None, "Relative error": "rel_error"}

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 import workbench as wb
 from workbench.names import unused_name
 from workbench.results.analyses import CANCELLED
-from workbench.widgets import code, notebook
-from workbench.widgets.choices import Choices
-from workbench.widgets.code import Arguments
+
+from . import code, notebook
+from .choices import Choices
+from .code import Arguments
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ from workbench.data import Samples
 from workbench.engines import parse_variant
 from workbench.errors import Cancelled
 from workbench.results.record import REFERENCE
-from workbench.widgets import code
-from workbench.widgets.activity import UPDATE_S
-from workbench.widgets.choices import Choices
-from workbench.widgets.code import Argument, Arguments
-from workbench.widgets.results import Call, Results
-from workbench.widgets.state import WidgetState
-from workbench.widgets.wording import NEEDS_MODEL
+
+from . import code
+from .activity import UPDATE_S
+from .choices import Choices
+from .code import Argument, Arguments
+from .results import Call, Results
+from .state import WidgetState
+from .wording import NEEDS_MODEL
 
 RUNNING = "Starting"
 

@@ -13,7 +13,8 @@ from workbench.errors import StudyError
 from workbench.plots import StudyPlots, markup, summary, summary_bundle
 from workbench.plots.picture import picture_html
 from workbench.results.record import Record
-from workbench.widgets.views import widget_file
+
+from .views import widget_file
 
 # With no kernel, the widget's own output is only an error message.
 _WITHOUT_KERNEL = (

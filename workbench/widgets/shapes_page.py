@@ -7,10 +7,11 @@ import ipywidgets as ui
 
 import workbench as wb
 from workbench.data import shapes_of
-from workbench.widgets.choices.shapes import ENDS, TypedProfile, profile_for, shapes_text
-from workbench.widgets.controls import Words, checkbox, hint, message, reveal, row, text_box
-from workbench.widgets.page import ChoicePage
-from workbench.widgets.state import WidgetState
+
+from .choices.shapes import ENDS, TypedProfile, profile_for, shapes_text
+from .controls import Words, checkbox, hint, message, reveal, row, text_box
+from .page import ChoicePage
+from .state import WidgetState
 
 _ABOUT = (
 	"A profile is the range of sizes that an engine accepts, from min to max. It is fastest at "

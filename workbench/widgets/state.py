@@ -7,12 +7,13 @@ from typing import Any
 
 import workbench as wb
 from workbench.data import Samples
-from workbench.widgets import code
-from workbench.widgets.activity import Activity
-from workbench.widgets.choices import Choices
-from workbench.widgets.choices.model import ModelChoice
-from workbench.widgets.code import Argument
-from workbench.widgets.results import Call, Results
+
+from . import code
+from .activity import Activity
+from .choices import Choices
+from .choices.model import ModelChoice
+from .code import Argument
+from .results import Call, Results
 
 
 @dataclass(frozen=True, eq=False)

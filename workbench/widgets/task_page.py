@@ -6,11 +6,12 @@ import workbench as wb
 from workbench.evaluation.task import BUDGETS
 from workbench.plots import judged
 from workbench.results.record import Record
-from workbench.widgets.choices.task import INFERRED, PASSED
-from workbench.widgets.controls import Words, field, hint, message, reveal, row, text_box
-from workbench.widgets.page import ChoicePage
-from workbench.widgets.state import WidgetState
-from workbench.widgets.views import Markup
+
+from .choices.task import INFERRED, PASSED
+from .controls import Words, field, hint, message, reveal, row, text_box
+from .page import ChoicePage
+from .state import WidgetState
+from .views import Markup
 
 _ABOUT = (
 	"The task says what the outputs mean. It turns a variant's answers into one figure, the harm, "

@@ -14,17 +14,18 @@ from workbench.plots.judged import harm_figure
 from workbench.plots.style import counted, number
 from workbench.results.analyses import CANCELLED, CANNOT_BE_MET, MET, OUT_OF_TIME
 from workbench.results.record import REFERENCE, Record
-from workbench.widgets import code
-from workbench.widgets.budgets import ACCURACY, ERROR, HARM, task_budget
-from workbench.widgets.choices import typed
-from workbench.widgets.code import Arguments
-from workbench.widgets.controls import Words, field, hint, offer, row, text_box
-from workbench.widgets.page import Page
-from workbench.widgets.results import Call
-from workbench.widgets.running import measure_variant
-from workbench.widgets.state import WidgetState
-from workbench.widgets.views import Markup, Plot
-from workbench.widgets.wording import NEEDS_MODEL, notes_html
+
+from . import code
+from .budgets import ACCURACY, ERROR, HARM, task_budget
+from .choices import typed
+from .code import Arguments
+from .controls import Words, field, hint, offer, row, text_box
+from .page import Page
+from .results import Call
+from .running import measure_variant
+from .state import WidgetState
+from .views import Markup, Plot
+from .wording import NEEDS_MODEL, notes_html
 
 _LOOSEST_SUGGESTION = 0.02
 #: A search that takes less than this share of its time limit was not steered by it.

@@ -10,9 +10,10 @@ from workbench.engines.choosing import as_it_is
 from workbench.engines.other_model import SUFFIXES
 from workbench.plots import markup
 from workbench.precision import SCHEMES
-from workbench.widgets import notebook
-from workbench.widgets.choices.variants import GRID
-from workbench.widgets.controls import (
+
+from . import notebook
+from .choices.variants import GRID
+from .controls import (
 	Words,
 	checkbox,
 	field,
@@ -23,9 +24,9 @@ from workbench.widgets.controls import (
 	row,
 	text_box,
 )
-from workbench.widgets.page import ChoicePage
-from workbench.widgets.path_picker import PathPicker
-from workbench.widgets.state import WidgetState
+from .page import ChoicePage
+from .path_picker import PathPicker
+from .state import WidgetState
 
 _BACKENDS = {
 	"trt": ("TensorRT", "on an NVIDIA GPU"),

@@ -12,7 +12,8 @@ from workbench.errors import StudyError
 from workbench.plots import Figure, markup
 from workbench.plots.figure import figure_json, packed_plotly
 from workbench.plots.style import static_file
-from workbench.widgets.wording import for_clicks, html_for_clicks
+
+from .wording import for_clicks, html_for_clicks
 
 
 def widget_file(name: str) -> str:

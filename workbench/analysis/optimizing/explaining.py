@@ -9,9 +9,6 @@ import onnx_ir as ir
 from workbench.analysis.budget import Budget
 from workbench.analysis.confirming import evidence
 from workbench.analysis.findings import figure
-from workbench.analysis.optimizing.contender import Contender, fastest
-from workbench.analysis.optimizing.layer_times import LayerTimes
-from workbench.analysis.optimizing.search import Optimizer
 from workbench.evaluation.scores import TaskInfo
 from workbench.precision import select_nodes
 from workbench.results.analyses import (
@@ -23,6 +20,10 @@ from workbench.results.analyses import (
 	TimedEngine,
 )
 from workbench.results.standards import harm_text
+
+from .contender import Contender, fastest
+from .layer_times import LayerTimes
+from .search import Optimizer
 
 _MOST_NAMED = 3
 

@@ -7,13 +7,14 @@ from typing import Protocol
 
 import onnx_ir as ir
 
-from workbench.analysis.optimizing.contender import Contender, fastest, leader_of
-from workbench.analysis.optimizing.layer_times import LayerTimes, Mix
-from workbench.analysis.optimizing.uniform import Waves, settings, unquantized
 from workbench.engines import Variant
 from workbench.names import unused_name
 from workbench.results.analyses import MET, Search
 from workbench.timing.rounds import RESOLUTION
+
+from .contender import Contender, fastest, leader_of
+from .layer_times import LayerTimes, Mix
+from .uniform import Waves, settings, unquantized
 
 #: How well to time: a few calls, as a study does, and for a close call.
 GLANCE, USUAL, CAREFUL = range(3)

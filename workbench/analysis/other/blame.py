@@ -7,9 +7,6 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.findings import figure, notes_on_the_left_out, table_of_causes
-from workbench.analysis.other.differences import Differences
-from workbench.analysis.other.lining_up import NOISE
-from workbench.analysis.other.two_graphs import TwoGraphs
 from workbench.analysis.program import Program
 from workbench.analysis.workload import in_parallel
 from workbench.data import Batch
@@ -17,6 +14,10 @@ from workbench.errors import EngineError
 from workbench.evaluation.hearing import WRECKED, Damage, damage
 from workbench.evaluation.pair import Pair
 from workbench.models import Arrays
+
+from .differences import Differences
+from .lining_up import NOISE
+from .two_graphs import TwoGraphs
 
 #: The arithmetic of all trials, and the room for every tensor of the samples that they run on.
 _EFFORT, _KEPT_BYTES = 2e12, 2**29

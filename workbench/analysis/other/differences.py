@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.analysis.findings import MOSTLY, figure
-from workbench.analysis.other.two_graphs import Stretch, TwoGraphs
 from workbench.analysis.program import Program
 from workbench.engines.effective import formats_of
 from workbench.names import some_of
 from workbench.precision import FORMATS
 from workbench.precision.formats import HALVES
+
+from .two_graphs import Stretch, TwoGraphs
 
 SEVERAL = "several layers"
 _OUTLIER_RATIO, _UNRELATED = 16, 0.3

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from workbench.analysis.findings import figure
-from workbench.analysis.other.differences import SEVERAL, Differences
-from workbench.analysis.other.lining_up import NOISE
-from workbench.analysis.other.two_graphs import TwoGraphs
 from workbench.analysis.program import is_float
 from workbench.analysis.statistics import Spread
 from workbench.analysis.wiring import trace_edges
 from workbench.data import Batch
 from workbench.results.analyses import LAYER_COLUMNS, LayerAnalysis
+
+from .differences import SEVERAL, Differences
+from .lining_up import NOISE
+from .two_graphs import TwoGraphs
 
 #: With a smaller share of the source's float tensors lined up, a note says that the place is rough.
 _FEW = 0.25

@@ -8,13 +8,6 @@ import numpy as np
 
 from workbench import engines
 from workbench.analysis.findings import figure
-from workbench.analysis.other.lining_up import (
-	NOISE,
-	Counterpart,
-	Side,
-	find_counterparts,
-	swapped_outputs,
-)
 from workbench.analysis.program import Program, Step, all_values
 from workbench.analysis.statistics import mask_sizes
 from workbench.analysis.workload import Workload, in_parallel
@@ -29,6 +22,14 @@ from workbench.evaluation.tensor_errors import output_error
 from workbench.models import Arrays, Model
 from workbench.precision import lower_simulated
 from workbench.progress import Progress
+
+from .lining_up import (
+	NOISE,
+	Counterpart,
+	Side,
+	find_counterparts,
+	swapped_outputs,
+)
 
 R = TypeVar("R")
 

@@ -9,13 +9,14 @@ import onnxruntime
 import torch
 
 from workbench.engines.backend import Launch, Layer, Route, Values
-from workbench.engines.cuda.kernel_times import kernel_times
-from workbench.engines.cuda.runner import CudaRunner
 from workbench.engines.effective import Arithmetic
 from workbench.engines.session import run_errors
 from workbench.engines.session_runners import OptimisedRunner
 from workbench.engines.values import as_array, dtype_name, torch_dtype
 from workbench.files import Scratch
+
+from .kernel_times import kernel_times
+from .runner import CudaRunner
 
 _ONNX_TYPES = {dtype.numpy().name: dtype.value for dtype in ir.DataType if dtype.value}
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 import torch
 
 from workbench.engines.backend import Values
-from workbench.engines.cuda.transfer import Buffer
 from workbench.engines.machine import cuda_driver
 from workbench.errors import EngineError
+
+from .transfer import Buffer
 
 #: Puts one call's kernels on the current stream, and returns its outputs.
 Work = Callable[[], Values]

@@ -11,9 +11,10 @@ from itertools import pairwise
 import torch
 
 from workbench.engines.backend import Destination, Launch, Route, Runner, Values
-from workbench.engines.cuda.replay import Replay, Work, can_capture, new_marks
 from workbench.engines.values import as_tensor, deliver
 from workbench.errors import EngineError
+
+from .replay import Replay, Work, can_capture, new_marks
 
 # Each graph keeps its own inputs and outputs, so only so many shapes get one.
 _MOST_GRAPHS = 16

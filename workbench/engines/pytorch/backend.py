@@ -50,7 +50,7 @@ class PyTorch(Backend):
 		return FORMATS[variant.precision].quantized
 
 	def build(self, request: Request) -> Runner:
-		from workbench.engines.pytorch.runners import CpuRunner, GpuRunner, Module
+		from .runners import CpuRunner, GpuRunner, Module
 
 		device = self.device(request.variant)
 		request.progress("converting", None)

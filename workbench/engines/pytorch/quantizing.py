@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from workbench.engines.pytorch.casting import is_inside
 from workbench.errors import BuildError, UnavailableError
 from workbench.models import Model, module_path
 from workbench.names import some_of
 from workbench.precision.survey import survey
+
+from .casting import is_inside
 
 #: What a GPU's kernels need both of a layer's sizes to be a multiple of.
 _MULTIPLE = {"int8": 8, "fp8": 16}

@@ -15,14 +15,15 @@ from workbench.engines.backend import Destination, Layer, Route, Runner, Values
 from workbench.engines.cuda.replay import Work
 from workbench.engines.cuda.runner import CudaRunner
 from workbench.engines.effective import TF32_SWITCH
-from workbench.engines.pytorch.arithmetic import arithmetic
-from workbench.engines.pytorch.casting import convert, kept_modules
-from workbench.engines.pytorch.quantizing import quantize
 from workbench.engines.values import as_tensor, deliver, torch_dtype
 from workbench.engines.variant import Variant
 from workbench.errors import EngineError
 from workbench.models import Model, module_path
 from workbench.precision import FORMATS
+
+from .arithmetic import arithmetic
+from .casting import convert, kept_modules
+from .quantizing import quantize
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _PROFILED_CALLS = 5

@@ -13,13 +13,6 @@ from workbench.engines import effective, machine
 from workbench.engines.backend import PLAN_OPTIONS, Backend, Request, Runner
 from workbench.engines.saved import spec_from_json
 from workbench.engines.session_runners import OptimisedRunner
-from workbench.engines.tensorrt import cards, kernel_trace, library
-from workbench.engines.tensorrt.builder import PLAN_FILE
-from workbench.engines.tensorrt.chain import Chain, Link
-from workbench.engines.tensorrt.partition import Part, partition
-from workbench.engines.tensorrt.parts import Built, build_part, build_parts, describe
-from workbench.engines.tensorrt.plugins import load_plugins
-from workbench.engines.tensorrt.target import TensorRTTarget, WithoutInt8Convolutions
 from workbench.engines.variant import Variant
 from workbench.errors import UnavailableError
 from workbench.files import PathLike, Scratch, atomic_write
@@ -27,6 +20,14 @@ from workbench.models import Model
 from workbench.precision import Target
 from workbench.precision.schemes import DYNAMIC
 from workbench.progress import ignore
+
+from . import cards, kernel_trace, library
+from .builder import PLAN_FILE
+from .chain import Chain, Link
+from .partition import Part, partition
+from .parts import Built, build_part, build_parts, describe
+from .plugins import load_plugins
+from .target import TensorRTTarget, WithoutInt8Convolutions
 
 
 class TensorRT(Backend):
@@ -130,7 +131,7 @@ class TensorRT(Backend):
 
 
 def _load(built: Built, device: str, cache_file: PathLike | None = None) -> Runner:
-	from workbench.engines.tensorrt.runner import PlanRunner  # loads PyTorch
+	from .runner import PlanRunner  # loads PyTorch
 
 	settings = built.settings
 	arithmetic = effective.Arithmetic.from_json(settings["arithmetic"])

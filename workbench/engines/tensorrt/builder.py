@@ -7,11 +7,12 @@ import onnx_ir as ir
 
 from workbench.data import Profile
 from workbench.engines.session import GRAPH_FILE, stored_graph
-from workbench.engines.tensorrt import cards, library, refusals
-from workbench.engines.tensorrt.caches import KernelCache
 from workbench.engines.variant import Variant
 from workbench.errors import BuildError
 from workbench.progress import Progress, ignore
+
+from . import cards, library, refusals
+from .caches import KernelCache
 
 PLAN_FILE = "engine.plan"
 

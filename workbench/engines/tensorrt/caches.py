@@ -8,9 +8,10 @@ from typing import Any
 from workbench import cache
 from workbench.engines.effective import TF32_SWITCH
 from workbench.engines.machine import gpus
-from workbench.engines.tensorrt import library
 from workbench.errors import BuildError
 from workbench.files import PathLike, atomic_write
+
+from . import library
 
 _KIND = "kernels"
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from workbench.engines import effective, machine
 from workbench.engines.machine import TURING, Gpu
-from workbench.engines.tensorrt import library
 from workbench.engines.variant import Variant
 from workbench.models import Model
+
+from . import library
 
 STANDARD = "the standard TensorRT (`pip install tensorrt`)"
 _FIRST_WITH_PACKED_WEIGHTS = (8, 0)

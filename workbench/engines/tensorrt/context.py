@@ -7,9 +7,10 @@ import torch
 
 from workbench.engines.backend import Route, Values
 from workbench.engines.cuda.runner import ALIGNMENT
-from workbench.engines.tensorrt import library
 from workbench.engines.values import torch_dtype
 from workbench.errors import EngineError
+
+from . import library
 
 
 class Port(NamedTuple):

@@ -7,8 +7,9 @@ from typing import Any
 import onnx_ir as ir
 
 from workbench.data import Profile
-from workbench.engines.tensorrt.builder import parse
-from workbench.engines.tensorrt.shapes import Shapes, annotate
+
+from .builder import parse
+from .shapes import Shapes, annotate
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,17 @@ from workbench.engines.backend import Request
 from workbench.engines.example_inputs import default_profiles
 from workbench.engines.saved import spec_to_json
 from workbench.engines.session import graph_specs, stored_graph
-from workbench.engines.tensorrt import caches, library, refusals
-from workbench.engines.tensorrt.builder import PLAN_FILE, build_plan
-from workbench.engines.tensorrt.partition import Part, partition
-from workbench.engines.tensorrt.plugins import load_plugins
 from workbench.engines.variant import Variant
 from workbench.errors import BuildError
 from workbench.files import Scratch, atomic_write
 from workbench.models import Model
 from workbench.precision import Plan, lower_typed
 from workbench.progress import Progress
+
+from . import caches, library, refusals
+from .builder import PLAN_FILE, build_plan
+from .partition import Part, partition
+from .plugins import load_plugins
 
 _KIND = "engines"
 _SETTINGS_KIND = "engine-settings"

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from workbench import cache
-from workbench.engines.tensorrt import library
 from workbench.errors import BuildError, VariantError
 from workbench.files import user_path
+
+from . import library
 
 #: By path: the digest of what was loaded, and what must stay alive while TensorRT uses it.
 _loaded: dict[Path, tuple[str, object]] = {}

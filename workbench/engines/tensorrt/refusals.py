@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from workbench.engines.tensorrt import cards, library
 from workbench.engines.variant import Variant
 from workbench.names import some_of
+
+from . import cards, library
 
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _INTEGER_OPERATORS = ("QLinear", "QGemm", "DynamicQuantize", "MatMulInteger", "ConvInteger")

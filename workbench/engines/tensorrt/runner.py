@@ -14,15 +14,16 @@ from workbench.data import Profile
 from workbench.engines.backend import Layer, Route, Values
 from workbench.engines.cuda.replay import Work
 from workbench.engines.cuda.runner import CudaRunner
-from workbench.engines.tensorrt import library
-from workbench.engines.tensorrt.builder import PLAN_FILE
-from workbench.engines.tensorrt.caches import KernelCache
-from workbench.engines.tensorrt.context import Context, Port, read_ports
-from workbench.engines.tensorrt.inspector import read_layers
 from workbench.engines.values import as_tensor, torch_dtype
 from workbench.errors import EngineError
 from workbench.files import PathLike, Scratch
 from workbench.models import TensorSpec
+
+from . import library
+from .builder import PLAN_FILE
+from .caches import KernelCache
+from .context import Context, Port, read_ports
+from .inspector import read_layers
 
 _PROFILED_CALLS = 9
 

@@ -11,14 +11,15 @@ from workbench.data.distance import as_floats
 from workbench.data.graph_layout import sense_by_name
 from workbench.data.layout import mask_values, real_positions
 from workbench.errors import EngineError
-from workbench.evaluation.probing.disturbing import (
+from workbench.models import Arrays
+
+from .disturbing import (
 	RunFeeds,
 	along,
 	disturbed,
 	moved_outside,
 	movement,
 )
-from workbench.models import Arrays
 
 #: A marking hides a stretch if this share of the stretch's influence is left, at most.
 _HIDDEN = 0.2

@@ -6,14 +6,15 @@ import numpy as np
 
 from workbench.data import Batch, Layout, TensorLayout
 from workbench.data.layout import DATA
-from workbench.evaluation.probing.disturbing import (
+from workbench.models import Arrays
+
+from .disturbing import (
 	RunFeeds,
 	along,
 	disturbed,
 	moved_outside,
 	movement,
 )
-from workbench.models import Arrays
 
 _FIRST = slice(0, 1)
 

@@ -13,10 +13,11 @@ from workbench.data.batch_axes import reshape_to_one
 from workbench.data.valid_values import known_table_length
 from workbench.errors import BuildError, DataError, EngineError
 from workbench.evaluation.look import channel_axis
-from workbench.evaluation.probing.disturbing import RunFeeds
-from workbench.evaluation.probing.masks import mask_candidates, probe_mask
-from workbench.evaluation.probing.samples_axis import probe_outputs, time_first_inputs
 from workbench.models import Model
+
+from .disturbing import RunFeeds
+from .masks import mask_candidates, probe_mask
+from .samples_axis import probe_outputs, time_first_inputs
 
 _CACHE = "layouts"
 _ROWS = 2

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from workbench.evaluation.scores import Exhibit
-from workbench.evaluation.tasks.box_frames import Frame
-from workbench.evaluation.tasks.box_matching import LEAST_OVERLAP, class_overlaps, match
-from workbench.evaluation.tasks.boxes import Boxes
 from workbench.evaluation.vocabulary import Vocabulary
+
+from .box_frames import Frame
+from .box_matching import LEAST_OVERLAP, class_overlaps, match
+from .boxes import Boxes
 
 GAINED, LOST, RELABELLED = "gained", "lost", "relabelled"
 _EDGES = ("left", "top", "right", "bottom")

@@ -7,7 +7,8 @@ import numpy as np
 
 from workbench.data.distance import is_discrete
 from workbench.evaluation.look import Look
-from workbench.evaluation.tasks.box_forms import (
+
+from .box_forms import (
 	AS_GIVEN,
 	SIGMOID,
 	SOFTMAX,
@@ -17,8 +18,8 @@ from workbench.evaluation.tasks.box_forms import (
 	Queries,
 	Rows,
 )
-from workbench.evaluation.tasks.box_frames import picture_size
-from workbench.evaluation.tasks.judge import LIKELY, SURE, Clue, are_whole
+from .box_frames import picture_size
+from .judge import LIKELY, SURE, Clue, are_whole
 
 _BOXES, _SCORES, _CLASSES = "box", "logit|score|conf|prob", "label|class"
 _SOFTMAX_MODELS = r"\b(Detr|Yolos|TableTransformer)For"

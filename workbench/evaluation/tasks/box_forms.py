@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.evaluation.tasks.box_frames import Frame
-from workbench.evaluation.tasks.boxes import Boxes, from_centres
 from workbench.models import Arrays
+
+from .box_frames import Frame
+from .boxes import Boxes, from_centres
 
 #: What turns a query's numbers into the probability of each class.
 SOFTMAX, SIGMOID, AS_GIVEN = "softmax", "sigmoid", "as given"

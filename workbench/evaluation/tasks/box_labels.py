@@ -11,9 +11,10 @@ import numpy as np
 
 from workbench.data.labels import check_classes
 from workbench.errors import TaskError
-from workbench.evaluation.tasks.box_frames import Frame
-from workbench.evaluation.tasks.boxes import Boxes, from_centres
-from workbench.evaluation.tasks.judge import are_whole
+
+from .box_frames import Frame
+from .boxes import Boxes, from_centres
+from .judge import are_whole
 
 WANTED = (
 	"a dict for each sample: `boxes` as (left, top, right, bottom) in pixels of the model's input "

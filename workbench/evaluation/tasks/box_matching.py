@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.evaluation.tasks.boxes import Boxes, overlaps
+from .boxes import Boxes, overlaps
 
 LEAST_OVERLAP = 0.5
 #: Matching takes cubic time, and a detector has thousands of faint boxes.

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from workbench.data.distance import as_floats, error_ratio
-from workbench.evaluation.tasks.judge import Tally, per_sample
 from workbench.evaluation.vocabulary import NO_ANSWER
+
+from .judge import Tally, per_sample
 
 TOP_K = 5
 #: Temporaries of this many values stay in the processor's cache.

@@ -14,9 +14,12 @@ from workbench.evaluation import intervals
 from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.scores import DRIFTS, Exhibit
-from workbench.evaluation.tasks import class_scores, padding
-from workbench.evaluation.tasks.clues import class_clue, holds_probabilities, number_clue
-from workbench.evaluation.tasks.judge import (
+from workbench.evaluation.tensor_errors import quick_distance
+from workbench.evaluation.vocabulary import NO_ANSWER
+
+from . import class_scores, padding
+from .clues import class_clue, holds_probabilities, number_clue
+from .judge import (
 	Clue,
 	Judge,
 	Outcome,
@@ -26,9 +29,7 @@ from workbench.evaluation.tasks.judge import (
 	same_but_for_ones,
 	stacked_labels,
 )
-from workbench.evaluation.tasks.token_window import token_exhibit, words_read
-from workbench.evaluation.tensor_errors import quick_distance
-from workbench.evaluation.vocabulary import NO_ANSWER
+from .token_window import token_exhibit, words_read
 
 #: The best of several scores; each score against a threshold; or the class numbers themselves.
 BEST, FLAGS, NUMBERS = "best", "flags", "numbers"

@@ -3,8 +3,9 @@
 import re
 
 from workbench.evaluation.look import Look
-from workbench.evaluation.tasks.class_scores import sum_to_one
-from workbench.evaluation.tasks.judge import GUESS, LIKELY, SURE, Clue
+
+from .class_scores import sum_to_one
+from .judge import GUESS, LIKELY, SURE, Clue
 
 _FEATURES = "embed|feature|pool|hidden|latent|represent|encoding"
 _SCORES = r"logit|prob|class|softmax|\btags?\b"

@@ -11,15 +11,16 @@ from workbench.errors import TaskError
 from workbench.evaluation import intervals
 from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
-from workbench.evaluation.tasks.box_changes import BoxChanges
-from workbench.evaluation.tasks.box_clues import find_form, form_clue
-from workbench.evaluation.tasks.box_forms import Form, Listed
-from workbench.evaluation.tasks.box_frames import Frame, frames
-from workbench.evaluation.tasks.box_labels import WANTED, Truth, mean_average_precision, read_truth
-from workbench.evaluation.tasks.box_matching import amplify, soft_mismatch
-from workbench.evaluation.tasks.boxes import Boxes
-from workbench.evaluation.tasks.judge import Clue, Judge, Outcome, Tally
 from workbench.models import Arrays
+
+from .box_changes import BoxChanges
+from .box_clues import find_form, form_clue
+from .box_forms import Form, Listed
+from .box_frames import Frame, frames
+from .box_labels import WANTED, Truth, mean_average_precision, read_truth
+from .box_matching import amplify, soft_mismatch
+from .boxes import Boxes
+from .judge import Clue, Judge, Outcome, Tally
 
 _THRESHOLD = 0.5
 #: Boxes matter to the signal from this share of the threshold up.

@@ -13,8 +13,9 @@ from workbench.evaluation import intervals
 from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.scores import Exhibit
-from workbench.evaluation.tasks.clues import named_as_features
-from workbench.evaluation.tasks.judge import (
+
+from .clues import named_as_features
+from .judge import (
 	GUESS,
 	LIKELY,
 	SURE,

@@ -13,9 +13,10 @@ from workbench.errors import TaskError
 from workbench.evaluation import intervals
 from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
-from workbench.evaluation.tasks.judge import Clue, Judge, Outcome, Tally
 from workbench.evaluation.tensor_errors import output_error
 from workbench.evaluation.whole_data import LIMIT_BYTES, WholeData, size_bytes
+
+from .judge import Clue, Judge, Outcome, Tally
 
 ARGUMENTS = ("outputs", "reference", "labels", "inputs")
 _DRAWS, _DRAWS_OF_LARGE_DATA, _LARGE_BYTES = 200, 40, 2**25

@@ -12,10 +12,11 @@ from workbench.evaluation.look import Look, channel_axis
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.portraits import resized, to_picture
 from workbench.evaluation.scores import Exhibit
-from workbench.evaluation.tasks.clues import named_as_features
-from workbench.evaluation.tasks.judge import GUESS, LIKELY, SURE, Clue, Outcome, Tally
-from workbench.evaluation.tasks.regression import Moments, Regression
 from workbench.evaluation.tensor_errors import decibels
+
+from .clues import named_as_features
+from .judge import GUESS, LIKELY, SURE, Clue, Outcome, Tally
+from .regression import Moments, Regression
 
 #: Outputs up to this are taken to run from 0 to 1.
 _UNIT = 2

@@ -15,9 +15,10 @@ from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.portraits import real_tokens
 from workbench.evaluation.scores import UNSURE, Exhibit
-from workbench.evaluation.tasks import class_scores, padding
-from workbench.evaluation.tasks.clues import named_as_features
-from workbench.evaluation.tasks.judge import (
+
+from . import class_scores, padding
+from .clues import named_as_features
+from .judge import (
 	LIKELY,
 	SURE,
 	Clue,
@@ -29,7 +30,7 @@ from workbench.evaluation.tasks.judge import (
 	same_but_for_ones,
 	stacked_labels,
 )
-from workbench.evaluation.tasks.token_window import token_exhibit, words_read
+from .token_window import token_exhibit, words_read
 
 _WITH_DECODER = "ConditionalGeneration|EncoderDecoder"
 _CAUSAL = f"LMHead|CausalLM|{_WITH_DECODER}"

@@ -11,8 +11,9 @@ from workbench.data.distance import as_floats, is_discrete
 from workbench.evaluation import intervals
 from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
-from workbench.evaluation.tasks.clues import shaped_like_an_input
-from workbench.evaluation.tasks.judge import (
+
+from .clues import shaped_like_an_input
+from .judge import (
 	GUESS,
 	LIKELY,
 	SURE,

@@ -11,8 +11,9 @@ from workbench.data.distance import Distance
 from workbench.evaluation.intervals import Estimate
 from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
-from workbench.evaluation.tasks.judge import Clue, Judge, Outcome, Tally
 from workbench.evaluation.tensor_errors import quick_distance
+
+from .judge import Clue, Judge, Outcome, Tally
 
 #: It only catches wreckage: what the error does to the answers is measured on them.
 BUDGET = 0.25

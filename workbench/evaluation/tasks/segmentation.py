@@ -14,10 +14,13 @@ from workbench.evaluation.look import Look, channel_axis
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.portraits import LARGE, resized
 from workbench.evaluation.scores import Exhibit
-from workbench.evaluation.tasks.class_scores import choices, enlarged_probabilities, sum_to_one
-from workbench.evaluation.tasks.classification import cut_at
-from workbench.evaluation.tasks.clues import holds_probabilities, named_as_features
-from workbench.evaluation.tasks.judge import (
+from workbench.evaluation.tensor_errors import quick_distance
+from workbench.evaluation.vocabulary import NO_ANSWER
+
+from .class_scores import choices, enlarged_probabilities, sum_to_one
+from .classification import cut_at
+from .clues import holds_probabilities, named_as_features
+from .judge import (
 	GUESS,
 	LIKELY,
 	SURE,
@@ -28,8 +31,6 @@ from workbench.evaluation.tasks.judge import (
 	are_whole,
 	stacked_labels,
 )
-from workbench.evaluation.tensor_errors import quick_distance
-from workbench.evaluation.vocabulary import NO_ANSWER
 
 _MOST_CLASSES = 256
 #: What data sets call a pixel that has no label.

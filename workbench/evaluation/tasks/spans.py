@@ -13,8 +13,9 @@ from workbench.evaluation import intervals
 from workbench.evaluation.look import Look
 from workbench.evaluation.pair import Pair
 from workbench.evaluation.scores import Exhibit
-from workbench.evaluation.tasks import class_scores
-from workbench.evaluation.tasks.judge import (
+
+from . import class_scores
+from .judge import (
 	SURE,
 	Clue,
 	Judge,

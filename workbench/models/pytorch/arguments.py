@@ -9,9 +9,10 @@ import torch
 
 from workbench.errors import ModelError, did_you_mean
 from workbench.models.normalise import unique_name
-from workbench.models.pytorch.snapshot import Restored
-from workbench.models.pytorch.trees import flatten
 from workbench.models.shapes import is_typed_shape, parse_shape
+
+from .snapshot import Restored
+from .trees import flatten
 
 _Parameter = inspect.Parameter
 

@@ -14,7 +14,8 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from workbench.errors import ModelError
-from workbench.models.pytorch.contents import Contents
+
+from .contents import Contents
 
 _FILE = "example.pt"
 #: Two processes may split a sum among their threads differently.

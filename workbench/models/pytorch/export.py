@@ -16,10 +16,11 @@ from workbench.errors import ModelError
 from workbench.files import Scratch
 from workbench.models import normalise, onnx_source
 from workbench.models.module_paths import MODULE_KEY
-from workbench.models.pytorch import axes as axis_rules
-from workbench.models.pytorch import recurrent
-from workbench.models.pytorch.axes import BATCH, Axes, Tensors
-from workbench.models.pytorch.flat import ROOT, FlatModule
+
+from . import axes as axis_rules
+from . import recurrent
+from .axes import BATCH, Axes, Tensors
+from .flat import ROOT, FlatModule
 
 #: The rank of each output, by name.
 Ranks = dict[str, int]

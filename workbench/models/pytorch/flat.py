@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from workbench.models.pytorch import huggingface
-from workbench.models.pytorch.snapshot import Restored
-from workbench.models.pytorch.trees import flatten
 from workbench.models.signature import CallSignature, build
+
+from . import huggingface
+from .snapshot import Restored
+from .trees import flatten
 
 #: The source's name inside a `FlatModule`, which module paths leave out.
 ROOT = "wb_root"

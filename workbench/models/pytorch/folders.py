@@ -8,8 +8,9 @@ import transformers
 
 from workbench.models.config import read_json
 from workbench.models.pretrained import refusal
-from workbench.models.pytorch.export import quietly
-from workbench.models.pytorch.pooling import add_pooling, pooling_steps
+
+from .export import quietly
+from .pooling import add_pooling, pooling_steps
 
 
 def read_folder(folder: Path, what: str, trusted: bool) -> tuple[Any, list[str]]:

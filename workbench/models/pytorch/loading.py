@@ -23,7 +23,10 @@ from workbench.models.file_kinds import WEIGHTS_ADVICE
 from workbench.models.model import Model, describe_snapshot
 from workbench.models.pretrained import is_transformer
 from workbench.models.processing import DECODER_IDS
-from workbench.models.pytorch import (
+from workbench.models.signature import CallSignature, tensor_names
+from workbench.models.torch_source import TorchSource
+
+from . import (
 	axes,
 	behaviour,
 	export,
@@ -32,11 +35,9 @@ from workbench.models.pytorch import (
 	snapshot,
 	trees,
 )
-from workbench.models.pytorch.arguments import read_example
-from workbench.models.pytorch.flat import FlatModule
-from workbench.models.pytorch.own_example import make_example, processor_for, without_encoder_states
-from workbench.models.signature import CallSignature, tensor_names
-from workbench.models.torch_source import TorchSource
+from .arguments import read_example
+from .flat import FlatModule
+from .own_example import make_example, processor_for, without_encoder_states
 
 _CACHE = "exports"
 

@@ -9,7 +9,8 @@ from PIL import Image
 
 from workbench.models.model import Arrays
 from workbench.models.processing import DECODER_IDS, DECODER_MASK, Processor
-from workbench.models.pytorch.axes import Axes
+
+from .axes import Axes
 
 _TEXTS = ["A short text.", "Another text, which runs on for a few more words than that one."]
 _SIZES = ((320, 240), (240, 320))

@@ -1,7 +1,7 @@
 """Loading runs a module several times. A few rows of a large example serve for that."""
 
-from workbench.models.pytorch import axes, trees
-from workbench.models.pytorch.flat import FlatModule
+from . import axes, trees
+from .flat import FlatModule
 
 _MOST_ROWS = 8
 #: With fewer weights, the runs cost little beside the export.

@@ -13,8 +13,9 @@ from torch.nn.utils import parametrize
 
 from workbench import cache, usercode
 from workbench.errors import ModelError
-from workbench.models.pytorch.contents import Contents
 from workbench.models.torch_source import Kind
+
+from .contents import Contents
 
 _FILE = "source.pt2"
 

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from workbench.models.model import Arrays
-from workbench.models.pytorch.export import quietly
+
+from .export import quietly
 
 _MOST_TOKENS = 128
 _READS = (

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.precision.fitting.matrix import Matrix, moments_after
 from workbench.precision.ranges import tidy_factors
+
+from .matrix import Matrix, moments_after
 
 _STRENGTHS = np.linspace(0, 0.9, 10)
 #: So many rows of a weight tell the strengths apart.

@@ -16,15 +16,16 @@ from workbench.errors import VariantError
 from workbench.files import Scratch
 from workbench.models import release_memory
 from workbench.precision.constants import readers_by_name
-from workbench.precision.fitting.awq import choose_factors
-from workbench.precision.fitting.gptq import Compensation
-from workbench.precision.fitting.matrix import Matrix, moments_after
 from workbench.precision.placement import Site
 from workbench.precision.plan import Plan
 from workbench.precision.rounding import Fit, Rounding
 from workbench.precision.schemes.scheme import Scales
 from workbench.precision.watching import OpenGraph, Watch
 from workbench.progress import Progress
+
+from .awq import choose_factors
+from .gptq import Compensation
+from .matrix import Matrix, moments_after
 
 _KIND = "fits"
 #: One pass over the samples gathers this much of second moments, or half the model's size.

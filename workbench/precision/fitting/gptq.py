@@ -3,8 +3,9 @@
 import numpy as np
 import scipy.linalg
 
-from workbench.precision.fitting.matrix import Matrix
 from workbench.precision.schemes.scheme import Scales
+
+from .matrix import Matrix
 
 #: This share of the mean is added to the diagonal, so that few samples still give an inverse.
 _DAMPING = 0.01

@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMAT_OF_DTYPE, FORMATS, HALVES, Format
-from workbench.precision.rewrites.rewrite import Rewrite, operand, stored, weight_readers, with_bias
+
+from .rewrite import Rewrite, operand, stored, weight_readers, with_bias
 
 #: The shared scale is at most this far under the largest, so that no result underflows.
 _WIDEST_RATIO = 1024

@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from workbench.precision.editor import Editor
-from workbench.precision.rewrites.rewrite import Rewrite, operand, stored
+
+from .rewrite import Rewrite, operand, stored
 
 
 class EvenedResults(Rewrite):

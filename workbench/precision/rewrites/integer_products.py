@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from workbench.precision.editor import Editor
-from workbench.precision.rewrites.rewrite import Rewrite, operand, with_bias
+
+from .rewrite import Rewrite, operand, with_bias
 
 #: It would merge these readers into the product first, and then find no kernel for both.
 _MERGED = frozenset({"Clip", "Gemm", "MatMul", "Relu"})

@@ -9,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.precision.editor import Editor
-from workbench.precision.rewrites.rewrite import Rewrite, operand, stored, with_bias
+
+from .rewrite import Rewrite, operand, stored, with_bias
 
 #: Tensor cores take channels in eights, so a picture's three leave them mostly idle.
 _LANES = 8

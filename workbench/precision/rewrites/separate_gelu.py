@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from workbench.precision.editor import Editor
-from workbench.precision.rewrites.rewrite import Rewrite, operand, stored
+
+from .rewrite import Rewrite, operand, stored
 
 #: The fused kernel was seen to win only where the tokens fill whole tiles of this many rows.
 _TILE = 128

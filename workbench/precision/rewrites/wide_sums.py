@@ -7,7 +7,8 @@ import onnx_ir as ir
 from workbench.precision.constants import lazy_tensor
 from workbench.precision.editor import Editor
 from workbench.precision.operators import PRODUCTS
-from workbench.precision.rewrites.rewrite import Rewrite, operand, stored, with_bias
+
+from .rewrite import Rewrite, operand, stored, with_bias
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 

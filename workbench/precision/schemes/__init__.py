@@ -1,12 +1,13 @@
 """The quantized formats, one a file. To add one, write its `Scheme` and list it here."""
 
 from workbench.precision.formats import register
-from workbench.precision.schemes.dynamic_int8 import DynamicInt8
-from workbench.precision.schemes.eight_bit import Fp8, Int8
-from workbench.precision.schemes.mxfp8 import Mxfp8
-from workbench.precision.schemes.nvfp4 import Nvfp4
-from workbench.precision.schemes.scheme import Scheme
-from workbench.precision.schemes.weights_only import W8, Int4
+
+from .dynamic_int8 import DynamicInt8
+from .eight_bit import Fp8, Int8
+from .mxfp8 import Mxfp8
+from .nvfp4 import Nvfp4
+from .scheme import Scheme
+from .weights_only import W8, Int4
 
 SCHEMES: dict[str, Scheme] = {
 	scheme.grid.name: scheme

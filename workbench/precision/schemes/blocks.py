@@ -16,7 +16,8 @@ from workbench.precision.constants import transposed
 from workbench.precision.editor import Editor
 from workbench.precision.formats import Format
 from workbench.precision.layers import Layer
-from workbench.precision.schemes.scheme import Round, Scales, Scheme, Step
+
+from .scheme import Round, Scales, Scheme, Step
 
 FLOAT, FP8 = ir.DataType.FLOAT, ir.DataType.FLOAT8E4M3FN
 _DOMAIN = "trt"

@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from workbench.precision.editor import Editor
 from workbench.precision.formats import Format, integer
-from workbench.precision.schemes.scheme import Scheme, Step
+
+from .scheme import Scheme, Step
 
 _FLOAT, _CODES = ir.DataType.FLOAT, ir.DataType.UINT8
 _LAST_CODE = 255

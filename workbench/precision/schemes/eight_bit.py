@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from workbench.precision.editor import Editor
 from workbench.precision.formats import HALVES, Format, floating, integer
-from workbench.precision.schemes.scheme import Round, Scheme, Step, scale_for
+
+from .scheme import Round, Scheme, Step, scale_for
 
 
 class _Static(Scheme):

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from workbench.precision.editor import Editor
 from workbench.precision.formats import Format, floating
-from workbench.precision.schemes.blocks import (
+
+from .blocks import (
 	FLOAT,
 	FP8,
 	BlockScheme,
@@ -16,7 +17,7 @@ from workbench.precision.schemes.blocks import (
 	shaped_like,
 	to_fp8_and_back,
 )
-from workbench.precision.schemes.scheme import Scales, Step
+from .scheme import Scales, Step
 
 #: A scale is stored as a byte: its exponent plus this.
 _BIAS, _EXPONENT = 127, ir.DataType.UINT8

@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from workbench.precision.editor import Editor
 from workbench.precision.formats import FORMATS, Format, floating
-from workbench.precision.schemes.blocks import (
+
+from .blocks import (
 	FLOAT,
 	FP8,
 	BlockScheme,
@@ -14,8 +15,8 @@ from workbench.precision.schemes.blocks import (
 	shaped_like,
 	to_fp8_and_back,
 )
-from workbench.precision.schemes.eight_bit import Fp8
-from workbench.precision.schemes.scheme import Scales, Step
+from .eight_bit import Fp8
+from .scheme import Scales, Step
 
 _SCALE = Fp8.grid
 #: A floating scale loses nothing by room to spare, and new inputs may pass the calibrated peak.

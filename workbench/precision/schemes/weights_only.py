@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from workbench.precision.formats import integer
-from workbench.precision.schemes.scheme import Scheme
+
+from .scheme import Scheme
 
 
 class Int4(Scheme):

@@ -10,8 +10,9 @@ from workbench.engines.readers import Reader
 from workbench.evaluation.evaluation import Evaluation, is_lossy, runner
 from workbench.evaluation.scores import JUDGEMENTS, Scores
 from workbench.progress import Progress
-from workbench.study.exporting.trial import Trial, try_in
 from workbench.study.tasks import build
+
+from .trial import Trial, try_in
 
 
 @dataclass(frozen=True)

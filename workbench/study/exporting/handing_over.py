@@ -9,9 +9,10 @@ from workbench.files import PathLike, user_path
 from workbench.models import Model
 from workbench.models.storage import weight_paths
 from workbench.progress import Progress
-from workbench.study.exporting.export import Export
-from workbench.study.exporting.writing import write_engine, write_graph
 from workbench.study.workers import WorkerDied, WorkerPool
+
+from .export import Export
+from .writing import write_engine, write_graph
 
 _WRITERS = {".onnx": write_graph, ".engine": write_engine, ".plan": write_engine}
 

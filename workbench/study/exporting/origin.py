@@ -7,7 +7,8 @@ from workbench import engines
 from workbench.engines import Variant
 from workbench.evaluation.evaluation import Evaluation
 from workbench.precision import needs_calibration
-from workbench.study.exporting.trial import Trial
+
+from .trial import Trial
 
 
 def origin(

@@ -16,10 +16,11 @@ from workbench.files import Scratch
 from workbench.models import save_onnx
 from workbench.precision import FORMATS, lower_typed
 from workbench.progress import Progress
-from workbench.study.exporting.export import Export, is_judged_worse, summary
-from workbench.study.exporting.origin import origin
-from workbench.study.exporting.trial import Trial, is_as_good
 from workbench.study.tasks import build
+
+from .export import Export, is_judged_worse, summary
+from .origin import origin
+from .trial import Trial, is_as_good
 
 #: onnx.reference loops in Python, so it gets only small models and batches.
 _REFERENCE_WEIGHT_BYTES, _REFERENCE_BATCH_BYTES = 2**22, 2**18

@@ -7,11 +7,12 @@ raises a sentence about whatever is missing or wrong.
 from dataclasses import dataclass, field, replace
 
 import workbench as wb
-from workbench.widgets.choices.data import DataChoice
-from workbench.widgets.choices.model import ModelChoice
-from workbench.widgets.choices.shapes import ShapesChoice
-from workbench.widgets.choices.task import TaskChoice
-from workbench.widgets.choices.variants import VariantsChoice
+
+from .data import DataChoice
+from .model import ModelChoice
+from .shapes import ShapesChoice
+from .task import TaskChoice
+from .variants import VariantsChoice
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import workbench as wb
 from workbench.data.files import TABLE_SUFFIXES
 from workbench.widgets import code, notebook
-from workbench.widgets.choices import typed
-from workbench.widgets.choices.typed import PASSED
 from workbench.widgets.code import Argument, Arguments, Passed
+
+from . import typed
+from .typed import PASSED
 
 OWN, SYNTHETIC, FILE = "The example's own", "Synthetic", "File"
 FOLDER, VARIABLE = "Folder", "Notebook variable"

@@ -13,9 +13,10 @@ from workbench.models.hub import is_hub_name
 from workbench.progress import Progress, ignore
 from workbench.study.loading import example_is_in
 from workbench.widgets import code
-from workbench.widgets.choices import typed
-from workbench.widgets.choices.typed import PASSED
 from workbench.widgets.code import NOTHING_PASSED, Argument, Arguments, Passed
+
+from . import typed
+from .typed import PASSED
 
 EXAMPLE, HUB, FILE, VARIABLE = "Bundled example", "Hugging Face Hub", "File", "Notebook variable"
 

@@ -10,8 +10,9 @@ from workbench.data import Samples, parse_shape, shapes_of
 from workbench.models import TensorSpec
 from workbench.study.setup import feeds_to_time
 from workbench.widgets import code
-from workbench.widgets.choices import typed
 from workbench.widgets.code import Arguments
+
+from . import typed
 
 ENDS = ("min", "opt", "max")
 Shapes = dict[str, tuple[int, ...]]

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import workbench as wb
 from workbench.evaluation.task import checked_budget
 from workbench.widgets import code
-from workbench.widgets.choices import typed
 from workbench.widgets.code import Argument, Arguments, Passed
+
+from . import typed
 
 INFERRED, PASSED = "inferred from the model", "as passed in"
 
