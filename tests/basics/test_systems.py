@@ -21,6 +21,7 @@ import pytest
 from onnx import numpy_helper
 
 import workbench as wb
+from tests.browser.lab import until
 from tests.graphs import mlp
 from workbench import cache, files
 from workbench.cli.outcome import refuse_to_overwrite
@@ -81,8 +82,13 @@ def test_doctor_on_a_cp1252_console(home):
 
 
 def test_an_ascii_console_gets_our_symbols_spelled(home):
-	err = start(home, "≤→−×ë", encoding="ascii").communicate()[1]
+	err = start(home, "compare", "≤→−×ë", encoding="ascii").communicate()[1]
 	assert r"<=->-x\xeb" in err
+
+
+def is_listening(process):
+	family = [parent := psutil.Process(process.pid), *parent.children()]
+	return any(link.status == "LISTEN" for one in family for link in one.net_connections())
 
 
 def test_lab_serves_its_first_lesson_and_ends_on_ctrl_c(home):
@@ -92,6 +98,7 @@ def test_lab_serves_its_first_lesson_and_ends_on_ctrl_c(home):
 			server, _, token = address.partition("/lab")
 			lesson = urllib.parse.quote("my 课/01_five_minutes.ipynb")
 			direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+			until(lambda: is_listening(lab), "the lab to listen")
 			with direct.open(f"{server}/api/contents/{lesson}{token}") as answer:
 				assert json.load(answer)["content"]["cells"]
 			with pytest.raises(OSError, match="403"):

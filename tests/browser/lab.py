@@ -30,6 +30,8 @@ _SETTINGS = {
 }
 # ipywidgets throws this for any notebook that has no kernel, even an empty one.
 _NO_KERNEL = re.compile(r"TypeError: .* null \(reading 'kernel'\)\n.*/@jupyter-widgets/")
+# And Notebook 7 throws this at times, while it loads its own settings.
+_NO_SCHEMA = re.compile(r"TypeError: .* \(reading 'schema'\)\n.*/notebook_core")
 _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 _CONNECTED = f"{_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
 
@@ -138,7 +140,7 @@ class Lab:
 				self._spare = notebook
 		until(lambda: not any(map(_is_alive, started)), "the kernel's processes to end")
 		faults = [fault for fault in notebook.faults if kernel or not _NO_KERNEL.match(fault)]
-		assert faults == [], faults
+		assert not [fault for fault in faults if not _NO_SCHEMA.match(fault)], faults
 
 
 def _is_alive(process):

@@ -19,7 +19,8 @@ class Commands(TyperGroup):
 			if isinstance(stream, io.TextIOWrapper):
 				stream.reconfigure(errors=_HANDLER, line_buffering=True)
 		# On Windows, typer would turn even a quoted `--keep "model*"` into the names of files.
-		return super().main(*args, **options | {"windows_expand_args": False})
+		options["windows_expand_args"] = False
+		return super().main(*args, **options)
 
 
 def tell(text: str) -> None:

@@ -9,6 +9,9 @@ from workbench.results.record import Record
 
 from .style import colour
 
+#: Classes under which a `$` in a name starts no formula.
+NO_FORMULAS = ("mathjax_ignore", "tex2jax_ignore")
+
 
 @dataclass
 class Cell:
@@ -30,8 +33,8 @@ def prose(text: str) -> str:
 
 
 def block(content: str, style: str = "") -> str:
-	"""The root of our HTML. A `$` in a name must not start a formula."""
-	return f'<div class="pwb {style} mathjax_ignore tex2jax_ignore">{content}</div>'
+	"""The root of our HTML."""
+	return f'<div class="pwb {style} {" ".join(NO_FORMULAS)}">{content}</div>'
 
 
 def variant_label(record: Record, name: str) -> str:

@@ -9,6 +9,7 @@ import ipywidgets as ui
 from IPython.display import display
 
 import workbench as wb
+from workbench.plots.markup import NO_FORMULAS
 from workbench.plots.style import styles
 
 from . import headings, notebook
@@ -60,7 +61,7 @@ class Workbench(ui.VBox):
 		task: Any = None,
 		**load_options: Any,
 	) -> None:
-		super().__init__(_dom_classes=["pwb-app"])
+		super().__init__(_dom_classes=["pwb-app", *NO_FORMULAS])
 		_check_options(load_options)
 		choices = Choices(
 			ModelChoice.of(source, {"example": example, **load_options}, data),

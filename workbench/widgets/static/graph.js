@@ -1,5 +1,5 @@
 function render({ model, el }) {
-	el.className += " pwb pwb-graph mathjax_ignore";
+	el.className += " pwb pwb-graph";
 	let data, state, describe;
 	function draw() {
 		const before = data?.key;

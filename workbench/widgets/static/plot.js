@@ -14,7 +14,7 @@ function render({ model, el }) {
 	el.classList.add("pwb-plot");
 	const message = el.appendChild(document.createElement("p"));
 	const plot = el.appendChild(document.createElement("div"));
-	message.className = "pwb-hint mathjax_ignore";
+	message.className = "pwb-hint";
 	let plotly, listening = false, closed = false;
 
 	function ask() {
