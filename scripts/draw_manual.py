@@ -17,7 +17,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 PLOT = ".js-plotly-plot .main-svg"
 #: For each page: what to show of its last cell, that cell's width, and the most height.
 CROPS = {
-	"tutorial": (".pwb-app", 980, 345),
+	"tutorial": (".pwb-app", 980, 305),
 	"compare-precisions": (PLOT, 640, 320),
 	"your-own-model": (".pwb-table", 820, 320),
 	"fix-layers": (PLOT, 640, 320),
