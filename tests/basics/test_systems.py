@@ -5,9 +5,11 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 import unicodedata
 import urllib.parse
 import urllib.request
@@ -21,7 +23,6 @@ import pytest
 from onnx import numpy_helper
 
 import workbench as wb
-from tests.browser.lab import until
 from tests.graphs import mlp
 from workbench import cache, files
 from workbench.cli.outcome import refuse_to_overwrite
@@ -86,11 +87,6 @@ def test_an_ascii_console_gets_our_symbols_spelled(home):
 	assert r"<=->-x\xeb" in err
 
 
-def is_listening(process):
-	family = [parent := psutil.Process(process.pid), *parent.children()]
-	return any(link.status == "LISTEN" for one in family for link in one.net_connections())
-
-
 def test_lab_serves_its_first_lesson_and_ends_on_ctrl_c(home):
 	with start(home, "lab", "--no-browser", "--port=0", "--folder", "my 课") as lab:
 		try:
@@ -98,7 +94,10 @@ def test_lab_serves_its_first_lesson_and_ends_on_ctrl_c(home):
 			server, _, token = address.partition("/lab")
 			lesson = urllib.parse.quote("my 课/01_five_minutes.ipynb")
 			direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-			until(lambda: is_listening(lab), "the lab to listen")
+			port = urllib.parse.urlsplit(server).port
+			while socket.socket().connect_ex(("127.0.0.1", port)):  # it prints before it listens
+				assert lab.poll() is None
+				time.sleep(0.1)
 			with direct.open(f"{server}/api/contents/{lesson}{token}") as answer:
 				assert json.load(answer)["content"]["cells"]
 			with pytest.raises(OSError, match="403"):
