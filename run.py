@@ -18,7 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PROJECT = (ROOT / "pyproject.toml").read_text("utf-8")
-MINOR = int(re.findall(r'requires-python = ">=3\.(\d+)', PROJECT)[0])
+MINORS = range(*map(int, re.findall(r'requires-python = ">=3\.(\d+),<3\.(\d+)', PROJECT)[0]))
 SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 PYTEST = ["-m", "pytest", "-n", "2", "--dist", "loadfile"]
 LINTERS = [
@@ -53,7 +53,11 @@ def is_python(minors: range, *command: object) -> bool:
 	)
 
 
-def need_python(minors: range, wanted: str) -> None:
+def in_words(minors: range) -> str:
+	return f"Python 3.{minors[0]}" + f" to 3.{minors[-1]}" * (len(minors) > 1)
+
+
+def need_python(minors: range) -> None:
 	"""Start again under the oldest Python that will do, for which the most wheels exist."""
 	if sys.version_info[1] in minors:
 		return
@@ -62,16 +66,16 @@ def need_python(minors: range, wanted: str) -> None:
 		if is_python(minors, *name.split()):
 			become(*name.split(), *sys.argv)
 	sys.exit(
-		f"This needs {wanted}, and found only Python {sys.version.split()[0]}. Get it from "
+		f"This needs {in_words(minors)}, and found only Python {sys.version.split()[0]}. Get it from "
 		"https://www.python.org/downloads/ or your package manager, and run this again."
 	)
 
 
-def environment(folder: Path, minors: range, wanted: str) -> Path:
+def environment(folder: Path, minors: range) -> Path:
 	"""The Python of the virtual environment in `folder`, which is made if there is none."""
 	python = folder / SCRIPTS / "python"
 	if not folder.exists():
-		need_python(minors, wanted)
+		need_python(minors)
 		if not (find_spec("venv") and find_spec("ensurepip")):
 			sys.exit(
 				f"{sys.executable} lacks the modules venv and ensurepip. On Debian or Ubuntu, "
@@ -79,7 +83,9 @@ def environment(folder: Path, minors: range, wanted: str) -> Path:
 			)
 		succeeds(sys.executable, "-m", "venv", folder)
 	if not (is_python(minors, python) and succeeds(python, "-c", "import pip", quiet=True)):
-		sys.exit(f"{folder} holds no {wanted} with pip. Delete that folder, and run this again.")
+		sys.exit(
+			f"{folder} holds no {in_words(minors)} with pip. Delete that folder, and try again."
+		)
 	return python
 
 
@@ -120,11 +126,11 @@ def main(command: str = "", *options: str) -> None:
 	if command not in ("lab", "test", "lint", "lowest"):
 		sys.exit(__doc__)
 	if command == "lowest":  # old libraries have no wheels for a newer Python
-		python = environment(ROOT / ".venv-lowest", range(MINOR, MINOR + 1), f"Python 3.{MINOR}")
+		python = environment(ROOT / ".venv-lowest", MINORS[:1])
 		install(python, "test", floors())
 		os.chdir(ROOT)
 		become(python, *PYTEST, "-m", "not browser", *options)
-	python = environment(ROOT / ".venv", range(MINOR, MINOR + 20), f"Python 3.{MINOR} or later")
+	python = environment(ROOT / ".venv", MINORS)
 	if command == "lab":
 		install(python, "lessons,tensorrt-rtx" if shutil.which("nvidia-smi") else "lessons")
 		become(python.with_name("workbench"), "lab", *options)

@@ -41,7 +41,7 @@ def test_every_dependency_has_a_floor_that_lowest_installs():
 
 def test_too_old_a_python_or_venv_is_named(tmp_path):
 	shutil.copy(run.__file__, tmp_path)
-	(tmp_path / "pyproject.toml").write_text('requires-python = ">=3.99"')
-	assert "needs Python 3.99 or later" in python("run.py", "lab", cwd=tmp_path).stderr
+	(tmp_path / "pyproject.toml").write_text('requires-python = ">=3.90,<3.93"')
+	assert "needs Python 3.90 to 3.92" in python("run.py", "lab", cwd=tmp_path).stderr
 	python("-m", "venv", "--without-pip", ".venv", cwd=tmp_path)
 	assert "Delete that folder" in python("run.py", "lab", cwd=tmp_path).stderr
