@@ -66,8 +66,8 @@ def need_python(minors: range) -> None:
 		if is_python(minors, *name.split()):
 			become(*name.split(), *sys.argv)
 	sys.exit(
-		f"This needs {in_words(minors)}, and found only Python {sys.version.split()[0]}. Get it from "
-		"https://www.python.org/downloads/ or your package manager, and run this again."
+		f"This needs {in_words(minors)}, and found only Python {sys.version.split()[0]}. "
+		"Get it from https://www.python.org/downloads/ or your package manager."
 	)
 
 
@@ -83,9 +83,7 @@ def environment(folder: Path, minors: range) -> Path:
 			)
 		succeeds(sys.executable, "-m", "venv", folder)
 	if not (is_python(minors, python) and succeeds(python, "-c", "import pip", quiet=True)):
-		sys.exit(
-			f"{folder} holds no {in_words(minors)} with pip. Delete that folder, and try again."
-		)
+		sys.exit(f"{folder} holds no {in_words(minors)} with pip. Delete that folder.")
 	return python
 
 
