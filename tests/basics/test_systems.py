@@ -53,11 +53,13 @@ def start(home, *arguments, encoding="cp1252"):
 		stdout=subprocess.PIPE,
 		stderr=subprocess.PIPE,
 		encoding=encoding,
+		# A shell's background job would pass on that it ignores Ctrl-C.
+		preexec_fn=None if files.WINDOWS else lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
 	)
 
 
 def finish(process):
-	out, err = process.communicate(timeout=600)
+	out, err = process.communicate(timeout=180)
 	assert process.returncode == 0, err
 	return out, err
 
