@@ -1,9 +1,9 @@
 PYTHON ?= python3
 
-.PHONY: lab test lint lowest
+.PHONY: lab test lint doctor lowest newest
 
 lab:
 	$(PYTHON) run.py lab $(LAB_OPTIONS)
 
-test lint lowest:
+test lint doctor lowest newest:
 	$(PYTHON) run.py $@

@@ -1,12 +1,14 @@
 """Set up this clone and run it: python run.py COMMAND [options to pass on]
 
 lab     open the lessons in JupyterLab
+doctor  say which back ends and precisions work here
 test    run the linters and the tests
 lint    run the linters
 lowest  run the tests that need no browser, with each library at its lowest allowed version
+newest  run the tests with each library at its newest version
 """
 
-# Python 3.6 must be able to run this file, so that it can look for a newer one.
+# Python 3.6 must be able to run this file, so that it can look for another.
 import os
 import re
 import shutil
@@ -20,7 +22,6 @@ ROOT = Path(__file__).resolve().parent
 PROJECT = (ROOT / "pyproject.toml").read_text("utf-8")
 MINORS = range(*map(int, re.findall(r'requires-python = ">=3\.(\d+),<3\.(\d+)', PROJECT)[0]))
 SCRIPTS = "Scripts" if os.name == "nt" else "bin"
-PYTEST = ["-m", "pytest", "-n", "2", "--dist", "loadfile"]
 LINTERS = [
 	"ruff check .",
 	"ruff format --check .",
@@ -120,27 +121,37 @@ def install_chromium(python: Path) -> None:
 		sys.exit('There is no Chromium. Install it, or add -m "not browser" to this command.')
 
 
+def test(python: Path, *options: str) -> None:
+	if "not browser" not in options:
+		install_chromium(python)
+	os.chdir(ROOT)
+	become(python, "-m", "pytest", "-n", "2", "--dist", "loadfile", *options)
+
+
 def main(command: str = "", *options: str) -> None:
-	if command not in ("lab", "test", "lint", "lowest"):
-		sys.exit(__doc__)
+	if command in ("lab", "doctor"):
+		python = environment(ROOT / ".venv", MINORS)
+		install(python, "lessons,tensorrt-rtx" if shutil.which("nvidia-smi") else "lessons")
+		become(python.with_name("workbench"), command, *options)
 	if command == "lowest":  # old libraries have no wheels for a newer Python
 		python = environment(ROOT / ".venv-lowest", MINORS[:1])
 		install(python, "test", floors())
-		os.chdir(ROOT)
-		become(python, *PYTEST, "-m", "not browser", *options)
-	python = environment(ROOT / ".venv", MINORS)
-	if command == "lab":
-		install(python, "lessons,tensorrt-rtx" if shutil.which("nvidia-smi") else "lessons")
-		become(python.with_name("workbench"), "lab", *options)
+		test(python, "-m", "not browser", *options)
+	if command == "newest":
+		python = environment(ROOT / ".venv-newest", MINORS)
+		install(python, "test")
+		test(python, *options)
+	if command not in ("test", "lint"):
+		sys.exit(__doc__)
+	# Apart from the lab's, whose TensorRT it would hold back.
+	python = environment(ROOT / ".venv-dev", MINORS)
 	install(python, "dev")
 	os.chdir(ROOT)
 	for tool, *words in map(str.split, LINTERS):
 		if not succeeds(python.with_name(tool), *words):
 			sys.exit(f"`{' '.join([tool, *words])}` failed.")
 	if command == "test":
-		if "not browser" not in options:
-			install_chromium(python)
-		become(python, *PYTEST, *options)
+		test(python, *options)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ import filelock
 import xxhash
 
 from workbench.errors import FileError
-from workbench.files import atomic_write, user_path
+from workbench.files import WINDOWS, atomic_write, user_path
 
 LIMIT_BYTES = 10 * 2**30
 _SUFFIX = ".entry"
@@ -142,7 +142,7 @@ def _store(entry: Path, size: int, fill: Callable[[Path], None]) -> None:
 		with atomic_write(entry) as partial:
 			fill(partial)
 	except FileError as error:
-		if os.path.isfile(entry):  # noqa: PTH113
+		if WINDOWS and os.path.isfile(entry):  # noqa: PTH113
 			return  # another process wrote it and is reading it, so Windows will not replace it
 		reason = getattr(error.__cause__, "strerror", error)
 		warnings.warn(

@@ -39,9 +39,15 @@ def test_every_dependency_has_a_floor_that_lowest_installs():
 		assert str(floors[one.name]).replace("==", ">=") in map(str, one.specifier)
 
 
-def test_too_old_a_python_or_venv_is_named(tmp_path):
+def test_another_python_is_looked_for_and_a_broken_venv_is_named(tmp_path):
 	shutil.copy(run.__file__, tmp_path)
 	(tmp_path / "pyproject.toml").write_text('requires-python = ">=3.90,<3.93"')
 	assert "needs Python 3.90 to 3.92" in python("run.py", "lab", cwd=tmp_path).stderr
+	if os.name != "nt":
+		(other := tmp_path / "python3.91").write_text('#!/bin/sh\necho "3.91 runs $*"')
+		other.chmod(0o700)
+		found = python("run.py", "lab", cwd=tmp_path, PATH=str(tmp_path))
+		assert found.stdout == "3.91 runs run.py lab\n"
+	shutil.copy(run.ROOT / "pyproject.toml", tmp_path)
 	python("-m", "venv", "--without-pip", ".venv", cwd=tmp_path)
 	assert "Delete that folder" in python("run.py", "lab", cwd=tmp_path).stderr

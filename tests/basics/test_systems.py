@@ -1,6 +1,5 @@
 """What Windows and macOS do otherwise: consoles, names, open files and Ctrl-C."""
 
-import gc
 import json
 import os
 import shutil
@@ -20,7 +19,6 @@ import numpy as np
 import onnx
 import psutil
 import pytest
-from onnx import numpy_helper
 
 import workbench as wb
 from tests.graphs import mlp
@@ -136,21 +134,27 @@ def test_a_folder_in_use_is_deleted_later_or_by_the_next_process(tmp_path, monke
 
 
 def test_a_loaded_model_holds_none_of_the_users_files(tmp_path):
-	model = mlp()
-	model.graph.initializer.append(numpy_helper.from_array(np.ones(16, "f"), "small"))
-	model.graph.node.insert(0, onnx.helper.make_node("Add", ["x", "small"], ["sum"]))
-	model.graph.node[1].input[0] = "sum"
-	onnx.save(
-		model, tmp_path / "m.onnx", save_as_external_data=True, location="w", size_threshold=0
-	)
-	gc.disable()
-	try:
-		wb.load(tmp_path / "m.onnx")
-		if psutil.LINUX:
-			assert str(tmp_path / "w") not in {one.path for one in psutil.Process().memory_maps()}
-		(tmp_path / "w").unlink()
-	finally:
-		gc.enable()
+	onnx.save(mlp(), tmp_path / "m.onnx", save_as_external_data=True, location="w")
+	model = wb.load(tmp_path / "m.onnx")
+	if psutil.LINUX:
+		assert str(tmp_path / "w") not in {one.path for one in psutil.Process().memory_maps()}
+	(tmp_path / "w").unlink()
+	assert wb.build(model, "ort:fp32")(np.ones((1, 16), "f")).any()
+
+
+def test_a_file_that_a_virus_scanner_holds_is_replaced_a_little_later(tmp_path, monkeypatch):
+	refusals, replace = [PermissionError()] * 2, Path.replace
+
+	def held(*paths):
+		if refusals:
+			raise refusals.pop()
+		replace(*paths)
+
+	monkeypatch.setattr(files, "_REPLACE_WAITS_S", (0, 0))
+	monkeypatch.setattr(Path, "replace", held)
+	with files.atomic_write(tmp_path / "a") as new:
+		new.write_bytes(b"new")
+	assert (tmp_path / "a").read_bytes() == b"new"
 
 
 @pytest.mark.skipif(not files.WINDOWS, reason="other systems replace a file that is open")

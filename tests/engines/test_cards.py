@@ -74,9 +74,8 @@ def test_turing_builds_fp32_convolutions_and_its_own_refusals_are_explained(plug
 	assert "no bf16 hardware" in why_unavailable(wb.Variant("trt", "int8", rest="bf16"))
 	with pytest.raises(BuildError, match=r"holds b16 values.*7\.5\) has no hardware"):
 		build(dense(), wb.Variant("trt", "bf16"))
-	if library.load().version >= (1, 7):  # earlier builders do not check
-		with pytest.raises(BuildError, match=r"no FP32 GEMM on.*7\.5.*'logits.*install tensorrt"):
-			build(dense(), FP16.replace(keep="logits"))
+	with pytest.raises(BuildError, match=r"no FP32 GEMM on.*7\.5.*'logits.*install tensorrt"):
+		build(dense(), FP16.replace(keep="logits"))
 
 
 @pytest.mark.parametrize("name", ["fashion", "language"])
@@ -102,7 +101,7 @@ def test_what_a_student_with_turing_is_offered_builds(name, plug_in):
 		("trt:fp16", (6, 1), (13, 0), (12, 6), "too old for TensorRT"),
 		("trt:fp16", (8, 6), (13, 0), (), "PyTorch with CUDA is not installed"),
 		("torch:fp16@cuda", (8, 6), (12, 4), (13, 0), "or install a build for CUDA 12.6"),
-		("torch:fp16@cuda", (6, 1), (13, 0), (13, 0), "CUDA 13.0, which has dropped this GPU"),
+		("torch:fp16@cuda", (7, 0), (13, 0), (12, 8), "CUDA 12.8, and has dropped this GPU"),
 		("torch:fp16@cuda", (12, 0), (13, 0), (12, 6), "older than this GPU"),
 		("torch:fp16@cuda", (6, 1), (12, 2), (12, 6), None),
 	],

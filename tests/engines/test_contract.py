@@ -56,7 +56,10 @@ class Foreign:
 	"""Speaks DLPack, and nothing else."""
 
 	def __init__(self, value):
-		self.__dlpack__, self.__dlpack_device__ = value.__dlpack__, value.__dlpack_device__
+		self._value, self.__dlpack_device__ = value, value.__dlpack_device__
+
+	def __dlpack__(self, *args, **options):
+		return self._value.__dlpack__(*args, **options)
 
 
 @pytest.mark.parametrize("count", [1, 3, 8])

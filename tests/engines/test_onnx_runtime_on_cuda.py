@@ -25,6 +25,7 @@ from tests.engines.models import (
 	with_foreign_ends,
 )
 from tests.graphs import mlp, model_from_text, root_of_square
+from tests.runtimes import needs_recent_ort
 from workbench.data import to_samples
 from workbench.engines import Variant, build_engine, effective, plan_for, providers
 from workbench.engines.session import Session, session_options, stored_graph
@@ -80,6 +81,7 @@ def test_tensor_cores_are_allowed_unless_fp32_would_become_tf32(precision, keep,
 	assert (found.allowed, "keep 'y' in true fp32" in "".join(found.notes)) == (allowed, noted)
 
 
+@needs_recent_ort
 def test_a_weight_that_is_dequantized_on_the_cpu_is_counted():
 	proto = model_from_text(
 		"""g (float[N,16] x) => (float[N,16] y) {
@@ -92,6 +94,7 @@ def test_a_weight_that_is_dequantized_on_the_cpu_is_counted():
 	assert set(assignment(recording_session(proto, "cpu")).on_cpu) == {"weight", "y"}
 
 
+@needs_recent_ort
 def test_nodes_on_the_cpu_are_counted_unless_they_only_work_out_shapes():
 	found = assignment(recording_session(flattening(), "cpu"))
 	assert found.on_cpu == {"flat": "Reshape", "y": "Relu"}
@@ -279,4 +282,4 @@ assert engine.layers().time_ms.isna().all()
 print(engine.info.effective, *engine.info.notes)
 """
 	done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-	assert done.stdout.startswith("fp32 PyTorch with CUDA is not installed, so"), done.stderr
+	assert done.stdout.startswith("fp32 PyTorch cannot use this GPU, so"), done.stderr

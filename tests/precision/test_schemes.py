@@ -23,6 +23,7 @@ from tests.precision.helpers import (
 	simulate,
 	typed,
 )
+from tests.runtimes import needs_recent_ort
 from workbench.data import to_samples
 from workbench.engines import machine, parse_variant, plan_for, why_unavailable
 from workbench.engines.onnx_target import IntegerKernels
@@ -260,6 +261,7 @@ def two_layers():
 	("name", "kernel"),
 	[("int4", "MatMulNBits"), ("w8", "MatMulNBits"), ("int8-dynamic", "DynamicQuantizeMatMul")],
 )
+@needs_recent_ort
 def test_onnx_runtime_uses_its_own_kernel_for_every_layer(name, kernel, tmp_path):
 	model, feeds = two_layers()
 	plan = plan_of(model, name, feeds, IntegerKernels(), rest="fp32")

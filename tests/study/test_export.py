@@ -17,6 +17,7 @@ from onnx.reference import ReferenceEvaluator
 import workbench as wb
 from tests.graphs import mlp, model_from_text, root_of_square
 from tests.precision.helpers import error, normal
+from tests.runtimes import needs_recent_ort
 from workbench.errors import FileError, StudyError
 from workbench.precision import FORMATS
 from workbench.study.exporting import handing_over
@@ -131,6 +132,7 @@ def test_a_row_that_was_measured_with_other_layers_quantized_says_so(tmp_path):
 	assert "but the file holds fp8 (2 of 2 layers)" in said
 
 
+@needs_recent_ort
 def test_a_file_that_a_default_session_spoils_says_which_setting_it_needs(tmp_path):
 	study = compare("example:fashion", "sim:fp8")
 	origin, said = exported(study, "sim:fp8", tmp_path / "fp8.onnx")
@@ -240,6 +242,7 @@ def test_a_row_that_was_computed_in_fp32_warns_of_what_true_fp16_does(tmp_path):
 
 
 @pytest.mark.parametrize("other", ["RandomNormalLike<scale=1e-4>(x)", "Sin(large)"])
+@needs_recent_ort
 def test_noise_or_a_worse_output_does_not_hide_that_another_is_spoilt(other, tmp_path):
 	graph = f"""g (float[N,16] x) => (float[N,16] y, float[N,16] z) {{
         a = MatMul(x, w)\n b = Relu(a)\n y = MatMul(b, w)\n large = Mul(a, gain)\n z = {other}

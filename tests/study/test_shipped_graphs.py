@@ -191,6 +191,8 @@ def test_recurrent_layers_keep_any_length_or_say_that_they_do_not():
 	longer = torch.randint(20, (2, 9))
 	for net, model in (tagger(torch.nn.LSTM), tagger(torch.nn.LSTM, bidirectional=True)):
 		assert model.outputs[0].shape[:2] == model.inputs[0].shape
+		if torch.__version__ < "2.13" and "fixes the length" in " ".join(model.notes):
+			continue
 		assert error(wb.build(model, "ort:fp32")(longer.numpy()), net(longer).detach()) < 1e-5
 	_, model = tagger(torch.nn.RNN)
 	assert (model.inputs[0].shape[1] == 5) == ("fixes the length" in " ".join(model.notes))

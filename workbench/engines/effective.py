@@ -42,7 +42,7 @@ class Arithmetic(NamedTuple):
 def of_plan(model: Model, plan: Plan) -> Arithmetic:
 	graph = model.graph()
 	own = _formats_in(graph)
-	products = (node for node in graph.graph.all_nodes() if _is_fp32_product(node))
+	products = (node for node in graph.graph.all_nodes() if is_fp32_product(node))
 	return Arithmetic(
 		plan.summary,
 		tuple(plan.notes),
@@ -53,7 +53,7 @@ def of_plan(model: Model, plan: Plan) -> Arithmetic:
 
 def of_graph(graph: ir.Model) -> Arithmetic:
 	formats = _formats_in(graph) or {"fp32"}
-	fp32_products = any(map(_is_fp32_product, graph.graph.all_nodes()))
+	fp32_products = any(map(is_fp32_product, graph.graph.all_nodes()))
 	return Arithmetic(" and ".join(sorted(formats)), (), tuple(sorted(formats)), fp32_products)
 
 
@@ -83,7 +83,7 @@ def _formats_in(graph: ir.Model) -> set[str]:
 	return {name for node in graph.graph.all_nodes() for name in formats_of(node)}
 
 
-def _is_fp32_product(node: ir.Node) -> bool:
+def is_fp32_product(node: ir.Node) -> bool:
 	if node.op_type not in PRODUCTS or node.outputs[0].dtype not in (ir.DataType.FLOAT, None):
 		return False
 	producer = None if node.inputs[0] is None else node.inputs[0].producer()

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from workbench.precision import SCHEMES
 
+Version = tuple[int, ...]
 # The driver's numbers for the two halves of a compute capability.
 _CAPABILITY_ATTRIBUTES = (75, 76)
 # The first compute capability with hardware for each format.
@@ -31,9 +32,9 @@ _CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
 
 class Gpu(NamedTuple):
 	name: str
-	capability: tuple[int, ...]
+	capability: Version
 	#: The newest CUDA that its driver runs.
-	driver_cuda: tuple[int, ...] = ()
+	driver_cuda: Version = ()
 
 	def __str__(self) -> str:
 		return f"{self.name}, compute capability {dotted(self.capability)}"
@@ -125,11 +126,13 @@ def _why_none_is_seen() -> str:
 	return "No NVIDIA GPU was found."
 
 
-def why_cuda_fails(package: str, cuda: tuple[int, ...], gpu: Gpu, for_cuda_12: str) -> str | None:
+def why_cuda_fails(
+	package: str, cuda: Version, gpu: Gpu, for_cuda_12: str, needs_turing_from: Version = (13,)
+) -> str | None:
 	"""Why a package that was built with `cuda` cannot run here. An unknown version passes."""
 	built = f"{package} was built for CUDA {dotted(cuda)}"
-	if cuda >= (13,) and gpu.capability < TURING:
-		return f"{built}, which has dropped this GPU ({gpu}). Install {for_cuda_12}."
+	if cuda >= needs_turing_from and gpu.capability < TURING:
+		return f"{built}, and has dropped this GPU ({gpu}). Install {for_cuda_12}."
 	if (12,) < cuda < (12, 8) and gpu.capability >= _BLACKWELL:
 		return f"{built}, which is older than this GPU ({gpu}). Install a build for CUDA 13."
 	if gpu.driver_cuda and gpu.driver_cuda[:1] < cuda[:1]:
@@ -144,17 +147,17 @@ def why_cuda_fails(package: str, cuda: tuple[int, ...], gpu: Gpu, for_cuda_12: s
 
 def why_no_cuda_torch() -> str | None:
 	"""PyTorch holds the GPU memory and streams of every engine that we drive on CUDA."""
-	where = "pytorch.org/get-started"
+	where = "from pytorch.org/get-started, after `pip uninstall torch`"
 	if not (cuda := torch_cuda()):
 		windows = " On Windows, a plain `pip install torch` has none." * (sys.platform == "win32")
-		return f"PyTorch with CUDA is not installed.{windows} Choose a CUDA build at {where}."
-	older = f"a build for CUDA 12.6 from {where}"
-	reasons = [why_cuda_fails("PyTorch", cuda, gpu, older) for gpu in gpus()]
+		return f"PyTorch with CUDA is not installed.{windows} Get a CUDA build {where}."
+	older = f"a build for CUDA 12.6 {where}"
+	reasons = [why_cuda_fails("PyTorch", cuda, gpu, older, (12, 8)) for gpu in gpus()]
 	return reasons[0] if reasons and all(reasons) else None
 
 
 @cache
-def torch_cuda() -> tuple[int, ...]:
+def torch_cuda() -> Version:
 	"""The CUDA that PyTorch was built with, from its file of plain constants."""
 	spec = importlib.util.find_spec("torch")
 	if not (spec and spec.origin):
@@ -162,12 +165,12 @@ def torch_cuda() -> tuple[int, ...]:
 	return release(runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"])
 
 
-def release(version: str | None) -> tuple[int, ...]:
+def release(version: str | None) -> Version:
 	"""The first two numbers of a version."""
 	return tuple(map(int, version.split(".")[:2])) if version else ()
 
 
-def dotted(version: tuple[int, ...]) -> str:
+def dotted(version: Version) -> str:
 	return ".".join(map(str, version))
 
 

@@ -22,7 +22,8 @@ from .variant import Variant
 
 _GET_CUDA = (
 	"Run `pip uninstall onnxruntime onnxruntime-gpu`, which share a folder, and then "
-	'`pip install "onnxruntime-gpu[cuda,cudnn]"`.'
+	'`pip install "onnxruntime-gpu[cuda,cudnn]"`. Set WORKBENCH_ONNXRUNTIME=onnxruntime-gpu '
+	"whenever you install the workbench, or pip brings the other back."
 )
 
 
@@ -88,7 +89,7 @@ def _runner(files: Scratch, arithmetic: effective.Arithmetic, device: str) -> Ru
 
 		return BoundSessionRunner(files, arithmetic, device)
 	runner = OptimisedRunner(files, arithmetic, device)
-	why = "Text cannot lie on a GPU" if has_text else "PyTorch with CUDA is not installed"
+	why = "Text cannot lie on a GPU" if has_text else "PyTorch cannot use this GPU"
 	runner.notes += (f"{why}, so this time includes copies to and from the host.",)
 	return runner
 

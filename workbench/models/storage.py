@@ -94,8 +94,6 @@ def view_of(tensor: ir.ExternalTensor, content: np.ndarray) -> ir.TensorProtocol
 	"""The tensor as a view of its file's bytes."""
 	start = tensor.offset or 0
 	raw = content[start : start + tensor.nbytes]
-	if raw.size <= _INLINE_BYTES:  # it stays in the graph, where a view would lock the user's file
-		raw = raw.copy()
 	if tensor.dtype.bitwidth < 8:
 		return ir.PackedTensor(raw, tensor.dtype, shape=tensor.shape, name=tensor.name)
 	array = raw.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())

@@ -54,6 +54,8 @@ def build_plan(
 	parsed = parse(graph)
 	if parsed.rejected:
 		raise BuildError(refusals.explain_rejection(graph, variant, parsed.rejected))
+	if reason := refusals.foresee(graph, variant):
+		raise BuildError(reason)
 	if variant.on_network is not None:
 		variant.on_network(parsed.network)
 	config = _configure(parsed, variant, profiles)

@@ -13,7 +13,7 @@ STANDARD = "the standard TensorRT (`pip install tensorrt`)"
 _FIRST_WITH_PACKED_WEIGHTS = (8, 0)
 #: From this release, TensorRT-RTX loads no engine on a card that it does not list.
 _ONLY_LISTED_FROM = (1, 7)
-_INT8_CONVOLUTIONS_FROM = (1, 7)
+_INT8_CONVOLUTIONS_FROM = _CHECKS_TURING_FROM = (1, 7)
 
 
 def gpu_of(variant: Variant) -> Gpu | None:
@@ -35,6 +35,11 @@ def lacks_int8_convolutions(gpu: Gpu | None) -> str | None:
 	if lib.version < _INT8_CONVOLUTIONS_FROM:
 		return "TensorRT-RTX has no int8 convolution before release 1.7; it has fp8 ones."
 	return None
+
+
+def overlooks_fp32_products(gpu: Gpu | None) -> bool:
+	lib, is_turing = library.load(), gpu is not None and gpu.capability == TURING
+	return is_turing and lib.compiles_at_run_time and lib.version < _CHECKS_TURING_FROM
 
 
 def why_not_on(gpu: Gpu, variant: Variant, model: Model | None) -> str | None:

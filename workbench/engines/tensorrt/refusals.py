@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from workbench.engines import effective
+from workbench.engines.machine import Gpu
 from workbench.engines.variant import Variant
 from workbench.names import some_of
 
@@ -44,10 +46,7 @@ def explain_failure(graph: ir.Model, variant: Variant, log: str) -> str:
 	name, gpu = library.load().name, cards.gpu_of(variant)
 	convolutions = [node for node in graph.graph.all_nodes() if _is_int8_convolution(node)]
 	if turing := re.search(r"operation (.*?) for Turing \(SM75\): (.*?) is not", log):
-		return (
-			f"{name} has no {turing[2]} on this GPU ({gpu}), and {turing[1]} needs one. "
-			f"Use fp16 for that layer, or install {cards.STANDARD}."
-		)
+		return _not_on_turing(turing[2], turing[1], gpu)
 	if types := re.search(r"HW-specific datatypes: (.*?)\. ", log):
 		return f"The graph holds {types[1]} values, for which this GPU ({gpu}) has no hardware."
 	if convolutions and (reason := cards.lacks_int8_convolutions(gpu)):
@@ -57,6 +56,23 @@ def explain_failure(graph: ir.Model, variant: Variant, log: str) -> str:
 			f"or install {cards.STANDARD}."
 		)
 	return f"{name} failed to build the engine. {log}"
+
+
+def foresee(graph: ir.Model, variant: Variant) -> str | None:
+	"""Why the engine would not run, where the builder does not check that itself."""
+	gpu = cards.gpu_of(variant)
+	if cards.overlooks_fp32_products(gpu):
+		products = filter(effective.is_fp32_product, graph.graph.all_nodes())
+		if dense := [node for node in products if "Conv" not in node.op_type]:
+			return _not_on_turing("FP32 GEMM", name_nodes(dense[:1]), gpu)
+	return None
+
+
+def _not_on_turing(what: str, layer: str, gpu: Gpu | None) -> str:
+	return (
+		f"{library.load().name} has no {what} on this GPU ({gpu}), and {layer} needs one. "
+		f"Use fp16 for that layer, or install {cards.STANDARD}."
+	)
 
 
 def name_nodes(nodes: Sequence[ir.Node]) -> str:

@@ -122,10 +122,7 @@ class Detection(Judge):
 				f"task=wb.Task('detection', threshold={self.threshold / 2:g})."
 			)
 		if tally.kept:
-			try:
-				found.score = mean_average_precision(tally.kept)
-			except ImportError:
-				found.notes.append("There is no mAP, which needs: pip install pycocotools")
+			found.score = mean_average_precision(tally.kept)
 		return found
 
 	def amplified(self, pair: Pair, factor: float) -> Pair | None:

@@ -1,0 +1,8 @@
+import onnxruntime
+import pytest
+from packaging.version import Version
+
+# The floor is the last release for Intel Macs. It has fewer kernels, and loads fewer graphs.
+needs_recent_ort = pytest.mark.skipif(
+	Version(onnxruntime.__version__) < Version("1.30"), reason="needs ONNX Runtime 1.30"
+)
