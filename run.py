@@ -49,9 +49,7 @@ def become(*command: object) -> None:
 
 
 def is_python(minors: range, *command: object) -> bool:
-	return succeeds(
-		*command, "-c", f"import sys; assert sys.version_info[1] in {minors}", quiet=True
-	)
+	return succeeds(*command, "-c", f"import sys; assert sys.version_info[1] in {minors}", quiet=True)
 
 
 def in_words(minors: range) -> str:
@@ -115,9 +113,7 @@ def install_chromium(python: Path) -> None:
 	if not shutil.which("chromium") and shutil.which("apt-get") and os.geteuid() == 0:
 		succeeds("apt-get", "update", "-qq")
 		succeeds("apt-get", "install", "-y", "-qq", "chromium")
-	if not (
-		shutil.which("chromium") or succeeds(python, "-m", "playwright", "install", "chromium")
-	):
+	if not (shutil.which("chromium") or succeeds(python, "-m", "playwright", "install", "chromium")):
 		sys.exit('There is no Chromium. Install it, or add -m "not browser" to this command.')
 
 

@@ -42,9 +42,7 @@ def single_layer(name: str, op_type: str, x: np.ndarray, w: np.ndarray) -> Model
 	weight = ir.val("w", dtype, w.shape, const_value=ir.tensor(w.astype(dtype.numpy())))
 	data = ir.val("x", dtype, x.shape)
 	node = ir.node(op_type, [data, weight], outputs=[ir.val("y", dtype)])
-	graph = ir.Graph(
-		[data], node.outputs, nodes=[node], initializers=[weight], opset_imports={"": 20}, name="g"
-	)
+	graph = ir.Graph([data], node.outputs, nodes=[node], initializers=[weight], opset_imports={"": 20}, name="g")
 	return load_model(ir.to_proto(ir.Model(graph, ir_version=10)))
 
 
@@ -91,8 +89,7 @@ def layers(backend: str) -> Claims:
 		label = f"{name} {op_type} of {len(right)} terms"
 		guesses = candidates(name, left, right)
 		fits = (
-			f"{kind}: {error(guess, exact):.2e}, "
-			f"{np.isclose(guess, y, rtol=1e-5, atol=0).mean():.0%} equal"
+			f"{kind}: {error(guess, exact):.2e}, {np.isclose(guess, y, rtol=1e-5, atol=0).mean():.0%} equal"
 			for kind, guess in guesses.items()
 		)
 		nearest = min(abs(error(guess, exact) / error(y, exact) - 1) for guess in guesses.values())

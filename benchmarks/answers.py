@@ -59,9 +59,7 @@ def in_engine(model: wb.Model, variant: str | wb.Variant, calibration: Arrays | 
 
 	def run(batch: Arrays) -> torch.Tensor:
 		outputs = engine(**batch)
-		return torch.as_tensor(
-			next(iter(outputs.values())) if isinstance(outputs, Mapping) else outputs
-		)
+		return torch.as_tensor(next(iter(outputs.values())) if isinstance(outputs, Mapping) else outputs)
 
 	return run
 
@@ -143,12 +141,9 @@ def gate(study: wb.Study, data: Arrays, calibration: Arrays) -> Claims:
 		np.savez(Path(folder, "data.npz"), **data)
 		np.savez(Path(folder, "calibration.npz"), **calibration)
 		command = (
-			"workbench compare model.onnx sim:int8 --data data.npz --calibration calibration.npz "
-			"--no-latency --check"
+			"workbench compare model.onnx sim:int8 --data data.npz --calibration calibration.npz --no-latency --check"
 		)
-		done = subprocess.run(
-			[sys.executable, "-m", *command.split()], cwd=folder, capture_output=True, text=True
-		)
+		done = subprocess.run([sys.executable, "-m", *command.split()], cwd=folder, capture_output=True, text=True)
 	# A crash exits with 1 too.
 	said = done.stderr.strip().rpartition("\n")[2]
 	refused = done.returncode == 1 and said.startswith("Not close: sim:int8")
@@ -241,11 +236,7 @@ def sst2() -> Claims:
 	model, study, row = study_of(module, INT8, data, calibration)
 	yield inferred(study, "classification")
 	before, after = (
-		[
-			module.config.id2label[int(one)]
-			for batch in batches(data)
-			for one in run(batch).argmax(-1)
-		]
+		[module.config.id2label[int(one)] for batch in batches(data) for one in run(batch).argmax(-1)]
 		for run in (in_pytorch(module), in_engine(model, INT8, calibration))
 	)
 	changed = [(at, old, after[at]) for at, old in enumerate(before) if old != after[at]]
@@ -273,9 +264,7 @@ def whisper() -> Claims:
 	yield inferred(study, "language")
 	reference, variant = in_pytorch(module)(data), in_engine(model, INT8, data)(data)
 	before, after = (side.double().log_softmax(-1) for side in (reference, variant))
-	yield within(
-		"harm", row.harm, float((before.exp() * (before - after)).sum(-1)[real].mean().expm1())
-	)
+	yield within("harm", row.harm, float((before.exp() * (before - after)).sum(-1)[real].mean().expm1()))
 	old, new = before.argmax(-1), after.argmax(-1)
 	text = partial(tokenizer.decode, decode_with_timestamps=True)  # or it leaves them out
 	changed = [
@@ -285,8 +274,7 @@ def whisper() -> Claims:
 	print(study.changes("sim:int8").head(12).to_string())
 	ours = listed(study, "sim:int8", ["sample", "position", "before", "after"])
 	yield (
-		f"changes gives {len(ours)} of {int(real.sum())} tokens as text: the {len(changed)} found "
-		"by hand",
+		f"changes gives {len(ours)} of {int(real.sum())} tokens as text: the {len(changed)} found by hand",
 		ours == changed != [],
 	)
 

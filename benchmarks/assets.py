@@ -147,9 +147,7 @@ def reviews(count: int, split: str = "held_out") -> list[str]:
 	return _share(found, count, split)
 
 
-def tokens(
-	name: str, count: int, split: str = "held_out", length: int = 32
-) -> dict[str, np.ndarray]:
+def tokens(name: str, count: int, split: str = "held_out", length: int = 32) -> dict[str, np.ndarray]:
 	"""`sentences` as the named model's input_ids and attention_mask, padded to `length`."""
 	return padded(name, sentences(count, split), length)
 
@@ -161,9 +159,7 @@ def padded(name: str, texts: list[str], length: int) -> dict[str, np.ndarray]:
 	return {key: np.array(encoded[key], np.int64) for key in ("input_ids", "attention_mask")}
 
 
-def passages(
-	name: str, count: int, split: str = "held_out", length: int = 128
-) -> dict[str, np.ndarray]:
+def passages(name: str, count: int, split: str = "held_out", length: int = 128) -> dict[str, np.ndarray]:
 	"""As `tokens`, with sentences of more kinds, run together and cut into rows with no padding."""
 	tokenizer = transformers.AutoTokenizer.from_pretrained(location(name))
 	text = " ".join(_share(_prose(_SENTENCE), None, split))

@@ -77,8 +77,7 @@ def unmatched(ours: Found, theirs: Found, names: dict[int, str]) -> list[Box]:
 			alike = (one["labels"][:, None] == other["labels"]).numpy()
 			partners = maximum_bipartite_matching(csr_array(near & alike), perm_type="column")
 		found += [
-			(sample, names[int(one["labels"][at])], float(one["scores"][at]))
-			for at in np.flatnonzero(partners < 0)
+			(sample, names[int(one["labels"][at])], float(one["scores"][at])) for at in np.flatnonzero(partners < 0)
 		]
 	return sorted(found)
 
@@ -93,9 +92,7 @@ def coco_map(truths: Found, found: Found) -> float:
 		return [
 			{"image_id": at, "category_id": int(number), "bbox": list(box), "score": float(score)}
 			for at, one in enumerate(pictures)
-			for box, number, score in zip(
-				sized(one["boxes"]), one["labels"], one["scores"], strict=True
-			)
+			for box, number, score in zip(sized(one["boxes"]), one["labels"], one["scores"], strict=True)
 		]
 
 	true = [

@@ -36,9 +36,7 @@ if __name__ == "__main__":
 		for modules in ("", [f"block.{at // 20}.part{at // 5}" for at in skips]):
 			study.record.layers["sim:fp16"].table["module"] = modules
 			runs = zip(*(timed(page, study) for _ in range(5)), strict=True)
-			for (step, limit), taken in zip(
-				LIMITS_S.items(), map(statistics.median, runs), strict=True
-			):
+			for (step, limit), taken in zip(LIMITS_S.items(), map(statistics.median, runs), strict=True):
 				missed |= taken > limit
 				print(f"{500 * bool(modules)} modules, {step}: {taken:.2f} s")
 	raise SystemExit(missed)

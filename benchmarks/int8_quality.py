@@ -156,8 +156,7 @@ def claims(make: Callable[[], Case], peers: Peers) -> Claims:
 		)
 		best = min(settings, key=lambda one: (one["changed"], one["rel_error"]))
 		yield (
-			f"{name} has {in_words(ours)}; the peer at best ({best['kind']}, {best['method']}) "
-			f"has {in_words(best)}",
+			f"{name} has {in_words(ours)}; the peer at best ({best['kind']}, {best['method']}) has {in_words(best)}",
 			ours["changed"] <= best["changed"],
 		)
 		if limit := case.max_error:

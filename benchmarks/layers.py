@@ -37,9 +37,7 @@ def polygraphy_seconds(exact: Path, half: Path, images: np.ndarray) -> tuple[flo
 	start = time.perf_counter()
 	with contextlib.redirect_stdout(log := io.StringIO()), contextlib.redirect_stderr(log):
 		feeds = [{"pixel_values": image[None]} for image in images]
-		Comparator.compare_accuracy(
-			Comparator.run([runner(exact), runner(half)], data_loader=feeds)
-		)
+		Comparator.compare_accuracy(Comparator.run([runner(exact), runner(half)], data_loader=feeds))
 	return time.perf_counter() - start, log.getvalue().count("\n")
 
 

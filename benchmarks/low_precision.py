@@ -154,14 +154,10 @@ def claims(results: dict[str, Result], ms: dict[str, dict[int, float]]) -> Claim
 def race(chosen: list[str], folder: Path, stack: ExitStack) -> dict[str, tuple[dict, dict]]:
 	spawn = multiprocessing.get_context("spawn")
 	processes = {
-		(net, name): stack.enter_context(ProcessPoolExecutor(1, spawn))
-		for net in chosen
-		for name in CONTENDERS[net]
+		(net, name): stack.enter_context(ProcessPoolExecutor(1, spawn)) for net in chosen for name in CONTENDERS[net]
 	}
 	exports = {net: processes[net, PLAIN].submit(export, net, folder) for net in chosen}
-	jobs = {
-		key: processes[key].submit(compile_module, key[0]) for key in processes if COMPILED in key
-	}
+	jobs = {key: processes[key].submit(compile_module, key[0]) for key in processes if COMPILED in key}
 	for (net, name), process in processes.items():
 		if name != COMPILED:
 			exports[net].result()
@@ -170,9 +166,7 @@ def race(chosen: list[str], folder: Path, stack: ExitStack) -> dict[str, tuple[d
 		if failure := job.exception():
 			print(f"{key} failed: {failure!r}")
 	built = [key for key, job in jobs.items() if not job.exception()]
-	rounds = [
-		{key: processes[key].submit(time_round).result() for key in built} for _ in range(_ROUNDS)
-	]
+	rounds = [{key: processes[key].submit(time_round).result() for key in built} for _ in range(_ROUNDS)]
 	found: dict[str, tuple[dict, dict]] = {net: ({}, {}) for net in chosen}
 	for net, name in built:
 		times = [one[net, name] for one in rounds]
@@ -189,9 +183,7 @@ def main() -> bool:
 	with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
 		found = race(options.nets, Path(folder), stack)
 	if options.layers:
-		tables = (
-			f"# {net} {name}\n{one.layers}" for net in found for name, one in found[net][0].items()
-		)
+		tables = (f"# {net} {name}\n{one.layers}" for net in found for name, one in found[net][0].items())
 		options.layers.write_text("".join(tables))
 	held = all_hold({net: partial(claims, *found[net]) for net in found}, [])
 	return held and all(len(found[net][0]) == len(CONTENDERS[net]) for net in found)

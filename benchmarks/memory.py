@@ -74,9 +74,7 @@ def watched(call: Callable[[], object]) -> tuple[object, int]:
 
 
 def print_peaks(model: str, data: str, variant: str) -> None:
-	study, comparing = watched(
-		lambda: wb.compare(model, [variant], data=data, latency=False, progress=False)
-	)
+	study, comparing = watched(lambda: wb.compare(model, [variant], data=data, latency=False, progress=False))
 	print(comparing, watched(lambda: study.layers(variant, progress=False))[1])
 
 

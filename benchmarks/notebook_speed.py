@@ -48,13 +48,8 @@ def save_studies(folder: Path) -> None:
 	wide = model_from_text("g (float[N,2000,2000] x) => (float[N,2000,2000] y) { y = Tanh(x) }")
 	data = random.standard_normal((2, 2000, 2000), np.float32)
 	wb.compare(wide, VARIANTS, data=data, latency=False).save(folder / "wide.study")
-	steps = "\n".join(
-		f"v{at + 1} = Mul(v{at}, gain)" if at % 2 else f"v{at + 1} = Tanh(v{at})"
-		for at in range(2000)
-	)
-	deep = model_from_text(
-		f"g (float[N,16] v0) => (float[N,16] v2000) {{ {steps} }}", gain=np.float32(1.1)
-	)
+	steps = "\n".join(f"v{at + 1} = Mul(v{at}, gain)" if at % 2 else f"v{at + 1} = Tanh(v{at})" for at in range(2000))
+	deep = model_from_text(f"g (float[N,16] v0) => (float[N,16] v2000) {{ {steps} }}", gain=np.float32(1.1))
 	study = wb.compare(deep, VARIANTS, latency=False)
 	for variant in VARIANTS:
 		study.layers(variant)
@@ -116,9 +111,7 @@ def main() -> int:
 	print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; {REPEATS} repeats")
 	for name, median in medians.items():
 		slowest = max(times[name])
-		print(
-			f"{name:30} median {median:.2f} s, slowest {slowest:.2f} s, {median / floor:.1f}× floor"
-		)
+		print(f"{name:30} median {median:.2f} s, slowest {slowest:.2f} s, {median / floor:.1f}× floor")
 	print(f"executed lesson 1: {size:.2f} MB")
 	return int(max(medians.values()) > LIMIT_S or size > LIMIT_MB)
 

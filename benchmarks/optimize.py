@@ -34,9 +34,7 @@ class WideAndNarrow(torch.nn.Module):
 		super().__init__()
 		linear, self.width = torch.nn.Linear, narrow
 		self.first = linear(narrow, wide)
-		self.wide = torch.nn.Sequential(
-			linear(wide, 2 * wide), torch.nn.ReLU(), linear(2 * wide, wide)
-		)
+		self.wide = torch.nn.Sequential(linear(wide, 2 * wide), torch.nn.ReLU(), linear(2 * wide, wide))
 		self.narrow = torch.nn.ModuleList(linear(narrow, narrow) for _ in range(count))
 
 	def forward(self, x: torch.Tensor) -> torch.Tensor:

@@ -181,8 +181,7 @@ def measure(name: str) -> bool:
 		stages = watch(name, folder)
 		for title, stage in stages.items():
 			print(
-				f"  {title:8} {stage.seconds:5.0f} s {stage.peak / 1e9:6.2f} GB "
-				f"(summed {stage.summed_peak / 1e9:.2f})"
+				f"  {title:8} {stage.seconds:5.0f} s {stage.peak / 1e9:6.2f} GB (summed {stage.summed_peak / 1e9:.2f})"
 			)
 		if not (folder / "findings").exists():
 			print("  FAILED: the study did not finish")

@@ -40,18 +40,14 @@ CLASSES = [
 BATCH = 64
 
 
-def convolution(
-	inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1
-) -> nn.Module:
+def convolution(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Module:
 	conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
 	return nn.Sequential(OrderedDict(conv=conv, norm=nn.BatchNorm2d(outputs), relu=nn.ReLU()))
 
 
 def separable(inputs: int, outputs: int, stride: int) -> nn.Module:
 	depthwise = convolution(inputs, inputs, 3, stride, groups=inputs)
-	return nn.Sequential(
-		OrderedDict(depthwise=depthwise, pointwise=convolution(inputs, outputs, 1))
-	)
+	return nn.Sequential(OrderedDict(depthwise=depthwise, pointwise=convolution(inputs, outputs, 1)))
 
 
 class Classifier(nn.Module):
@@ -98,9 +94,7 @@ def add_noise(images: torch.Tensor) -> torch.Tensor:
 	return ((images + DEVIATION * torch.randn_like(images)).clamp(0, 1) * 255).round() / 255
 
 
-def fit(
-	net: nn.Module, loss: Callable[[torch.Tensor], torch.Tensor], count: int, steps: int
-) -> None:
+def fit(net: nn.Module, loss: Callable[[torch.Tensor], torch.Tensor], count: int, steps: int) -> None:
 	"""Minimise `loss`, which is given the positions of a batch among `count` samples."""
 	net.to(memory_format=torch.channels_last)
 	optimiser = torch.optim.AdamW(net.parameters(), weight_decay=0.02)

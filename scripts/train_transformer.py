@@ -55,14 +55,11 @@ class Gelu(nn.Module):
 class Attention(nn.Module):
 	def __init__(self) -> None:
 		super().__init__()
-		self.query, self.key, self.value, self.out = (
-			nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(4)
-		)
+		self.query, self.key, self.value, self.out = (nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(4))
 
 	def forward(self, x: Tensor, ignored: Tensor) -> Tensor:
 		query, key, value = (
-			layer(x).unflatten(-1, (HEADS, -1)).transpose(1, 2)
-			for layer in (self.query, self.key, self.value)
+			layer(x).unflatten(-1, (HEADS, -1)).transpose(1, 2) for layer in (self.query, self.key, self.value)
 		)
 		scores = query @ key.transpose(2, 3) / math.sqrt(WIDTH / HEADS) + ignored
 		return self.out((scores.softmax(-1) @ value).transpose(1, 2).flatten(2))

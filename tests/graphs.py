@@ -37,6 +37,4 @@ def mlp(seed=0, width=16, classes=10):
 
 def root_of_square():
 	"""sqrt(x * x), whose square overflows fp16 from 256 up."""
-	return model_from_text(
-		"g (float[N,4] x) => (float[N,4] y) { square = Mul(x, x)\n y = Sqrt(square) }"
-	)
+	return model_from_text("g (float[N,4] x) => (float[N,4] y) { square = Mul(x, x)\n y = Sqrt(square) }")

@@ -52,9 +52,7 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
 			_copy_permissions(target, partial)
 		_replace(target, partial)
 	except OSError as error:
-		raise FileError(
-			f"Cannot write '{given}': {error.strerror or error}. Any earlier file is unchanged."
-		) from error
+		raise FileError(f"Cannot write '{given}': {error.strerror or error}. Any earlier file is unchanged.") from error
 	finally:
 		with suppress(OSError):
 			partial.chmod(stat.S_IWRITE)  # Windows deletes no read-only file

@@ -136,8 +136,4 @@ def _fill_class(made: type, parts: tuple[Any, Any, dict[str, dict[str, Any]]]) -
 def _is_installed(file: str) -> bool:
 	folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
 	path = Path(file)
-	return (
-		path.suffix != ".py"
-		or "site-packages" in path.parts
-		or any(map(path.is_relative_to, folders))
-	)
+	return path.suffix != ".py" or "site-packages" in path.parts or any(map(path.is_relative_to, folders))

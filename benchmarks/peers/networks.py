@@ -87,9 +87,7 @@ def _scale_logits(model: onnx.ModelProto) -> None:
 	session = onnxruntime.InferenceSession(model.SerializeToString())
 	(logits,) = session.run(last.output, {session.get_inputs()[0].name: images(1)})
 	graph.output.pop()
-	name = next(
-		(node.input[0] for node in graph.node if last.input[1] in node.output), last.input[1]
-	)
+	name = next((node.input[0] for node in graph.node if last.input[1] in node.output), last.input[1])
 	weights = next(tensor for tensor in graph.initializer if tensor.name == name)
 	weights.raw_data = (numpy_helper.to_array(weights) / logits.std()).tobytes()
 

@@ -27,9 +27,7 @@ def evaluation_of(graph, data=None, labels=None, reference=None, calibration=Non
 
 def scores_of(evaluation, variant):
 	"""What the study's table would show, from the variant's own engine."""
-	with engines.build_engine(
-		evaluation.model, variant, calibration=evaluation.calibration
-	) as engine:
+	with engines.build_engine(evaluation.model, variant, calibration=evaluation.calibration) as engine:
 		lossy = is_lossy(engines.parse_variant(variant, evaluation.model))
 		return evaluation.scores(evaluation.pairs(runner(engine)), lossy).overall
 

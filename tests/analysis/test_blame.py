@@ -134,9 +134,7 @@ def test_an_engine_that_escapes_an_overflow_is_not_accused_of_it():
 
 
 def test_integer_outputs_are_judged_by_agreement():
-	graph = model_from_text(
-		"g (float[N,4] x) => (int64[N,1] y) { square = Mul(x, x)\n y = ArgMax<axis=1>(square) }"
-	)
+	graph = model_from_text("g (float[N,4] x) => (int64[N,1] y) { square = Mul(x, x)\n y = ArgMax<axis=1>(square) }")
 	first = blame(graph, np.array([[300, 400, 1, 1], [2, 1, 1, 1]] * 4, "f")).iloc[0]
 	assert (first.node, first.effect) == ("square", 0.5)
 

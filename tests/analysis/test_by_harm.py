@@ -54,9 +54,7 @@ def test_a_plan_for_harm_holds_on_fresh_text():
 	exact = engines.open_graph(evaluation.model.graph())(fresh)["logits"]
 
 	def harm(variant):
-		with engines.build_engine(
-			evaluation.model, variant, calibration=evaluation.calibration
-		) as engine:
+		with engines.build_engine(evaluation.model, variant, calibration=evaluation.calibration) as engine:
 			sides = exact, engine.run(fresh)["logits"]
 		chances = (scipy.special.softmax(side.astype("d"), -1) for side in sides)
 		return np.expm1(scipy.stats.entropy(*chances, axis=-1).mean())

@@ -42,9 +42,7 @@ def test_an_overflow_shows_its_peak_its_share_and_its_infinities():
 
 
 def test_a_layer_after_a_fault_has_a_large_error_but_not_of_its_own():
-	table = table_of(
-		cases.evaluation_of(cases.layer_norm(), cases.normal(16, 32, deviation=300)), FP16
-	)
+	table = table_of(cases.evaluation_of(cases.layer_norm(), cases.normal(16, 32, deviation=300)), FP16)
 	assert table.loc["y", "error"] == 1
 	assert table.loc["y", "own_error"] < 1e-3
 
@@ -98,9 +96,7 @@ def test_a_fixed_batch_counts_every_sample_once():
 
 
 def test_a_file_that_is_already_fp16_is_compared_with_its_weights_in_fp32():
-	graph = model_from_text(
-		"g (float16[N,4] x) => (float16[N,4] y) { square = Mul(x, x)\n y = Sqrt(square) }"
-	)
+	graph = model_from_text("g (float16[N,4] x) => (float16[N,4] y) { square = Mul(x, x)\n y = Sqrt(square) }")
 	table = table_of(cases.evaluation_of(graph, np.full((4, 4), 300, np.float16)), FP16)
 	assert (table.loc["square", "peak"], table.loc["square", "nonfinite"]) == (90000, 16)
 
@@ -160,18 +156,14 @@ def test_a_pytorch_variant_points_to_its_simulation():
 
 
 def test_a_custom_reference_is_noted():
-	evaluation = cases.evaluation_of(
-		root_of_square(), cases.normal(4, 4), reference=lambda f: {"y": abs(f["x"])}
-	)
+	evaluation = cases.evaluation_of(root_of_square(), cases.normal(4, 4), reference=lambda f: {"y": abs(f["x"])})
 	assert "own graph in fp32" in analyse_layers(evaluation, FP16).notes[0]
 
 
 @pytest.mark.parametrize("backend", ["sim", "ort"])
 def test_inspecting_a_node_gives_its_values_and_a_histogram_of_all_samples(backend):
 	x = cases.normal(100, 4, deviation=50)
-	layer = inspect_layer(
-		cases.evaluation_of(root_of_square(), x), Variant(backend, "fp16"), "square"
-	)
+	layer = inspect_layer(cases.evaluation_of(root_of_square(), x), Variant(backend, "fp16"), "square")
 	np.testing.assert_array_equal(layer.reference, (x * x)[: len(layer.reference)])
 	np.testing.assert_allclose(layer.values, layer.reference, rtol=2e-3)
 	# ONNX Runtime computes fp16 in fp32.

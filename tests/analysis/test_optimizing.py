@@ -75,8 +75,7 @@ class Script:
 
 	def time_groups(self, variants):
 		groups = [
-			LayerGroup(nodes, name, "8 → 8", "int8", "fp16", self.profile[name], 10)
-			for name, nodes in GROUPS.items()
+			LayerGroup(nodes, name, "8 → 8", "int8", "fp16", self.profile[name], 10) for name, nodes in GROUPS.items()
 		]
 		return [LayerTimes(variant, groups, 30, NODES) for variant in variants[1:]]
 
@@ -162,10 +161,7 @@ def test_an_engine_that_was_first_timed_at_a_busy_moment_is_timed_again(graph):
 			for one in contenders if effort == GLANCE and len(contenders) > 1 else ():
 				one.timing.device_ms *= 3
 
-	assert (
-		Busy(graph, dict.fromkeys(GROUPS, 20), others={"trt:bf16": 25}).run("trt:bf16").name
-		== "trt:bf16"
-	)
+	assert Busy(graph, dict.fromkeys(GROUPS, 20), others={"trt:bf16": 25}).run("trt:bf16").name == "trt:bf16"
 
 
 def test_a_faster_engine_over_the_budget_loses_and_its_harm_is_given(graph):

@@ -18,9 +18,7 @@ BODY = """
 
 
 def net(body=BODY, **weights):
-	return model_from_text(
-		f"g (float[N,16] x) => (float[N,16] y) {{ {body} }}", **WEIGHTS | weights
-	)
+	return model_from_text(f"g (float[N,16] x) => (float[N,16] y) {{ {body} }}", **WEIGHTS | weights)
 
 
 def renamed(model, names):
@@ -55,9 +53,7 @@ NAMINGS = {
 
 
 @pytest.mark.parametrize("naming", NAMINGS)
-@pytest.mark.parametrize(
-	("weight", "node", "by"), [("w1", "b", 1e-3), ("w2", "c", 30), ("w0", "a", 0.2)]
-)
+@pytest.mark.parametrize(("weight", "node", "by"), [("w1", "b", 1e-3), ("w2", "c", 30), ("w0", "a", 0.2)])
 def test_one_changed_weight_names_its_node_alone_whatever_the_names(naming, weight, node, by):
 	changed = WEIGHTS[weight].copy()
 	changed[3, 5] += by
@@ -100,9 +96,7 @@ def test_a_wrong_mask_is_not_mended_unseen():
 def test_swapped_outputs_are_not_called_changed_weights():
 	def heads(a, b):
 		ends = "(float[N,16] x) => (float[N,16] a, float[N,16] b)"
-		return model_from_text(
-			f"g {ends} {{ {a} = MatMul(x, w0)\n {b} = MatMul(x, w1) }}", **WEIGHTS
-		)
+		return model_from_text(f"g {ends} {{ {a} = MatMul(x, w0)\n {b} = MatMul(x, w1) }}", **WEIGHTS)
 
 	study = wb.compare(heads("a", "b"), [heads("b", "a")], data=X, latency=False)
 	layers = study.layers("ModelProto")
@@ -126,9 +120,7 @@ def test_each_cause_has_the_effect_of_a_model_with_that_change_alone():
 	assert layers.own_error[["a", "c"]].tolist() == pytest.approx([0.01, 0.3], rel=1e-3)
 	assert layers.error["y"] == pytest.approx(error(net(**changes)), rel=1e-3)
 	seen = study.inspect("other", "a")
-	np.testing.assert_allclose(
-		seen.values, 1.01 * (X @ WEIGHTS["w0"])[: len(seen.values)], atol=1e-5
-	)
+	np.testing.assert_allclose(seen.values, 1.01 * (X @ WEIGHTS["w0"])[: len(seen.values)], atol=1e-5)
 
 
 class Calibration(quantization.CalibrationDataReader):

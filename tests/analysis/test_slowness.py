@@ -157,9 +157,7 @@ def test_the_default_rival_is_the_fastest_that_runs_in_the_same_process(study):
 			one.name: Row(one.name, one.to_dict(), backend="trt", timings=[lasting(ms)])
 			for one, ms in zip(variants, times.values(), strict=True)
 		}
-		return list(
-			slowness.paired_timings(replace(study.record, rows=rows), rows[name], None, None)
-		)[1]
+		return list(slowness.paired_timings(replace(study.record, rows=rows), rows[name], None, None))[1]
 
 	assert rival("trt:int8", int8=5, bf16=3, fp16=2, tf32=4, fp32=1) == "trt:fp16"
 	assert rival("trt:fp32", fp32=2, tf32=1) == "trt:tf32"
@@ -182,9 +180,7 @@ def explained(study, monkeypatch):
 		paired = slowness.paired_timings(study.record, study.record.rows["ort:int8"], None, 8)
 		timings = {name: lasting(ms, paired[name]) for name, ms in zip(paired, times, strict=True)}
 		with study._state.work() as pool:
-			return slowness.find_causes(
-				study._state.live(), timings, study._state.variant, pool, ignore
-			)
+			return slowness.find_causes(study._state.live(), timings, study._state.variant, pool, ignore)
 
 	monkeypatch.setattr(slowness, "time_layers", profile)
 	return explain
@@ -200,9 +196,7 @@ def test_the_batch_that_was_asked_for_is_profiled(explained):
 	assert explained(2, 1).attrs["difference_ms"] == 8
 
 
-def test_engines_that_need_different_environments_are_each_profiled_in_their_own(
-	explained, monkeypatch
-):
+def test_engines_that_need_different_environments_are_each_profiled_in_their_own(explained, monkeypatch):
 	def environment(variant):
 		return {"WORKBENCH_TEST_PLACE": " apart"} if variant.precision == "fp32" else {}
 

@@ -31,18 +31,14 @@ def test_the_steps_of_a_plan_give_the_very_outputs_of_its_graph(precision):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_mix_of_steps_equals_the_graph_of_the_plan_that_keeps_the_same_nodes(transformer, seed):
-	subject = subject_of(
-		transformer, "bf16" if seed % 2 else "int8", **{} if seed % 2 else {"rest": "bf16"}
-	)
+	subject = subject_of(transformer, "bf16" if seed % 2 else "int8", **{} if seed % 2 else {"rest": "bf16"})
 	mixer, rng = subject.mixer, np.random.default_rng(seed)
 	kept = {at for at in mixer.rounding if rng.random() < 0.4}
 	plan = mixer.plan.with_formats({name: "fp32" for at in kept for name in mixer.keepable(at)})
 	feeds = next(transformer.samples.batches(4)).feeds
 	expected = engines.open_graph(lower_simulated(transformer.model, plan))(feeds)
 	steps = mixer.mix(set(mixer.rounding) - kept, mixer.quantizing.keys() - kept)
-	np.testing.assert_allclose(
-		subject.program.run(steps, feeds)["logits"], expected["logits"], atol=2e-4
-	)
+	np.testing.assert_allclose(subject.program.run(steps, feeds)["logits"], expected["logits"], atol=2e-4)
 
 
 @pytest.mark.parametrize("rest", ["fp32", "fp16"])
@@ -119,6 +115,4 @@ def test_a_spread_counts_what_overflows_and_what_rounds_to_zero_as_numpy_does():
 def test_rounding_digits_is_fp16_inside_its_range_and_goes_on_outside_it():
 	values = cases.normal(1000) + np.float32(5)
 	assert np.array_equal(round_digits("fp16", values), values.astype(np.float16))
-	assert np.array_equal(
-		round_digits("fp16", values * 2**40), round_digits("fp16", values) * 2**40
-	)
+	assert np.array_equal(round_digits("fp16", values * 2**40), round_digits("fp16", values) * 2**40)

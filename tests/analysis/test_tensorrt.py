@@ -51,9 +51,7 @@ def test_each_layer_of_a_real_engine_errs_as_its_simulation_does():
 		assert real.table.time_ms.sum() > 0
 		np.testing.assert_allclose(real.table.error, simulated.error, rtol=0.5)
 		products = simulated.op != "Relu"
-		np.testing.assert_allclose(
-			real.table.own_error[products], simulated.own_error[products], rtol=0.5
-		)
+		np.testing.assert_allclose(real.table.own_error[products], simulated.own_error[products], rtol=0.5)
 
 
 @pytest.mark.gpu

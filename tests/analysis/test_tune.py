@@ -61,9 +61,7 @@ def test_of_two_equal_causes_the_cheaper_layer_is_kept():
 		w1=cases.normal(1024, 64, seed=1) / 4,
 		w2=cases.normal(64, 64, seed=2),
 	)
-	evaluation = cases.evaluation_of(
-		graph, {"x": cases.normal(64, 1024), "z": cases.normal(64, 64)}
-	)
+	evaluation = cases.evaluation_of(graph, {"x": cases.normal(64, 1024), "z": cases.normal(64, 64)})
 	int4 = Variant("sim", "int4")
 	_, tuned = tune(evaluation, int4, 0.85 * cases.scores_of(evaluation, int4)["rel_error"])
 	assert tuned.keep == {"node:cheap": "fp16"}
@@ -173,9 +171,7 @@ def test_a_budget_that_only_fp32_meets_says_so():
 
 
 def test_one_sample_cannot_confirm_and_the_note_says_so():
-	search, _ = tune(
-		cases.evaluation_of(cases.layer_norm(), cases.normal(1, 32, deviation=300)), FP16, 0.01
-	)
+	search, _ = tune(cases.evaluation_of(cases.layer_norm(), cases.normal(1, 32, deviation=300)), FP16, 0.01)
 	assert search.met
 	assert np.isnan(search.confirmed)
 	assert "too few samples" in search.notes[1]
@@ -212,9 +208,7 @@ def test_an_interrupted_search_has_passed_on_its_best_plan(transformer):
 
 def test_patterns_name_whole_modules_and_nothing_more(transformer):
 	graph = transformer.model.graph()
-	wanted = select_nodes(
-		graph, ["*.mlp_norm", "blocks.1.mlp", "blocks.2.mlp", "node:final_norm/Pow"]
-	)
+	wanted = select_nodes(graph, ["*.mlp_norm", "blocks.1.mlp", "blocks.2.mlp", "node:final_norm/Pow"])
 	patterns = keep_patterns(graph, dict.fromkeys(wanted, "fp32"), select_nodes(graph, "*"))
 	assert list(patterns) == [
 		"module:blocks.*.mlp_norm",

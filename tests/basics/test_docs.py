@@ -45,8 +45,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 def test_the_readmes_example_is_the_start_of_the_tutorial():
 	short, long = (
-		[ast.dump(step) for step in ast.parse("".join(examples(page))).body]
-		for page in (README, DOCS / "tutorial.md")
+		[ast.dump(step) for step in ast.parse("".join(examples(page))).body] for page in (README, DOCS / "tutorial.md")
 	)
 	assert short and short == [step for step in long if step in short]
 

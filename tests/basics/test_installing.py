@@ -12,9 +12,7 @@ import run
 
 
 def python(*words, cwd, **env):
-	return subprocess.run(
-		[sys.executable, *words], cwd=cwd, env=os.environ | env, capture_output=True, text=True
-	)
+	return subprocess.run([sys.executable, *words], cwd=cwd, env=os.environ | env, capture_output=True, text=True)
 
 
 def test_a_wheel_holds_every_file_and_works_outside_the_checkout(tmp_path):

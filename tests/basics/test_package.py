@@ -34,8 +34,6 @@ def test_a_study_has_exactly_these_public_members():
 )
 def test_nothing_heavy_is_imported_by_a_script_with_no_main_guard(work, tmp_path):
 	script = tmp_path / "script.py"
-	script.write_text(
-		f"import sys, workbench as wb\n{work}\nprint([m for m in {HEAVY} if m in sys.modules])"
-	)
+	script.write_text(f"import sys, workbench as wb\n{work}\nprint([m for m in {HEAVY} if m in sys.modules])")
 	done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
 	assert done.stdout.strip() == "[]"

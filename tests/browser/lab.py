@@ -81,9 +81,7 @@ def serving(folder, browser, front_end, **variables):
 	]
 	with (folder / "lab.log").open("w") as log:
 		command = [sys.executable, "-m", FRONT_ENDS[front_end].server, *options]
-		server = subprocess.Popen(
-			command, cwd=folder / "root", env=environment, stdout=log, stderr=log
-		)
+		server = subprocess.Popen(command, cwd=folder / "root", env=environment, stdout=log, stderr=log)
 	try:
 		url = until(lambda: _address(server, folder), "Jupyter to listen")
 		yield Lab(folder / "root", url, environment["JUPYTER_TOKEN"], server, browser, front_end)
@@ -209,9 +207,7 @@ class Notebook:
 
 	def use_theme(self, theme):
 		self.command("apputils:change-theme", theme=f"JupyterLab {theme}")
-		expect(self.page.locator("body")).to_have_attribute(
-			"data-jp-theme-name", f"JupyterLab {theme}"
-		)
+		expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
 		expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
 	def execute(self, code):

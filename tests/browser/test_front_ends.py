@@ -81,9 +81,7 @@ def assert_legible_in_every_theme(browser, content):
 	"""On a page that has none of Jupyter's variables, and VS Code's white behind widgets."""
 	page = watched_page(browser, [])
 	white = "cell-output-ipywidget-background"
-	page.set_content(
-		f"<style>.{white}{{background:white!important}}</style><div class={white}>{content}"
-	)
+	page.set_content(f"<style>.{white}{{background:white!important}}</style><div class={white}>{content}")
 	for names, ink, paper in _THEMES:
 		theme = f"{names.format(ink, paper)};background:#{paper}"
 		page.evaluate("theme => document.documentElement.style = theme", theme)

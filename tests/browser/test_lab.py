@@ -99,9 +99,7 @@ def test_a_student_clicks_from_a_model_to_a_tuned_export_which_outlives_the_kern
 		expect(notebook.row("sim:int8 tuned")).to_be_visible()
 		notebook.turn_to("Export")
 		notebook.tab("Export").get_by_label("Variant").select_option(index=4)
-		expect(notebook.tab("Export").get_by_role("textbox").first).to_have_value(
-			re.compile("tuned")
-		)
+		expect(notebook.tab("Export").get_by_role("textbox").first).to_have_value(re.compile("tuned"))
 		notebook.click("Export ONNX")
 		expect(notebook.widget.get_by_role("status")).to_contain_text("Wrote")
 		onnx.checker.check_model(lab.root / "mlp-sim-int8-tuned.onnx", full_check=True)

@@ -108,9 +108,7 @@ def test_a_click_on_a_worst_sample_carries_its_variant_and_its_output(lab):
 		notebook.turn_to("Worst samples")
 		notebook.tab("Worst samples").get_by_role("combobox").select_option(label="sim:fp16")
 		notebook.widget.locator('tr[data-variant="sim:fp16"]').nth(1).click()
-		assert (
-			sent(notebook).items() >= {"picked": "2", "variant": "sim:fp16", "output": "a"}.items()
-		)
+		assert sent(notebook).items() >= {"picked": "2", "variant": "sim:fp16", "output": "a"}.items()
 
 
 def test_a_tooltip_and_a_click_name_the_sample_that_the_subtitle_calls_the_worst(lab):

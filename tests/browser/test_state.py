@@ -83,10 +83,7 @@ def test_what_is_typed_is_used_by_a_run_that_is_clicked_from_inside_the_box(lab)
 def test_a_double_click_runs_once_and_replaces_no_file(lab):
 	np.save(lab.root / "rows.npy", np.ones((4, 16), "f"))
 	onnx.save(mlp(), lab.root / "twice.onnx")
-	counting = (
-		"runs, start = [], wb.Study.start\n"
-		"wb.Study.start = lambda *given: (runs.append(1), start(*given))[1]"
-	)
+	counting = "runs, start = [], wb.Study.start\nwb.Study.start = lambda *given: (runs.append(1), start(*given))[1]"
 	cells = IMPORT, counting, "wb.Workbench('twice.onnx', data='rows.npy')"
 	with lab.open(lab.write("twice.ipynb", *cells)) as notebook:
 		notebook.run_all()

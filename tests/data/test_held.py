@@ -69,9 +69,7 @@ def test_a_doubtful_table_is_refused_until_the_user_decides(tmp_path, monkeypatc
 			to_samples(PAIR, saved(file, text))
 	with pytest.raises(DataError, match="decimals or thousands"):
 		to_samples(PAIR, file, "c")
-	assert gathered(to_samples(PAIR, wb.Table(file, ["b", "a"], decimal=","))).tolist() == [
-		[2, 1200]
-	]
+	assert gathered(to_samples(PAIR, wb.Table(file, ["b", "a"], decimal=","))).tolist() == [[2, 1200]]
 	monkeypatch.setattr(files, "MAX_TEXT_BYTES", 9)
 	with pytest.raises(DataError, match="limit"):
 		to_samples(PAIR, file)
@@ -92,9 +90,7 @@ def test_texts_stay_as_typed(reader, tmp_path):
 	pairs = list(zip(TEXTS, [1, 0, 1], strict=True))
 	for data in (FRAME, tmp_path / "a.csv", tmp_path / "a.jsonl", pairs):
 		samples = to_samples(reader, data)
-		assert [batch.feeds["input_ids"].tolist() for batch in samples.batches()] == [
-			[[1], [2], [3]]
-		]
+		assert [batch.feeds["input_ids"].tolist() for batch in samples.batches()] == [[[1], [2], [3]]]
 		assert [one.label for one in samples.glimpses] == ["yes", "no", "yes"]
 	lines = to_samples(reader, saved(tmp_path / "a.txt", "007\r\n\r\nNA"), ["NO", "Yes"])
 	assert gathered(lines, "input_ids").tolist() == [[2], [1]] and lines.labels.tolist() == [0, 1]
@@ -186,9 +182,7 @@ def test_recordings_are_mixed_resampled_and_labelled(tmp_path, monkeypatch):
 def test_boxes_and_masks_follow_their_picture(processor, tmp_path):
 	kind = {"image_processor_type": "CLIPImageProcessor"}
 	graph = "g (float[N,3,64,64] pixel_values) => (float[N,3,64,64] y) {y = Neg(pixel_values)}"
-	model = exported(
-		tmp_path, graph, **{"preprocessor_config": kind | processor} if processor else {}
-	)
+	model = exported(tmp_path, graph, **{"preprocessor_config": kind | processor} if processor else {})
 	model, mask = replace(model, class_names=("cat", "dog")), np.zeros((160, 320), np.uint8)
 	mask[40:100, 60:180] = 1
 	for name, pixels in (("images/a.bmp", mask * 255), ("masks/a_mask.png", mask)):

@@ -158,9 +158,7 @@ def test_channels_last_data_is_told_the_cure(shape, said):
 		to_samples(model_of("float[1,3,8,8] x", output="float[1,3,8,8] y"), np.zeros(shape))
 
 
-@pytest.mark.parametrize(
-	"labels", [Y.tolist(), Y[:, None], Y.astype("f"), np.eye(10)[Y], pd.Series(Y), Y.astype(str)]
-)
+@pytest.mark.parametrize("labels", [Y.tolist(), Y[:, None], Y.astype("f"), np.eye(10)[Y], pd.Series(Y), Y.astype(str)])
 def test_labels_are_understood_in_their_usual_forms(labels):
 	np.testing.assert_array_equal(to_samples(MLP, X, labels).labels, Y, strict=True)
 
@@ -209,9 +207,7 @@ def test_any_cut_of_any_batches_keeps_each_sample_once_and_in_order():
 
 
 def test_scalars_and_kernels_are_shared_by_a_batch():
-	model = model_of(
-		"float[N,16] x, float[K,M] w, float s, bool b", "p = MatMul(x, w)\n y = Mul(p, s)"
-	)
+	model = model_of("float[N,16] x, float[K,M] w, float s, bool b", "p = MatMul(x, w)\n y = Mul(p, s)")
 	assert batch_inputs(model) == ("x",)
 	samples = to_samples(model, [(X, X.T, 2.0, True), (X[:2], X.T, 3.0, False)])
 	feeds = [batch.feeds for batch in samples.batches(8)]
@@ -252,9 +248,7 @@ def test_a_stack_of_whole_feeds_is_several_samples():
 
 
 def test_inputs_must_agree_and_tokens_must_be_in_the_table():
-	model = model_of(
-		"int64[N,T] ids, int64[N,T] mask", "y = Gather(table, ids)", "float[N,T,16] y", table=X
-	)
+	model = model_of("int64[N,T] ids, int64[N,T] mask", "y = Gather(table, ids)", "float[N,T,16] y", table=X)
 	ones = np.ones((2, 3), int)
 	for data, said in [
 		(ones, "pass a dict"),

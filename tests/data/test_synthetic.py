@@ -65,9 +65,7 @@ def test_synthetic_inputs_run_and_give_finite_outputs(inputs, body, output):
 
 
 def test_indices_cover_the_table_and_masks_pad_at_the_end():
-	model = model_of(
-		"int64[N,T] ids, int64[N,T] attention_mask", "y = Gather(t, ids)", "float[N,T,16] y", t=X
-	)
+	model = model_of("int64[N,T] ids, int64[N,T] attention_mask", "y = Gather(t, ids)", "float[N,T,16] y", t=X)
 	(batch,) = synthetic_samples(model).batches()
 	assert set(batch.feeds["ids"].flat) == set(range(10))
 	real = batch.masks["attention_mask"]

@@ -33,9 +33,7 @@ def expected(proto, **feeds):
 
 
 def rel_error(value, reference):
-	value, reference = (
-		np.asarray(getattr(v, "cpu", lambda v=v: v)(), "d") for v in (value, reference)
-	)
+	value, reference = (np.asarray(getattr(v, "cpu", lambda v=v: v)(), "d") for v in (value, reference))
 	return np.linalg.norm(value - reference) / np.linalg.norm(reference)
 
 

@@ -58,9 +58,7 @@ def test_a_card_gets_an_engine_in_each_of_its_precisions_and_a_reason_for_the_re
 		assert f"no {precision} " in reason and f"capability {machine.dotted(card)}" in reason
 		return
 	configure, configs = builder._configure, []
-	monkeypatch.setattr(
-		builder, "_configure", lambda *a: configs.append(configure(*a)) or configs[0]
-	)
+	monkeypatch.setattr(builder, "_configure", lambda *a: configs.append(configure(*a)) or configs[0])
 	built = build(model, variant, rows(2, 128))
 	assert reason is None and plan_of(built)[1:4] == b"trt"
 	assert built.settings["arithmetic"].summary.startswith(precision)

@@ -17,10 +17,7 @@ VARIANTS = [
 	"ort:fp32",
 	"sim:fp32",
 	"torch:fp32@cpu",
-	*(
-		pytest.param(text, marks=gpu)
-		for text in ("trt:fp32", "torch:fp32@cuda", "torch:fp32+graph@cuda")
-	),
+	*(pytest.param(text, marks=gpu) for text in ("trt:fp32", "torch:fp32@cuda", "torch:fp32+graph@cuda")),
 	pytest.param("ort:fp32@cuda", marks=[gpu, ort_cuda]),
 ]
 # In this process TensorRT-RTX may use TF32.

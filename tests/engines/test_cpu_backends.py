@@ -22,9 +22,7 @@ def test_the_simulation_overflows_and_onnx_runtime_says_why_it_does_not():
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8", "int4"])
-@pytest.mark.parametrize(
-	("proto", "x"), [(mlp(), rows(16)), (cnn(), images(2))], ids=["mlp", "cnn"]
-)
+@pytest.mark.parametrize(("proto", "x"), [(mlp(), rows(16)), (cnn(), images(2))], ids=["mlp", "cnn"])
 def test_onnx_runtimes_optimisers_do_not_change_a_quantized_graph(precision, proto, x):
 	model, variant = load_model(proto), Variant("ort", precision)
 	samples = to_samples(model, x)
@@ -76,9 +74,7 @@ def test_a_variant_that_calibrates_asks_for_samples():
 
 def test_a_simulated_engine_has_the_size_of_the_file_that_would_be_exported():
 	model = load_model(cnn())
-	assert build_engine(model, "sim:fp16").info.size_bytes == pytest.approx(
-		model.size_bytes / 2, 0.02
-	)
+	assert build_engine(model, "sim:fp16").info.size_bytes == pytest.approx(model.size_bytes / 2, 0.02)
 
 
 def test_a_typed_graph_can_expose_its_inner_tensors():

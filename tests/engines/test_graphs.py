@@ -61,9 +61,7 @@ def test_a_shape_tensor_decides_the_output_shape(backend):
 
 
 def test_a_shape_can_be_an_output(backend):
-	model = from_text(
-		"g (float[N,16] x) => (float[N,16] y, int64[2] size) { y = Relu(x)\n size = Shape(x) }"
-	)
+	model = from_text("g (float[N,16] x) => (float[N,16] y, int64[2] size) { y = Relu(x)\n size = Shape(x) }")
 	engine = build_engine(model, f"{backend}:fp32", profiles=[ONE_TO_EIGHT])
 	for _ in CALLS:
 		assert [engine(rows(count))[1].tolist() for count in (3, 5)] == [[3, 16], [5, 16]]
@@ -97,9 +95,7 @@ def test_a_branch_follows_the_data_in_every_call(backend):
 
 
 def test_a_float64_model_keeps_its_types(backend):
-	engine = build_engine(
-		from_text("g (double[4] x) => (double[4] y) { y = Add(x, x) }"), f"{backend}:fp32"
-	)
+	engine = build_engine(from_text("g (double[4] x) => (double[4] y) { y = Add(x, x) }"), f"{backend}:fp32")
 	for call in CALLS:
 		result = engine(np.full(4, call, "d"))
 		assert (result.dtype, result[0]) == ("d", 2 * call)

@@ -161,9 +161,7 @@ def test_fp16_is_true_fp16():
 
 
 @on_cuda
-@pytest.mark.parametrize(
-	("precision", "low", "high"), [("fp32", 0, 5e-6), ("tf32", 5e-5, 2e-3), ("bf16", 1e-3, 2e-2)]
-)
+@pytest.mark.parametrize(("precision", "low", "high"), [("fp32", 0, 5e-6), ("tf32", 5e-5, 2e-3), ("bf16", 1e-3, 2e-2)])
 def test_a_float_format_errs_as_its_name_says(precision, low, high):
 	proto, x = mlp(width=256, classes=64), rows(64, 256)
 	engine = build_engine(load_model(proto), f"ort:{precision}@cuda")
@@ -173,9 +171,7 @@ def test_a_float_format_errs_as_its_name_says(precision, low, high):
 
 @on_cuda
 @pytest.mark.parametrize("precision", ["int8", "fp8", "int4"])
-@pytest.mark.parametrize(
-	("proto", "x"), [(mlp(), rows(16)), (cnn(), images(2))], ids=["mlp", "cnn"]
-)
+@pytest.mark.parametrize(("proto", "x"), [(mlp(), rows(16)), (cnn(), images(2))], ids=["mlp", "cnn"])
 def test_a_quantized_graph_gives_its_own_values(precision, proto, x):
 	model, variant = load_model(proto), Variant("ort", precision, device="cuda")
 	samples = to_samples(model, x)

@@ -137,8 +137,7 @@ def test_tf32_and_compiled_variants_round_as_they_should(text):
 def test_eager_is_launch_bound_where_a_graph_is_quicker():
 	feeds = {"x": rows(4), "shift": rows(4)}
 	eager, graph = (
-		build_engine(module_and_model()[1], f"torch:fp16+{mode}").timer(feeds)
-		for mode in ("eager", "graph")
+		build_engine(module_and_model()[1], f"torch:fp16+{mode}").timer(feeds) for mode in ("eager", "graph")
 	)
 	assert np.median(graph.device(50)) < np.median(eager.device(50))
 	assert eager.launch_bound

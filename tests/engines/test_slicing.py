@@ -30,9 +30,7 @@ def test_rows_that_depend_on_each_other_are_never_sliced(body, tmp_path):
 
 
 def test_an_output_with_no_rows_is_never_sliced():
-	model = from_text(
-		"g (float[N,16] x) => (float[N,16] z, float[16,N] y) { z = Neg(x)\n y = Transpose(x) }"
-	)
+	model = from_text("g (float[N,16] x) => (float[N,16] z, float[16,N] y) { z = Neg(x)\n y = Transpose(x) }")
 	with pytest.raises(DataError, match="'y' does not have a row for each input row"):
 		build_engine(model, "ort:fp32", profiles=[ONE_TO_EIGHT])(rows(16))
 

@@ -57,18 +57,14 @@ def empty_cache(monkeypatch, tmp_path):
 def build(model, variant, x=None, profiles=(), progress=ignore):
 	samples = None if x is None else to_samples(model, x)
 	plan = lambda: plan_for(model, variant, samples)  # noqa: E731
-	return build_parts(
-		Request(model, variant, plan, tuple(profiles), progress, samples and samples.fingerprint)
-	)
+	return build_parts(Request(model, variant, plan, tuple(profiles), progress, samples and samples.fingerprint))
 
 
 def plan_of(built):
 	return (built.parts[0].path / PLAN_FILE).read_bytes()
 
 
-@pytest.mark.parametrize(
-	"call", ["ConvTranspose(a, w)", "HardSwish(a)", "Mish(a)", "LpNormalization(a)"]
-)
+@pytest.mark.parametrize("call", ["ConvTranspose(a, w)", "HardSwish(a)", "Mish(a)", "LpNormalization(a)"])
 def test_bf16_builds_around_an_operator_that_lacks_it(call):
 	text = f"g (float[2,8,6,6] x) => (float[2,8,6,6] y) {{ a = Relu(x)\n y = {call} }}"
 	model = load_model(model_from_text(text, w=np.ones((8, 8, 1, 1), "f")))
@@ -108,9 +104,7 @@ def test_int8_convolutions_are_chosen_unasked_only_where_they_build(monkeypatch)
 
 
 def test_an_unsupported_operator_is_named_with_the_option_that_runs_it():
-	with pytest.raises(
-		BuildError, match=r"'first' \(Det\), 'distinct' \(Unique\).*trt:fp16\+fallback"
-	):
+	with pytest.raises(BuildError, match=r"'first' \(Det\), 'distinct' \(Unique\).*trt:fp16\+fallback"):
 		build(load_model(with_foreign_ends()), FP16)
 
 
@@ -196,9 +190,7 @@ def test_a_users_cache_file_is_added_to_and_a_foreign_one_is_left_alone(tmp_path
 def test_fp32_that_is_really_tf32_is_not_called_fp32(monkeypatch):
 	def really(precision, **options):
 		model = dense()
-		arithmetic = effective.of_plan(
-			model, plan_for(model, Variant("trt", precision, **options), None)
-		)
+		arithmetic = effective.of_plan(model, plan_for(model, Variant("trt", precision, **options), None))
 		return what_really_runs(arithmetic, machine.Gpu("H100", (9, 0)))[0]
 
 	monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
@@ -253,9 +245,7 @@ def test_what_follows_another_vendors_operator_stays_in_tensorrt(batch):
 
 
 def test_a_fallback_that_would_leave_tensorrt_nothing_is_refused():
-	model = from_text(
-		"g (float[4] x) => (float y) { found = Unique(x)\n y = MatMul(found, found) }"
-	)
+	model = from_text("g (float[4] x) => (float y) { found = Unique(x)\n y = MatMul(found, found) }")
 	with pytest.raises(BuildError, match=r"No part of this graph.*ort variant"):
 		build(model, Variant("trt", "fp32", fallback=True))
 

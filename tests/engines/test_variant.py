@@ -50,9 +50,7 @@ def random_variant(rng):
 	return Variant(backend, rng.choice(list(FORMATS)), **options)
 
 
-@pytest.mark.parametrize(
-	"text", ["trt:FP16", "trt:half", "TRT:float16", "tensorrt:fp16", " trt : fp16 "]
-)
+@pytest.mark.parametrize("text", ["trt:FP16", "trt:half", "TRT:float16", "tensorrt:fp16", " trt : fp16 "])
 def test_other_spellings_are_understood_and_the_name_stays_as_typed(text):
 	variant = parse_variant(text)
 	assert (variant.backend, variant.precision, variant.name) == ("trt", "fp16", text)
@@ -60,9 +58,7 @@ def test_other_spellings_are_understood_and_the_name_stays_as_typed(text):
 
 def test_options_and_a_device_follow_in_either_order():
 	for text in ("torch:fp16+graph@cuda:1", "pytorch:half@GPU:1+Graph"):
-		assert parse_variant(text).replace() == Variant(
-			"torch", "fp16", mode="graph", device="cuda:1"
-		)
+		assert parse_variant(text).replace() == Variant("torch", "fp16", mode="graph", device="cuda:1")
 	assert parse_variant("trt:fp16+fallback").fallback
 
 

@@ -136,8 +136,7 @@ def pictures(count):
 def looking_up(tables, batch="N", masked=False):
 	tables = typed(tables)
 	outputs = ", ".join(
-		f"{'float' if a.dtype.kind == 'f' else 'int64'}"
-		f"[{','.join(map(str, (batch, *a.shape[1:])))}] {name}"
+		f"{'float' if a.dtype.kind == 'f' else 'int64'}[{','.join(map(str, (batch, *a.shape[1:])))}] {name}"
 		for name, a in tables.items()
 	)
 	gathers = "\n".join(f"{name} = Gather({name}_table, which)" for name in tables)
@@ -227,8 +226,7 @@ def random_scenes(count=20):
 	rng = np.random.default_rng(0)
 	truth = [[(box, rng.integers(CLASSES)) for box in (A, B, C)[: at % 4]] for at in range(count)]
 	return truth, *(
-		[[(box + rng.normal(0, 1.5, 4), n, rng.uniform(0.03, 0.95)) for box, n in s] for s in truth]
-		for _ in range(2)
+		[[(box + rng.normal(0, 1.5, 4), n, rng.uniform(0.03, 0.95)) for box, n in s] for s in truth] for _ in range(2)
 	)
 
 

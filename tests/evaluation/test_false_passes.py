@@ -230,9 +230,7 @@ def test_a_first_text_without_labels_does_not_decide_the_shift(batch_size):
 def test_a_first_sample_with_one_label_does_not_rule_out_several(batch_size):
 	logits = np.concatenate([np.float32([[1, -1, -1, -1]]), normal(63, 4)])
 	labels = (logits > 0).astype(int)
-	assert (
-		answers(logits + 0, logits, name="logits", labels=labels, batch_size=batch_size).score == 1
-	)
+	assert answers(logits + 0, logits, name="logits", labels=labels, batch_size=batch_size).score == 1
 
 
 @pytest.mark.parametrize("batch_size", BATCH_SIZES)
@@ -298,9 +296,7 @@ def test_a_rare_class_that_vanishes_is_not_close(width):
 
 
 def test_the_first_step_of_a_decoder_does_not_show_that_its_text_holds():
-	model = replace(
-		load_model(bigram_model(normal(50, 50))), architecture="ForConditionalGeneration"
-	)
+	model = replace(load_model(bigram_model(normal(50, 50))), architecture="ForConditionalGeneration")
 	for steps, word in ((1, "unsure"), (2, "close")):
 		ids = np.arange(8 * steps).reshape(8, steps)
 		assert scores_with(evaluation_of(model, ids), normal(50, 50)[ids]).answers.judgement == word

@@ -40,9 +40,7 @@ def test_the_interval_covers_the_truth_in_90_of_100_draws(kind, count):
 
 def with_changes(count, changed):
 	exact = np.tile(np.array([1, 0], "f"), (count, 1))
-	return answers(
-		np.where(np.arange(count)[:, None] < changed, 1 - exact, exact), exact, "classification"
-	)
+	return answers(np.where(np.arange(count)[:, None] < changed, 1 - exact, exact), exact, "classification")
 
 
 @pytest.mark.parametrize(
@@ -79,18 +77,14 @@ def compare(model, variants, **options):
 
 
 def test_synthetic_data_shows_that_a_lossy_format_breaks_and_never_that_it_is_close():
-	overflow = model_from_text(
-		"g (float[N,4] x) => (float[N,4] y) { y = Mul(x, w) }", w=np.full(4, 6e4, "f")
-	)
+	overflow = model_from_text("g (float[N,4] x) => (float[N,4] y) { y = Mul(x, w) }", w=np.full(4, 6e4, "f"))
 	assert compare(overflow, "sim:fp16").table().judgement["sim:fp16"] == "breaks"
 	words = compare(mlp(), "sim:fp16,ort:fp32").table().judgement
 	assert (words["sim:fp16"], words["ort:fp32"]) == ("unsure", "close")
 
 
 def test_a_random_model_has_its_noise_floor_reported_and_is_not_called_broken():
-	model = model_from_text(
-		"g (float[N,4] x) => (float[N,4] y) { noise = RandomNormalLike(x)\n y = Add(x, noise) }"
-	)
+	model = model_from_text("g (float[N,4] x) => (float[N,4] y) { noise = RandomNormalLike(x)\n y = Add(x, noise) }")
 	study = compare(model, "ort:fp32", data=normal(64, 4))
 	assert any("noise floor" in note and "RandomNormalLike" in note for note in study.notes)
 	assert study.table().judgement["ort:fp32"] in ("close", "unsure")

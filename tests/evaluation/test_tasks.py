@@ -90,9 +90,7 @@ def test_a_model_that_echoes_its_tokens_is_not_scored_on_the_next_ones():
 
 
 def mean_iou(first, second, classes):
-	overlaps = [
-		((first == c) & (second == c)).sum() / ((first == c) | (second == c)).sum() for c in classes
-	]
+	overlaps = [((first == c) & (second == c)).sum() / ((first == c) | (second == c)).sum() for c in classes]
 	return np.mean(overlaps)
 
 

@@ -26,9 +26,7 @@ def gpt2():
 
 def t5():
 	sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
-	config = transformers.T5Config(
-		vocab_size=32, decoder_start_token_id=0, initializer_factor=4.0, **sizes
-	)
+	config = transformers.T5Config(vocab_size=32, decoder_start_token_id=0, initializer_factor=4.0, **sizes)
 	return made(transformers.T5ForConditionalGeneration, config)
 
 
@@ -68,9 +66,7 @@ def test_a_causal_model_finds_its_tokenizer_and_stops_at_its_end_token(tmp_path)
 def test_an_encoder_decoder_starts_from_its_start_token():
 	module = t5()
 	data = TOKENS | {"decoder_input_ids": IDS[:, :1]}
-	table = wb.compare(module, ["ort:fp32"], data=data, latency=False).generate(
-		"ort:fp32", PROMPTS, 8
-	)
+	table = wb.compare(module, ["ort:fp32"], data=data, latency=False).generate("ort:fp32", PROMPTS, 8)
 	expected = [greedy(module, one, 8) for one in PROMPTS]
 	assert numbers(table.reference) == numbers(table.text) == expected
 	assert len(set(table.text)) > 1
@@ -135,9 +131,7 @@ def heard(module, features, count):
 	return found.sequences[0].tolist()
 
 
-@pytest.mark.parametrize(
-	"settings", [{"language": "german"}, {"language": "fr", "task": "translate"}]
-)
+@pytest.mark.parametrize("settings", [{"language": "german"}, {"language": "fr", "task": "translate"}])
 def test_whisper_opens_with_the_language_and_task_of_its_config(settings):
 	module = whisper(**settings)
 	config = {key: one for key, one in module.generation_config.to_dict().items() if one}

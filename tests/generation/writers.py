@@ -9,9 +9,7 @@ from tests.graphs import model_from_text
 
 CHARACTERS, POSITIONS = "abcdefghijklmnopqrstuvw <>&\n", 24
 _RNG = np.random.default_rng(0)
-WORDS, PLACES, HEAD = (
-	_RNG.normal(size=shape).astype("f") for shape in [(28, 64), (POSITIONS, 64), (64, 28)]
-)
+WORDS, PLACES, HEAD = (_RNG.normal(size=shape).astype("f") for shape in [(28, 64), (POSITIONS, 64), (64, 28)])
 IDS = _RNG.integers(20, size=(6, 12))
 DATA = {"input_ids": IDS, "attention_mask": (np.arange(12) < np.c_[[12, 5, 8, 12, 9, 3]]) * 1}
 

@@ -37,9 +37,7 @@ def answers(model):
 
 def test_clicks_study_a_folder_on_a_table_and_the_study_reopens(tmp_path):
 	folder = save_bert(tmp_path / "bert", transformers.BertForSequenceClassification)
-	told = transformers.pipeline("text-classification", folder)(
-		TEXTS, truncation=True, max_length=12
-	)
+	told = transformers.pipeline("text-classification", folder)(TEXTS, truncation=True, max_length=12)
 	rows = [f"x,{text},{one['label']}" for text, one in zip(TEXTS, told, strict=True)]
 	(table := tmp_path / "t.csv").write_text("\n".join(["text,said,truth", *rows]))
 	user = User(wb.Workbench(folder))
@@ -58,16 +56,12 @@ def test_clicks_study_a_folder_on_a_table_and_the_study_reopens(tmp_path):
 	moved = shutil.move(folder, tmp_path / "moved")
 	assert wb.load_study(tmp_path / "s.study", moved, TEXTS).live
 	best = answers(wb.load(moved)).logits
-	assert np.allclose(
-		torch.tensor(best).softmax(1).amax(1), [one["score"] for one in told], atol=1e-4
-	)
+	assert np.allclose(torch.tensor(best).softmax(1).amax(1), [one["score"] for one in told], atol=1e-4)
 
 
 def test_a_sentence_model_pools_only_its_real_tokens(tmp_path):
 	folder = save_bert(tmp_path, transformers.BertForMaskedLM)
-	steps = [
-		{"type": f"st.{kind}", "path": "p"} for kind in ("Transformer", "Pooling", "Normalize")
-	]
+	steps = [{"type": f"st.{kind}", "path": "p"} for kind in ("Transformer", "Pooling", "Normalize")]
 	(tmp_path / "modules.json").write_text(json.dumps(steps))
 	(tmp_path / "p").mkdir()
 	(tmp_path / "p/config.json").write_text('{"pooling_mode_mean_tokens": true}')
@@ -136,10 +130,7 @@ def test_the_hub_gives_only_what_is_needed_or_a_reason(tmp_path, monkeypatch):
 	graph = save_with_external_weights(tmp_path)
 	files = {"onnx/model.onnx": graph.read_bytes(), "config.json": b"{}", "x.py": b""}
 	files |= {"onnx/weights.data": (tmp_path / "weights.data").read_bytes(), "onnx/big.onnx": b""}
-	listed = [
-		{"type": "file", "oid": "", "path": name, "size": len(one) or 2**40}
-		for name, one in files.items()
-	]
+	listed = [{"type": "file", "oid": "", "path": name, "size": len(one) or 2**40} for name, one in files.items()]
 	refused = {"/a/shut/resolve": "GatedRepo", "/a/gone": "RepoNotFound", "/v9": "RevisionNotFound"}
 
 	class Hub(BaseHTTPRequestHandler):

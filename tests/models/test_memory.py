@@ -13,8 +13,7 @@ from workbench.models import load_model, memory
 def test_a_session_does_not_keep_the_snapshots_weights_in_memory_too(monkeypatch):
 	weight = np.random.default_rng(0).standard_normal((1024, 1024), "f")
 	proto = onnx.parser.parse_model(
-		'<ir_version: 10, opset_import: ["": 20]> '
-		"net (float[N,1024] x) => (float[N,1024] y) { y = MatMul(x, w) }"
+		'<ir_version: 10, opset_import: ["": 20]> net (float[N,1024] x) => (float[N,1024] y) { y = MatMul(x, w) }'
 	)
 	proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
 	model = load_model(proto)
@@ -42,6 +41,4 @@ def test_a_large_output_is_checked_to_its_last_value(tmp_path):
 	check_example(tmp_path, lambda x: [x + 1e-5])
 	for at in (0, -1):
 		with pytest.raises(ModelError, match="other outputs"):
-			check_example(
-				tmp_path, lambda x, at=at: [x.index_put((torch.tensor(at),) * 2, x.sum())]
-			)
+			check_example(tmp_path, lambda x, at=at: [x.index_put((torch.tensor(at),) * 2, x.sum())])

@@ -65,9 +65,7 @@ def test_a_model_describes_itself():
 	assert list(model.graph().graph.node("hidden").outputs[0].shape) == ["N", 64]
 
 
-@pytest.mark.parametrize(
-	"typed", ["~/é dir/MODEL.ONNX", ' "~/é dir/MODEL.ONNX" ', "'~/é dir/MODEL.ONNX'"]
-)
+@pytest.mark.parametrize("typed", ["~/é dir/MODEL.ONNX", ' "~/é dir/MODEL.ONNX" ', "'~/é dir/MODEL.ONNX'"])
 def test_a_path_loads_as_people_paste_it(tmp_path, monkeypatch, typed):
 	monkeypatch.setenv("HOME", str(tmp_path))
 	(tmp_path / "é dir").mkdir()
@@ -99,8 +97,7 @@ def test_the_users_proto_is_unchanged():
 
 def test_an_old_untidy_graph_is_normalised():
 	proto = model_from_text(
-		"g (float[-1,2] x, float[2] w) => (float[?,2] y)"
-		"{ y = Relu(b)\n b = Neg(a)\n a = Add(x, w) }",
+		"g (float[-1,2] x, float[2] w) => (float[?,2] y){ y = Relu(b)\n b = Neg(a)\n a = Add(x, w) }",
 		opset=9,
 		w=np.array([1, -5], "f"),
 	)
@@ -169,16 +166,10 @@ def test_module_paths_are_recovered_from_node_names(name, path):
 def test_module_paths_are_recovered_from_scopes_and_weights():
 	proto = model_from_text("g (float[1,2] x) => (float[1,2] y) { a = Mul(x, w)\n y = Relu(a) }")
 	proto.graph.node[0].input[1] = "head.scale.weight"
-	proto.graph.initializer.append(
-		onnx.numpy_helper.from_array(np.ones(2, "f"), "head.scale.weight")
-	)
-	proto.graph.node[1].metadata_props.add(
-		key="pkg.torch.onnx.name_scopes", value="['', 'head', 'head.act', 'relu']"
-	)
+	proto.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2, "f"), "head.scale.weight"))
+	proto.graph.node[1].metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'head', 'head.act', 'relu']")
 	assert list(map(module_path, load_model(proto).graph().graph)) == ["head.scale", "head.act"]
-	proto.graph.node[1].metadata_props[
-		0
-	].value = "['_empty_nn_module_stack_from_metadata_hook', 'n']"
+	proto.graph.node[1].metadata_props[0].value = "['_empty_nn_module_stack_from_metadata_hook', 'n']"
 	assert module_path(load_model(proto).graph().graph[1]) == ""
 
 
@@ -265,9 +256,7 @@ def test_the_links_of_a_hugging_face_cache_are_followed(tmp_path):
 	save_with_external_weights(tmp_path / "blobs")
 	(tmp_path / "snapshot").mkdir()
 	for name, blob in {"m.onnx": "aa", "weights.data": "bb"}.items():
-		(tmp_path / "snapshot" / name).symlink_to(
-			(tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob)
-		)
+		(tmp_path / "snapshot" / name).symlink_to((tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob))
 	np.testing.assert_array_equal(result(load_model(tmp_path / "snapshot" / "m.onnx")), expected())
 
 
@@ -303,9 +292,7 @@ def test_a_failed_save_of_a_large_graph_keeps_the_earlier_one(tmp_path, monkeypa
 	with monkeypatch.context() as patch, pytest.raises(FileError, match="No space"):
 		patch.setattr(storage, "_write_graph", full_disk)
 		save_onnx(other, file)
-	np.testing.assert_array_equal(
-		ReferenceEvaluator(onnx.load(file)).run(None, {"x": X})[0], expected()
-	)
+	np.testing.assert_array_equal(ReferenceEvaluator(onnx.load(file)).run(None, {"x": X})[0], expected())
 
 
 def test_loading_onnx_never_imports_torch():

@@ -37,9 +37,7 @@ class Nested(nn.Module):
 
 def small_cnn():
 	torch.manual_seed(0)
-	layers = OrderedDict(
-		conv=nn.Conv2d(3, 4, 3), norm=nn.BatchNorm2d(4), drop=nn.Dropout(), act=nn.ReLU()
-	)
+	layers = OrderedDict(conv=nn.Conv2d(3, 4, 3), norm=nn.BatchNorm2d(4), drop=nn.Dropout(), act=nn.ReLU())
 	return nn.Sequential(OrderedDict(block=nn.Sequential(layers)))
 
 
@@ -48,9 +46,7 @@ def assert_both_sides_give(model, expected, *inputs):
 	feeds = {spec.name: x.numpy() for spec, x in zip(model.inputs, inputs, strict=True)}
 	from_onnx = next(iter(open_graph(model.graph())(feeds).values()))
 	torch.testing.assert_close(torch.from_numpy(from_onnx), expected, rtol=1e-4, atol=1e-5)
-	torch.testing.assert_close(
-		model.torch_source.module()(*inputs)[0], expected, rtol=1e-4, atol=1e-5
-	)
+	torch.testing.assert_close(model.torch_source.module()(*inputs)[0], expected, rtol=1e-4, atol=1e-5)
 
 
 def test_a_training_module_is_studied_in_eval_mode_and_left_alone():
@@ -299,9 +295,7 @@ assert model.torch_source.module()(torch.zeros(1, 3))[0][0, 0] == -8
 from workbench.models.pytorch.contents import Contents
 assert Contents(net).digest == {Contents(run_cell(CELL)["net"]).digest!r}
 """
-	subprocess.run(
-		[sys.executable, "-c", code], check=True, env=os.environ | {"PYTHONHASHSEED": "1"}
-	)
+	subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"PYTHONHASHSEED": "1"})
 
 
 def test_a_transformers_model_needs_no_wrapper():

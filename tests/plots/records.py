@@ -81,10 +81,7 @@ def _shaped_model(inputs, outputs):
 def noisy_record(shape, noise=NOISE, **options):
 	random = np.random.default_rng(0)
 	reference = random.standard_normal(shape, np.float32)
-	outputs = {
-		name: reference + size * random.standard_normal(shape, np.float32)
-		for name, size in noise.items()
-	}
+	outputs = {name: reference + size * random.standard_normal(shape, np.float32) for name, size in noise.items()}
 	return record_of(reference, outputs, **options)
 
 

@@ -48,9 +48,7 @@ def pixels(markup, alt):
 def test_classes_stand_beside_the_picture_with_their_probabilities():
 	record = exhibits.classes()
 	shown = cards(record)
-	assert words(shown) == (
-		"Sample 1 reference cat 70.0% dog 20.0% bird 10.0% a:x dog 60.0% cat 30.0% bird 10.0%"
-	)
+	assert words(shown) == ("Sample 1 reference cat 70.0% dog 20.0% bird 10.0% a:x dog 60.0% cat 30.0% bird 10.0%")
 	assert (inside("del", shown), inside("ins", shown)) == (["cat"], ["dog"])
 	(picture,) = pixels(shown, "input")
 	np.testing.assert_allclose(picture / 255, exhibits.pictures(2)[1].transpose(1, 2, 0), atol=0.01)
@@ -124,9 +122,7 @@ def test_the_difference_of_two_pictures_is_brightened_by_the_stated_factor():
 
 
 def test_neighbours_show_their_text_and_which_came_and_went():
-	assert "the query reference −#1 an old friend a:x +#2 cat" in words(
-		cards(exhibits.neighbours())
-	)
+	assert "the query reference −#1 an old friend a:x +#2 cat" in words(cards(exhibits.neighbours()))
 
 
 def test_a_regression_lists_its_largest_changes_and_counts_them_all():

@@ -87,9 +87,7 @@ def test_exact_and_broken_variants_keep_a_place_on_the_error_axis():
 	places = dict(zip(axis.ticktext, axis.tickvals, strict=True))
 	assert traces(figure, "a:x")[0].y[0] == places["NaN, ∞"]
 	assert traces(figure, "reference")[0].y[0] == places["exact"]
-	assert (
-		axis.range[0] < math.log10(places["exact"]) < math.log10(places["NaN, ∞"]) < axis.range[1]
-	)
+	assert axis.range[0] < math.log10(places["exact"]) < math.log10(places["NaN, ∞"]) < axis.range[1]
 
 
 def test_a_variant_has_one_colour_in_every_plot(full):
@@ -303,6 +301,4 @@ def test_throughput_shows_the_interval_that_the_latency_table_gives():
 	(trace,) = (one for one in study.plot.throughput().data if one.name == "ort:int8")
 	rates = np.array(trace.y)
 	np.testing.assert_allclose(rates + trace.error_y.array, 1000 * rows.batch / rows.ci_low_ms)
-	np.testing.assert_allclose(
-		rates - trace.error_y.arrayminus, 1000 * rows.batch / rows.ci_high_ms
-	)
+	np.testing.assert_allclose(rates - trace.error_y.arrayminus, 1000 * rows.batch / rows.ci_high_ms)

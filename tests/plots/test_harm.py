@@ -20,10 +20,7 @@ CHANGED = {"a:same": 0, "a:close": 1, "a:unsure": 8, "a:drifts": 40, "a:breaks":
 def record():
 	labels = np.arange(400) % 2
 	scores = 5 * np.eye(2, dtype="f")[labels]
-	outputs = {
-		name: np.concatenate([scores[:count, ::-1], scores[count:]])
-		for name, count in CHANGED.items()
-	}
+	outputs = {name: np.concatenate([scores[:count, ::-1], scores[count:]]) for name, count in CHANGED.items()}
 	return record_of(scores, outputs, task="classification", labels=labels)
 
 

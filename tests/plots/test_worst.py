@@ -169,8 +169,7 @@ def test_a_layers_worst_sample_is_the_worst_in_that_layer():
 
 def test_an_output_of_a_whole_batch_is_found_by_any_of_its_samples():
 	model = model_from_text(
-		"g (float[N,4] x) => (float[N,4] y, float[4] most) "
-		"{ y = Identity(x)\n most = ReduceMax<keepdims=0>(x, axes) }",
+		"g (float[N,4] x) => (float[N,4] y, float[4] most) { y = Identity(x)\n most = ReduceMax<keepdims=0>(x, axes) }",
 		axes=np.array([0]),
 	)
 	x = np.ones((300, 4), "f")
@@ -192,9 +191,7 @@ def test_a_relative_error_is_the_same_whichever_channel_is_drawn():
 
 def test_a_pooled_cell_names_the_element_whose_error_it_shows():
 	record = noisy_record((1, 3, 300, 500))
-	got, exact = (
-		record.rows[name].outputs["y"].batches[0][0] for name in ("sim:int8", "reference")
-	)
+	got, exact = (record.rows[name].outputs["y"].batches[0][0] for name in ("sim:int8", "reference"))
 	(trace,) = traces(StudyPlots(record).errors(), "sim:int8")
 	channel, row, column = np.moveaxis(trace.customdata, 2, 0)
 	np.testing.assert_array_equal(trace.z, np.abs(got - exact)[channel, row, column])

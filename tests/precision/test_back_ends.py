@@ -80,9 +80,7 @@ def dense_net():
 	return model_from_text(text, **weights), {"x": normal(32, 16)}
 
 
-@pytest.mark.parametrize(
-	"net", [conv_net, matmul_net, dense_net, lambda: (mlp(classes=4), {"x": normal(32, 16)})]
-)
+@pytest.mark.parametrize("net", [conv_net, matmul_net, dense_net, lambda: (mlp(classes=4), {"x": normal(32, 16)})])
 def test_onnx_runtime_runs_every_int8_layer_as_an_integer_kernel(net, tmp_path):
 	model, feeds = net()
 	plan = plan_of(model, "int8", feeds, rest="fp32")

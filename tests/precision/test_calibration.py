@@ -22,9 +22,7 @@ def dense(w):
 
 
 def limit_of(x, calibrator):
-	plan = plan_of(
-		dense(np.eye(x.shape[1], dtype="f")), "int8", {"x": x}, calibrator=calibrator, **PLAIN
-	)
+	plan = plan_of(dense(np.eye(x.shape[1], dtype="f")), "int8", {"x": x}, calibrator=calibrator, **PLAIN)
 	return plan.scale("x") * 127
 
 
@@ -123,9 +121,7 @@ def test_the_default_clips_outliers_only_if_the_output_does_not_need_them(outlie
 	],
 )
 @pytest.mark.parametrize("smooth", [None, 0.5])
-def test_the_default_takes_the_mean_error_of_the_weights_out_of_the_bias(
-	layer, shape, weight, smooth
-):
+def test_the_default_takes_the_mean_error_of_the_weights_out_of_the_bias(layer, shape, weight, smooth):
 	sizes, unknown = ",".join(map(str, shape)), ",".join("?" * len(shape))
 	text = f"g (float[N,{sizes}] x) => (float[N,{unknown}] y) {{ y = {layer} }}"
 	model = load_model(model_from_text(text, w=normal(*weight), b=normal(8)))

@@ -148,12 +148,9 @@ def with_outliers(size):
 def test_an_input_is_smoothed_where_that_helps(precision, size):
 	model, seen, new = with_outliers(size)
 	auto, off, old = (
-		plan_of(model, precision, seen, rest="fp32", **options)
-		for options in ({}, {"smooth": False}, {"version": 1})
+		plan_of(model, precision, seen, rest="fp32", **options) for options in ({}, {"smooth": False}, {"version": 1})
 	)
-	assert error(simulate(auto, new), exact(auto, new)) < 0.3 * error(
-		simulate(off, new), exact(off, new)
-	)
+	assert error(simulate(auto, new), exact(auto, new)) < 0.3 * error(simulate(off, new), exact(off, new))
 	assert "1 of the 1 layers are smoothed" in " ".join(auto.notes)
 	assert off.smoothing("y") is None and old.smoothing("y") is None
 
@@ -173,10 +170,7 @@ def test_a_few_samples_are_not_trusted_to_show_each_channels_range():
 def test_channels_that_seldom_fire_are_not_smoothed_into_clipping(seed):
 	text = "g (float[N,256] x) => (float[N,64] y) { r = Relu(x)\n y = MatMul(r, w) }"
 	model = model_from_text(text, w=normal(256, 64, seed=seed))
-	seen, new = (
-		{"x": normal(n, 256, seed=seed + n) - np.linspace(0, 3.5, 256, dtype="f")}
-		for n in (128, 2048)
-	)
+	seen, new = ({"x": normal(n, 256, seed=seed + n) - np.linspace(0, 3.5, 256, dtype="f")} for n in (128, 2048))
 	auto, off = (plan_of(model, "int8", seen, smooth=smooth) for smooth in (None, False))
 	found = [error(simulate(plan, new), exact(plan, new)) for plan in (auto, off)]
 	assert found[0] < 1.1 * found[1]
@@ -199,9 +193,7 @@ def test_a_trial_ignores_a_shift_of_all_of_a_tokens_scores():
 	model = wb.load(model)
 	batch, run = next(to_samples(model, feeds).batches()), open_graph(model.graph())
 	errors = [
-		Trial(model, batch, open_graph, by_chances).error(
-			lambda x: {"logits": run(x)["logits"] + 9}
-		)
+		Trial(model, batch, open_graph, by_chances).error(lambda x: {"logits": run(x)["logits"] + 9})
 		for by_chances in (True, False)
 	]
 	assert errors[0] < 1e-4 < 0.05 < errors[1]

@@ -39,9 +39,7 @@ def held_out_error(plan, run=simulate):
 	[("int4", "awq", 0.8), ("int4", "gptq", 0.5), ("w8", "gptq", 0.5), ("nvfp4", "gptq", 0.9)],
 )
 def test_a_recipe_errs_less_on_new_inputs_and_its_file_agrees(model, precision, weights, share):
-	plain, fitted = (
-		plan_of(model, precision, inputs(0), rest="fp32", weights=how) for how in (None, weights)
-	)
+	plain, fitted = (plan_of(model, precision, inputs(0), rest="fp32", weights=how) for how in (None, weights))
 	assert held_out_error(fitted) < share * held_out_error(plain)
 	assert held_out_error(fitted, oracle) == pytest.approx(held_out_error(fitted), rel=1e-2)
 	assert fitted.summary.endswith(f"weights by {weights.upper()}")
@@ -59,18 +57,14 @@ def test_gptq_gives_the_codes_of_solving_for_the_other_columns_after_each_one(mo
 		at = order.pop(0)
 		codes[:, at] = np.clip(np.rint(w[:, at] / steps[:, at]), -8, 7)
 		lost = w[:, at] - codes[:, at] * steps[:, at]
-		w[:, order] += np.outer(
-			lost, np.linalg.solve(moments[np.ix_(order, order)], moments[order, at])
-		)
+		w[:, order] += np.outer(lost, np.linalg.solve(moments[np.ix_(order, order)], moments[order, at]))
 	ours = rounding.codes(WEIGHTS["v"], rounding.fit.scales).astype(float)
 	# A tie that float32 breaks the other way changes the rest of its row.
 	assert (ours == codes).all(1).mean() > 0.9
 
 
 def test_awq_shrinks_the_large_channels_whatever_is_kept(model):
-	whole, partly = (
-		plan_of(model, "int4", inputs(0), weights="awq", keep=keep) for keep in ((), ["right"])
-	)
+	whole, partly = (plan_of(model, "int4", inputs(0), weights="awq", keep=keep) for keep in ((), ["right"]))
 	factors = whole.smoothing("left")
 	assert sorted(np.argsort(factors)[:4]) == [7, 47, 87, 127] and factors.max() <= 1
 	np.testing.assert_array_equal(whole.smoothing("right"), factors)
@@ -81,9 +75,7 @@ def test_a_fit_is_the_same_in_many_passes_and_is_cached_by_its_samples(model, mo
 	def fitted(seed):
 		stages = []
 		variant = wb.Variant("sim", "int4", weights="gptq")
-		with wb.build(
-			model, variant, calibration=inputs(seed), progress=lambda *s: stages.append(s)
-		) as e:
+		with wb.build(model, variant, calibration=inputs(seed), progress=lambda *s: stages.append(s)) as e:
 			shares = [share for stage, share in stages if "GPTQ" in stage]
 			return e.run(inputs(50))["y"], shares
 
@@ -120,9 +112,7 @@ def test_a_fit_follows_the_block_and_the_smoothing(model):
 		assert plan.rounding("right").fit.scales.steps.shape == (64, 128 // block)
 	for smooth in (0.3, 0.8):
 		options = {"smooth": smooth, "rest": "fp32"}
-		plain, fitted = (
-			plan_of(model, "int8", inputs(0), weights=how, **options) for how in (None, "gptq")
-		)
+		plain, fitted = (plan_of(model, "int8", inputs(0), weights=how, **options) for how in (None, "gptq"))
 		np.testing.assert_array_equal(fitted.smoothing("left"), plain.smoothing("left"))
 		x, w = inputs(50)["x"], WEIGHTS["w"]
 		rounded = (one.rounding("left") for one in (plain, fitted))

@@ -66,9 +66,7 @@ def test_a_decomposed_layer_norm_gives_zeros_in_fp16_until_its_variance_is_kept(
 	],
 )
 def test_a_row_of_padding_under_a_huge_mask_constant_stays_finite(precision, masking):
-	text = (
-		f"g (float[N,4] x, float[N,4] mask) => (float[N,4] y) {{ {masking}\n y = Softmax(masked) }}"
-	)
+	text = f"g (float[N,4] x, float[N,4] mask) => (float[N,4] y) {{ {masking}\n y = Softmax(masked) }}"
 	model = model_from_text(text, one=np.float32(1), lowest=np.float32(-3.4e38))
 	feeds = {"x": normal(2, 4), "mask": np.array([[1, 1, 0, 0], [0, 0, 0, 0]], "f")}
 	plan = plan_of(model, precision)
@@ -160,9 +158,7 @@ CONTROL_FLOW = {
 @pytest.mark.parametrize("precision", LOW)
 @pytest.mark.parametrize("kind", CONTROL_FLOW)
 def test_subgraphs_that_read_outer_tensors_are_converted_too(kind, precision):
-	text = (
-		f"""g (float[2,4] x) => (float[2,4] y) {{ outer = MatMul(x, w)\n {CONTROL_FLOW[kind]} }}"""
-	)
+	text = f"""g (float[2,4] x) => (float[2,4] y) {{ outer = MatMul(x, w)\n {CONTROL_FLOW[kind]} }}"""
 	constants = {"flag": np.array(True), "count": np.int64(3), "start": normal(4, seed=3)}
 	feeds = {"x": normal(2, 4, seed=1)}
 	model = model_from_text(text, 17, w=normal(4, 4, deviation=0.5), **constants)

@@ -47,9 +47,7 @@ def test_simulated_bf16_has_the_range_and_rounds_after_each_node():
 	("precision", "typical"),
 	[("fp16", 5e-4), ("bf16", 4e-3), ("int8", 0.015), ("fp8", 0.05), ("int4", 0.13)],
 )
-def test_each_precision_costs_about_what_its_bits_suggest_in_both_lowerings(
-	net, precision, typical
-):
+def test_each_precision_costs_about_what_its_bits_suggest_in_both_lowerings(net, precision, typical):
 	model, feeds = net()
 	plan = plan_of(model, precision, feeds)
 	reference = exact(plan, feeds)
@@ -108,9 +106,7 @@ def test_a_weight_that_a_kept_and_a_converted_node_share_serves_both():
 
 @pytest.mark.parametrize("lower", [lower_typed, lower_simulated])
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "int8"])
-def test_nodes_values_inputs_and_outputs_keep_their_names_and_the_ends_their_types(
-	lower, precision
-):
+def test_nodes_values_inputs_and_outputs_keep_their_names_and_the_ends_their_types(lower, precision):
 	model, feeds = conv_net(opset=11)
 	plan = plan_of(model, precision, feeds)
 	source, graph = plan.model.graph().graph, lower(plan.model, plan).graph

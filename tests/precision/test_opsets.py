@@ -39,8 +39,7 @@ CHANGED = [
 	(10, 'y = Resize<mode="linear">(x, up)'),
 	(
 		11,
-		'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">'
-		"(x, none, up)",
+		'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">(x, none, up)',
 	),
 	(11, "y = Softmax(x)"),
 	(11, "y = Softmax<axis=3>(x)"),

@@ -71,9 +71,7 @@ def model_of(shape, body, opset):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize(
-	("precision", "accumulate"), [("fp32", None), ("fp16", None), ("fp16", "fp32")]
-)
+@pytest.mark.parametrize(("precision", "accumulate"), [("fp32", None), ("fp16", None), ("fp16", "fp32")])
 def test_the_graph_stays_valid_and_keeps_its_values(case, precision, accumulate):
 	model, feeds = model_of(*CASES[case]), {"x": normal(*map(int, CASES[case][0].split(",")))}
 	proto = typed(plan_of(model, precision, accumulate=accumulate))

@@ -88,14 +88,10 @@ def test_exported_attention_turns_its_keys_once_at_any_length():
 	product = next(one for one in typed(plan).graph.node if one.op_type == "MatMul")
 	assert maker(typed(plan), product.input[1]).op_type == "Transpose"
 	reference = exact(plan, feeds)
-	assert error(oracle(plan, feeds), reference) <= 1.1 * error(
-		oracle(as_exported, feeds), reference
-	)
+	assert error(oracle(plan, feeds), reference) <= 1.1 * error(oracle(as_exported, feeds), reference)
 
 
-@pytest.mark.parametrize(
-	("factor", "moves"), [(0.3, True), (200.0, False), (1e-4, False), ([0.3] * 4, False)]
-)
+@pytest.mark.parametrize(("factor", "moves"), [(0.3, True), (200.0, False), (1e-4, False), ([0.3] * 4, False)])
 def test_only_one_small_number_moves_from_the_keys_to_the_queries(factor, moves):
 	text = """g (float[4,4] x) => (float[4,4] y) {
         queries = Mul(x, a)
@@ -193,9 +189,7 @@ def test_products_of_one_input_never_share_a_scale(precision, rest):
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
-@pytest.mark.parametrize(
-	("first", "others", "inputs"), [(0, 0.02, 12_000), (1e-9, 1000, 0.01), (25, 0.05, 30)]
-)
+@pytest.mark.parametrize(("first", "others", "inputs"), [(0, 0.02, 12_000), (1e-9, 1000, 0.01), (25, 0.05, 30)])
 def test_one_odd_channel_spoils_no_other(precision, first, others, inputs):
 	w = normal(128, 32, seed=1) * np.array([first, *[others] * 31], "f")
 	feeds = {"x": normal(32, 128) * np.float32(inputs)}
@@ -224,8 +218,6 @@ def test_a_models_own_casts_go_where_they_change_nothing():
 
 def test_a_file_that_another_tool_quantized_is_not_rewritten():
 	feeds = {"x": normal(64, 128)}
-	theirs = typed(
-		plan_of(product("MatMul(x, w)", normal(128, 32)), "int8", feeds, target=Target())
-	)
+	theirs = typed(plan_of(product("MatMul(x, w)", normal(128, 32)), "int8", feeds, target=Target()))
 	plan = plan_of(theirs, "fp32")
 	assert typed(plan).graph.node == checked(plan.model.graph()).graph.node

@@ -95,9 +95,7 @@ def test_fp32_sums_are_asked_for_with_casts_and_no_bias_is_among_them(call):
 	(result,) = node(proto, "p").output
 	casts = [maker(proto, name) for name in node(proto, "p").input]
 	casts += [one for one in proto.graph.node if result in one.input]
-	assert [(one.op_type, one.attribute[0].i) for one in casts] == [("Cast", 1)] * 2 + [
-		("Cast", 10)
-	]
+	assert [(one.op_type, one.attribute[0].i) for one in casts] == [("Cast", 1)] * 2 + [("Cast", 10)]
 	assert plan.summary == "fp16, sums in fp32"
 
 

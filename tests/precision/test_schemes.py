@@ -60,9 +60,7 @@ def mxfp8(rows):
 
 	rows = torch.from_numpy(rows.copy())
 	scales, codes = to_mx(rows, torch.float8_e4m3fn, 32, ScaleCalculationMode.RCEIL)
-	return (
-		(codes.float().reshape(-1, 32) * scales.float().reshape(-1, 1)).reshape(rows.shape).numpy()
-	)
+	return (codes.float().reshape(-1, 32) * scales.float().reshape(-1, 1)).reshape(rows.shape).numpy()
 
 
 def dynamic(x):

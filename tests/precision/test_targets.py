@@ -12,9 +12,7 @@ from workbench.precision import Target
 
 def convolution(shape, groups=1):
 	channels = shape[1] * groups
-	text = (
-		f"g (float[N,{channels},8,8] x) => (float[N,C,H,W] y) {{ y = Conv<group={groups}>(x, w) }}"
-	)
+	text = f"g (float[N,{channels},8,8] x) => (float[N,C,H,W] y) {{ y = Conv<group={groups}>(x, w) }}"
 	return model_from_text(text, w=normal(*shape)), {"x": normal(2, channels, 8, 8)}
 
 

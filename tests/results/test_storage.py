@@ -58,9 +58,7 @@ def test_with_its_model_and_data_it_can_go_on(study, path):
 	reopened = wb.load_study(path, model=mlp(), data=X)
 	reopened.add(wb.Variant("ort", "int8", name="again"))
 	table = reopened.table()
-	assert table.loc["again", ["rel_error", "accuracy"]].equals(
-		table.loc["ort:int8", ["rel_error", "accuracy"]]
-	)
+	assert table.loc["again", ["rel_error", "accuracy"]].equals(table.loc["ort:int8", ["rel_error", "accuracy"]])
 	assert table.loc["ort:int8", "latency_ms"] == study.table().loc["ort:int8", "latency_ms"]
 	assert list(reopened.layers("sim:fp16")["node"]) == ["hidden", "active", "logits"]
 

@@ -14,9 +14,7 @@ def study():
 	"""Three close rows, of which a test makes what it needs."""
 	variants = ["sim:fp16", wb.Variant("ort", "fp16", name="real"), "ort:fp32"]
 	task = wb.Task("regression", budget=0.1)
-	return wb.compare(
-		mlp(), variants, data=normal(64, 16), task=task, latency=False, progress=False
-	)
+	return wb.compare(mlp(), variants, data=normal(64, 16), task=task, latency=False, progress=False)
 
 
 def time_rows(study, **rounds):

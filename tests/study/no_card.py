@@ -50,9 +50,7 @@ class WithoutCard(TensorRT):
 
 	def build(self, request):
 		built = parts.build_parts(request)
-		stand_in = Request(
-			request.model, Variant("ort", "fp32"), request.plan, (), request.progress
-		)
+		stand_in = Request(request.model, Variant("ort", "fp32"), request.plan, (), request.progress)
 		runner = BACKENDS["ort"].build(stand_in)
 		runner.cached = built.cached
 		return runner

@@ -17,8 +17,7 @@ def wide_and_narrow(wide=1024, blocks=6):
 		return rng.normal(0, inputs**-0.5, (inputs, outputs)).astype("f")
 
 	narrow = "\n".join(
-		f"narrow{at} = MatMul(v{at}, n{at})\n v{at + 1} = Add(v{at}, narrow{at})"
-		for at in range(blocks)
+		f"narrow{at} = MatMul(v{at}, n{at})\n v{at + 1} = Add(v{at}, narrow{at})" for at in range(blocks)
 	)
 	return model_from_text(
 		f"""g (float[N,32,16] x) => (float[N,32,{NARROW}] y) {{

@@ -20,9 +20,7 @@ def exact(x):
 @pytest.fixture(scope="module")
 def study(model, x):
 	variants = ["ort:fp32", "sim:FP16", "ort:int8", "torch:fp16"]
-	return wb.compare(
-		model, variants, data=x, labels=exact(x).argmax(1), batch_sizes=[2, 64], runs=24
-	)
+	return wb.compare(model, variants, data=x, labels=exact(x).argmax(1), batch_sizes=[2, 64], runs=24)
 
 
 def test_rows_are_named_as_typed_and_one_that_cannot_run_says_why(study):
@@ -126,9 +124,7 @@ def test_with_only_a_model_it_picks_variants_and_data_and_says_so(model):
 
 def test_a_repeated_study_runs_nothing_but_new_data_does(model, x, monkeypatch):
 	first = wb.compare(model, ["sim:bf16", "ort:int8"], data=x, latency=False)
-	monkeypatch.setattr(
-		WorkerPool, "call", lambda *args, **kwargs: pytest.fail("a worker was called")
-	)
+	monkeypatch.setattr(WorkerPool, "call", lambda *args, **kwargs: pytest.fail("a worker was called"))
 	again = wb.compare(model, ["ort:int8", "sim:bf16"], data=x, latency=False)
 	assert again.table().sort_index().equals(first.table().sort_index())
 	with pytest.raises(pytest.fail.Exception):

@@ -111,9 +111,7 @@ def test_a_file_says_that_only_tensorrt_has_its_rows_fp16_sums(tmp_path):
 
 def test_an_export_is_simulated_with_its_own_rows_plan(tmp_path):
 	text = "g (float[N,3,8,8] x) => (float[N,8,6,6] y) { c = Conv(x, w)\n y = Relu(c) }"
-	study = compare(
-		model_from_text(text, w=normal(8, 3, 3, 3)), "ort:fp8", data=normal(16, 3, 8, 8)
-	)
+	study = compare(model_from_text(text, w=normal(8, 3, 3, 3)), "ort:fp8", data=normal(16, 3, 8, 8))
 	origin, _ = exported(study, "ort:fp8", tmp_path / "fp8.onnx")
 	assert origin["plan"]["effective"].startswith("fp8 (1 of 1 layers)")
 	torch = pytest.importorskip("torch")

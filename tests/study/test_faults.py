@@ -76,9 +76,7 @@ def test_a_worker_killed_while_timing_costs_one_latency_and_no_error(model, x):
 	assert "killed" in table.loc[untimed, "note"]
 
 
-def test_rows_that_do_not_fit_memory_together_are_each_timed_beside_the_reference(
-	model, x, monkeypatch, tmp_path
-):
+def test_rows_that_do_not_fit_memory_together_are_each_timed_beside_the_reference(model, x, monkeypatch, tmp_path):
 	log = tmp_path / "open"
 
 	def open_and_report_no_room(*arguments, progress):
@@ -137,9 +135,7 @@ def test_no_worker_outlives_an_interrupted_or_killed_script(blow, tmp_path):
 	assert ("The workers have stopped" in said) == (blow == signal.SIGINT)
 
 
-def test_a_cache_folder_that_cannot_be_written_costs_only_a_warning(
-	model, x, tmp_path, monkeypatch
-):
+def test_a_cache_folder_that_cannot_be_written_costs_only_a_warning(model, x, tmp_path, monkeypatch):
 	(tmp_path / "file").touch()
 	monkeypatch.setenv("WORKBENCH_CACHE", str(tmp_path / "file" / "cache"))
 	with pytest.warns(UserWarning, match="cannot be written.*WORKBENCH_CACHE"):
@@ -154,8 +150,7 @@ def test_two_kernels_share_one_cache(tmp_path):
 	)
 	environment = {**os.environ, "WORKBENCH_CACHE": str(tmp_path)}
 	kernels = [
-		subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, env=environment)
-		for _ in range(2)
+		subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, env=environment) for _ in range(2)
 	]
 	first, second = (float(kernel.communicate()[0]) for kernel in kernels)
 	assert 0 < first == second

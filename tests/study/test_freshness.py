@@ -137,8 +137,7 @@ def test_a_worker_that_dies_leaves_no_folder(tmp_path):
 HELPERS = {
 	"lock": "guard = threading.Lock()\ndef helper():\n with guard: return VALUE",
 	"cache": "@functools.cache\ndef helper(n=2): return helper(n - 1) if n else VALUE",
-	"enum": "class Kind(enum.Enum):\n A = 0\n def __init__(self, n): self.n = n\n"
-	"def helper(): return VALUE + Kind.A.n",
+	"enum": "class Kind(enum.Enum):\n A = 0\n def __init__(self, n): self.n = n\ndef helper(): return VALUE + Kind.A.n",
 	"file": "log = open(__file__)\nlog.close()\ndef helper(): return VALUE * bool(log)",
 	"hook": "class A:\n def __init_subclass__(cls, key): pass\nclass B(A, key=1): pass\n"
 	"def helper(): return VALUE * bool(B)",
@@ -148,9 +147,7 @@ HELPERS = {
 @pytest.mark.parametrize("kind", HELPERS)
 def test_a_metric_is_copied_with_its_helpers_or_says_that_it_is_read_from_disk(kind, write_module):
 	code = f"import enum, functools, threading\nVALUE = 1\n{HELPERS[kind]}\n"
-	scores = importlib.import_module(
-		write_module("helped", code + "def score(a, b): return helper()")
-	)
+	scores = importlib.import_module(write_module("helped", code + "def score(a, b): return helper()"))
 	scores.VALUE = 9
 	if kind in ("file", "hook"):
 		with pytest.warns(UserWarning, match="as it lies on disk"):

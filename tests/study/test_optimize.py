@@ -254,9 +254,7 @@ def test_what_cannot_be_optimized_says_why(tmp_path):
 
 @pytest.mark.gpu
 def test_on_tensorrt_the_layers_are_timed_and_the_choice_exports(tmp_path):
-	study = study_of(
-		wide_and_narrow(blocks=2), "trt:fp16", data=rows(), calibration=rows(seed=2), batch_sizes=64
-	)
+	study = study_of(wide_and_narrow(blocks=2), "trt:fp16", data=rows(), calibration=rows(seed=2), batch_sizes=64)
 	best = study.optimize(max_error=0.1, variants="trt:fp16, trt:int8", progress=False)
 	assert "failed" not in set(study.candidates().result), study.candidates()
 	wide = next(one for one in study.record.optimizations[0].layers if "up" in one.nodes)

@@ -113,9 +113,7 @@ def test_a_missing_input_of_transformers_gets_its_default_and_no_other_input():
 
 
 def test_a_module_is_exported_with_the_studys_inputs():
-	net = torch.nn.Sequential(
-		torch.nn.Linear(16, 64), torch.nn.ReLU(), torch.nn.Linear(64, 10, False)
-	)
+	net = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.ReLU(), torch.nn.Linear(64, 10, False))
 	w1, b1, w2 = (torch.tensor(onnx.numpy_helper.to_array(w)) for w in mlp().graph.initializer)
 	net.load_state_dict({"0.weight": w1.T, "0.bias": b1, "2.weight": 1.5 * w2.T})
 	study = wb.compare("a.onnx", net, data=X, **QUIET)
@@ -169,12 +167,7 @@ def test_work_on_the_studys_own_model_leaves_other_models_out():
 			work("b.onnx")
 	with pytest.raises(wb.WorkbenchError, match="would replace"):
 		study.export("reference", "b.onnx")
-	assert (
-		wb.compare("b.onnx", ["sim:fp32"], data=X, reference="a.onnx", **QUIET)
-		.table()
-		.rel_error.max()
-		< 1e-6
-	)
+	assert wb.compare("b.onnx", ["sim:fp32"], data=X, reference="a.onnx", **QUIET).table().rel_error.max() < 1e-6
 
 
 def test_synthetic_data_never_passes_another_model():

@@ -158,9 +158,7 @@ def test_rows_appear_while_others_build_and_cancel_ends_every_worker(model, x, a
 	ask("fp16.hang", "int4.hang")
 	job = wb.start(model, ["trt:fp16", "trt:int4", "sim:fp16"], data=x, reference=after(2))
 	wait_for(lambda: job.progress["sim:fp16"].stage == "done")
-	wait_for(
-		lambda: {job.progress[name].stage for name in ("trt:fp16", "trt:int4")} == {"building"}
-	)
+	wait_for(lambda: {job.progress[name].stage for name in ("trt:fp16", "trt:int4")} == {"building"})
 	assert len(extra_workers()) == 2
 	job.cancel()
 	table = job.result().table()
@@ -248,6 +246,4 @@ def test_other_calibration_samples_make_another_build_only_where_they_are_used(m
 def test_a_tensorrt_that_times_its_kernels_builds_nothing_ahead(model, x, monkeypatch):
 	monkeypatch.setattr(library.load(), "compiles_at_run_time", False)
 	variants = [wb.Variant("trt", "fp16"), wb.Variant("trt", "bf16")]
-	assert not prebuilding.Builders(
-		prepared(model, x), variants, workers.WorkerPool(), None
-	).started
+	assert not prebuilding.Builders(prepared(model, x), variants, workers.WorkerPool(), None).started

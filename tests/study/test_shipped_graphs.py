@@ -22,9 +22,7 @@ def last_row(model, variant, **options):
 # Conversion
 
 
-@pytest.mark.parametrize(
-	("op", "limit"), [("Div", "65,504"), ("Add", "24,576"), ("Where", "24,576")]
-)
+@pytest.mark.parametrize(("op", "limit"), [("Div", "65,504"), ("Add", "24,576"), ("Where", "24,576")])
 def test_only_what_may_be_a_mask_is_clamped_below_the_end_of_fp16(op, limit):
 	call = "Where(real, x, large)" if op == "Where" else f"{op}(x, large)"
 	graph = f"g (float[N,4] x) => (float[N,4] y) {{ real = IsNaN(x)\n y = {call} }}"
@@ -45,17 +43,10 @@ def test_token_numbers_that_arrive_as_floats_stay_exact_and_are_made_up_in_range
 	graph = """g (float[N,6] ids) => (float[N,6,8] y) {{
         moved = {}\n index = Cast<to=7>(moved)\n y = Gather(table, index)
     }}"""
-	shifted = model_from_text(
-		graph.format("Sub(ids, one)"), one=np.float32(1), table=normal(6000, 8)
-	)
+	shifted = model_from_text(graph.format("Sub(ids, one)"), one=np.float32(1), table=normal(6000, 8))
 	ids = np.random.default_rng(0).integers(2049, 6000, (16, 6)).astype("f")
 	assert 0 < last_row(shifted, "sim:fp16", data=ids).rel_error < 1e-3
-	assert (
-		last_row(
-			model_from_text(graph.format("Identity(ids)"), table=normal(2, 8)), "sim:fp16"
-		).rel_error
-		< 1e-3
-	)
+	assert last_row(model_from_text(graph.format("Identity(ids)"), table=normal(2, 8)), "sim:fp16").rel_error < 1e-3
 
 
 def test_an_overflow_that_adds_to_the_harm_of_rounding_is_not_harmless():
@@ -146,9 +137,7 @@ def test_a_failure_is_laid_to_made_up_inputs_only_if_they_were():
 def test_the_dictionaries_of_a_zipmap_become_a_table():
 	model = model_from_text("g (float[N,3] x) => (float[N,3] y) { p = Softmax(x)\n y = Neg(p) }")
 	helper, x = onnx.helper, normal(8, 3)
-	zipmap = helper.make_node(
-		"ZipMap", ["p"], ["y"], domain="ai.onnx.ml", classlabels_int64s=[0, 1, 2]
-	)
+	zipmap = helper.make_node("ZipMap", ["p"], ["y"], domain="ai.onnx.ml", classlabels_int64s=[0, 1, 2])
 	model.graph.node[1].CopyFrom(zipmap)
 	entry = helper.make_map_type_proto(7, helper.make_tensor_type_proto(1, []))
 	model.graph.output[0].type.CopyFrom(helper.make_sequence_type_proto(entry))
@@ -233,9 +222,7 @@ def test_the_rest_is_blamed_only_where_fp16_alone_breaks_the_model(deviation, no
 	assert "fp16 alone" not in last_row(model, "sim:int4", data=normal(32, 64)).note
 	row = last_row(model, wb.Variant("sim", "int4", rest="fp16"), data=normal(32, 64))
 	assert row.rel_error > 0.2 and ("rest='bf16'" in row.note) == noted
-	mended = wb.Variant(
-		"sim", "int4", rest="fp16", keep=dict.fromkeys(["node:s*", "node:y"], "bf16")
-	)
+	mended = wb.Variant("sim", "int4", rest="fp16", keep=dict.fromkeys(["node:s*", "node:y"], "bf16"))
 	assert "rest=" not in last_row(model, mended, data=normal(32, 64)).note
 
 

@@ -218,9 +218,7 @@ def test_a_study_from_a_cell_can_be_taken_further(notebook):
 
 
 def test_an_overflow_is_kept_together_with_the_layers_that_read_it():
-	study = wb.compare(
-		root_of_square(), ["sim:fp16"], data=np.full((2, 4), 300, "f"), latency=False
-	)
+	study = wb.compare(root_of_square(), ["sim:fp16"], data=np.full((2, 4), 300, "f"), latency=False)
 	user = User(wb.Workbench(study))
 	user.click("Layers")
 	assert "overflows" in user.text

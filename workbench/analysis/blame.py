@@ -39,9 +39,7 @@ _WORTH_SAYING = 0.85
 _DISAGREE, _FLOAT32_NOISE = 3.0, 1e-5
 
 
-def find_blame(
-	evaluation: Evaluation, variant: Variant, progress: Progress = ignore
-) -> pd.DataFrame:
+def find_blame(evaluation: Evaluation, variant: Variant, progress: Progress = ignore) -> pd.DataFrame:
 	if variant.model:
 		return blame_differences(TwoGraphs(evaluation, variant, progress))
 	subject = Subject(evaluation, variant, progress)
@@ -100,8 +98,7 @@ def _explain(bench: Bench, scan: Scan, suspects: list[Suspect]) -> tuple[list[Fi
 		bench.subject.progress("explaining the causes", done / len(chosen))
 		cause = chosen[done - 1].damage
 		findings += [
-			one if one.cause == HARMLESS else replace(one, harm=cause.harm, signal=cause.signal)
-			for one in found
+			one if one.cause == HARMLESS else replace(one, harm=cause.harm, signal=cause.signal) for one in found
 		]
 	rest = [one.effect for one in suspects if one.effect and one not in chosen]
 	return findings, notes_on_the_left_out(rest)

@@ -31,9 +31,7 @@ class Budget:
 
 	def __post_init__(self) -> None:
 		if len(self._limits) != 1:
-			raise StudyError(
-				"tune needs one budget: max_harm=0.01, say, or max_error=, or max_accuracy_drop=."
-			)
+			raise StudyError("tune needs one budget: max_harm=0.01, say, or max_error=, or max_accuracy_drop=.")
 		if self.metric is not None and self.max_error is None:
 			raise StudyError("metric= says what max_error limits, so pass max_error with it.")
 		if not (self.metric is None or isinstance(self.metric, str) or callable(self.metric)):
@@ -47,9 +45,7 @@ class Budget:
 		if limit < 0 and not callable(self.metric):
 			raise StudyError(f"The budget is {limit!r}, but cannot be negative.")
 		if self.max_accuracy_drop is not None and limit >= 1:
-			raise StudyError(
-				f"max_accuracy_drop is {limit!r}, but is a share: write 0.01 for one point."
-			)
+			raise StudyError(f"max_accuracy_drop is {limit!r}, but is a share: write 0.01 for one point.")
 
 	@property
 	def limit(self) -> float:
@@ -82,15 +78,10 @@ class Budget:
 				f"Pass a function, or one of {', '.join(known)}."
 			)
 		if self.measure == "accuracy_drop" and evaluation.samples.all_labels is None:
-			raise StudyError(
-				"max_accuracy_drop needs labels. Pass labels= to compare, or use max_error."
-			)
+			raise StudyError("max_accuracy_drop needs labels. Pass labels= to compare, or use max_error.")
 		if self.measure == "harm":
 			return evaluation.with_task(evaluation.task.replace(budget=self.limit))
-		if (
-			self.measure in ("kl_divergence", "accuracy_drop")
-			and evaluation.jury.info.name not in _CHOOSING
-		):
+		if self.measure in ("kl_divergence", "accuracy_drop") and evaluation.jury.info.name not in _CHOOSING:
 			with suppress(TaskError):  # scoring then says that there is nothing to tune for
 				return evaluation.with_task(Task("classification"))
 		return evaluation
@@ -106,9 +97,7 @@ class Budget:
 		found = self.assess(evaluation, pairs)
 		if self.measure == "harm":
 			return (math.inf if math.isnan(found.load) else found.load), found.signal
-		return found.signal if self.measure == "rel_error" else self.score(
-			evaluation, pairs
-		), found.signal
+		return found.signal if self.measure == "rel_error" else self.score(evaluation, pairs), found.signal
 
 	def score(self, evaluation: Evaluation, pairs: Iterable[Pair]) -> float:
 		"""The figure that a budget other than harm limits. One that is NaN counts as infinite."""
@@ -151,6 +140,4 @@ def _largest_error(pairs: Iterable[Pair]) -> float:
 		for name in pair.expected:
 			errors.setdefault(name, OutputErrors(name)).add(pair)
 	figures = (one.figures(is_picture=False) for one in errors.values())
-	return max(
-		(own["max_abs_error"] for own in figures if "max_abs_error" in own), default=math.nan
-	)
+	return max((own["max_abs_error"] for own in figures if "max_abs_error" in own), default=math.nan)

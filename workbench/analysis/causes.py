@@ -160,10 +160,7 @@ class Examiner:
 			)
 			return Finding(at, positions, "fp16 sums", effect, text)
 		weighted = any(self._subject.exact[one].weights for one in positions)
-		if (
-			weighted
-			and self._with_digits_only(positions, name, weights_only=True) > MOSTLY * effect
-		):
+		if weighted and self._with_digits_only(positions, name, weights_only=True) > MOSTLY * effect:
 			text = f"The weights of {self._label(at)} are rounded: {digits}."
 			return Finding(at, positions, "weight rounding", effect, text)
 		others = f" and {len(positions) - 1} linked nodes" if len(positions) > 1 else ""

@@ -52,9 +52,7 @@ def confirm(
 	return check
 
 
-def _on_unseen(
-	check: Check, budget: Budget, holdout: Holdout, run: Run, lossy: bool, progress: Progress
-) -> None:
+def _on_unseen(check: Check, budget: Budget, holdout: Holdout, run: Run, lossy: bool, progress: Progress) -> None:
 	evaluation, unseen = holdout.evaluation, holdout.unseen
 	errors: list[float] = []
 
@@ -66,9 +64,7 @@ def _on_unseen(
 
 	if budget.measure == "harm":
 		# Whoever tunes for harm has accepted the task, so its guess is not doubted here.
-		comparison = Comparison(
-			dataclasses.replace(evaluation.jury, doubt=None), len(unseen), lossy=lossy
-		)
+		comparison = Comparison(dataclasses.replace(evaluation.jury, doubt=None), len(unseen), lossy=lossy)
 		for pair in pairs():
 			comparison.add(pair)
 		answers = comparison.scores().answers

@@ -42,9 +42,7 @@ def disconnect(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[s
 		if readers:
 			given = ir.val(fed(name), FLOAT, shapes[name])
 			graph.inputs.append(given)
-			graph.insert_before(
-				graph[0], cast := _cast(given, value.dtype or FLOAT, f"{name}::typed")
-			)
+			graph.insert_before(graph[0], cast := _cast(given, value.dtype or FLOAT, f"{name}::typed"))
 			for reader, index in readers:
 				reader.replace_input_with(index, cast.outputs[0])
 	return expose(model, values)
@@ -56,9 +54,7 @@ def _float_values(graph: ir.Graph, names: Iterable[str]) -> dict[str, ir.Value]:
 		str(value.name): value
 		for node in graph
 		for value in node.outputs
-		if value.name in wanted
-		and isinstance(value.type, ir.TensorType)
-		and value.dtype in FORMAT_OF_DTYPE
+		if value.name in wanted and isinstance(value.type, ir.TensorType) and value.dtype in FORMAT_OF_DTYPE
 	}
 
 

@@ -25,9 +25,7 @@ _BIN_SHIFT = 20
 _BINS = 255 << 3
 
 
-def inspect_layer(
-	evaluation: Evaluation, variant: Variant, node: str, progress: Progress = ignore
-) -> LayerSample:
+def inspect_layer(evaluation: Evaluation, variant: Variant, node: str, progress: Progress = ignore) -> LayerSample:
 	if variant.model:
 		return _inspect_shared(TwoGraphs(evaluation, variant, progress), node)
 	subject = Subject(evaluation, variant, progress)
@@ -42,11 +40,7 @@ def inspect_layer(
 	values = _as_the_variant_computes(subject, at, batch)
 	reference, values = (subject.mixer.as_read(at, array) for array in (reference, values))
 
-	counts = sum(
-		subject.each_batch(
-			lambda one: _count(subject, at, one), evaluation.samples, "counting values"
-		)
-	)
+	counts = sum(subject.each_batch(lambda one: _count(subject, at, one), evaluation.samples, "counting values"))
 	quantizer = subject.mixer.quantizer(at)
 	number, scale = FORMATS[subject.mixer.stored[at]], None
 	limit = number.max
@@ -111,9 +105,7 @@ def _position(program: Program, node: str) -> int:
 			f"{node!r} has no values of its own to show: it prepares a constant, or a type that "
 			"NumPy lacks. Inspect the node that reads it."
 		)
-	raise StudyError(
-		f"There is no node {node!r}.{did_you_mean(str(node), known)} study.layers() lists them."
-	)
+	raise StudyError(f"There is no node {node!r}.{did_you_mean(str(node), known)} study.layers() lists them.")
 
 
 def _run_until(subject: Subject, steps: list[Step], last: int, batch: Batch) -> Arrays:
@@ -134,8 +126,7 @@ def _as_the_variant_computes(subject: Subject, at: int, batch: Batch) -> np.ndar
 		if (shown := outputs.get(exposing.seen(name), outputs.get(name))) is not None:
 			return shown
 		raise StudyError(
-			f"A real engine shows only its float tensors, and {name!r} is not one. "
-			"Inspect this node in a sim variant."
+			f"A real engine shows only its float tensors, and {name!r} is not one. Inspect this node in a sim variant."
 		)
 	return _run_until(subject, subject.mixer.whole, at, batch)[name]
 

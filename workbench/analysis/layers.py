@@ -46,9 +46,7 @@ class _Sums:
 		return _Sums(*(a if b is None else b if a is None else a + b for a, b in pairs))
 
 
-def analyse_layers(
-	evaluation: Evaluation, variant: Variant, progress: Progress = ignore
-) -> LayerAnalysis:
+def analyse_layers(evaluation: Evaluation, variant: Variant, progress: Progress = ignore) -> LayerAnalysis:
 	if variant.model:
 		return compare_layers(TwoGraphs(evaluation, variant, progress))
 	return measure_layers(Subject(evaluation, variant, progress))
@@ -149,8 +147,7 @@ def _walk(subject: Subject, batch: Batch, read: Reader) -> list[_Sums]:
 		sums = _Sums()
 		for name, array in exact.items():
 			accumulated, own = (
-				subject.distance(at, batch, name, side[name], array) if name in side else None
-				for side in sides
+				subject.distance(at, batch, name, side[name], array) if name in side else None for side in sides
 			)
 			sums += _Sums(accumulated, own, subject.spread(array, subject.mixer.stored[at]))
 		read_as = subject.mixer.quantizer(at)

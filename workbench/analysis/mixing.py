@@ -68,9 +68,7 @@ class Quantizer:
 class Mixer:
 	"""Positions are those of `program.steps`. Weights are converted when a step is first needed."""
 
-	def __init__(
-		self, program: Program, exact: list[Step], plan: Plan, replan: Callable[[Recipe], Plan]
-	) -> None:
+	def __init__(self, program: Program, exact: list[Step], plan: Plan, replan: Callable[[Recipe], Plan]) -> None:
 		self.program, self.exact, self.plan, self._replan = program, exact, plan, replan
 		#: Each step's format; "" where it handles no floats.
 		self.formats = [plan.all_formats.get(layer.name, "") for layer in program.layers]
@@ -83,9 +81,7 @@ class Mixer:
 		#: The steps that overflow early, by `HEADROOM`.
 		self.tight: Collection[int] = ()
 		self._choices = frozenset(self.rounding)
-		self._followers = [
-			at for at, name in enumerate(self.stored) if name != "fp32" and at not in self._choices
-		]
+		self._followers = [at for at, name in enumerate(self.stored) if name != "fp32" and at not in self._choices]
 		self._reading_fp32 = {
 			member
 			for at, members in self.quantizing.items()
@@ -101,8 +97,7 @@ class Mixer:
 		return [
 			name
 			for name, chosen in formats.items()
-			if (self.plan.held(name) if rounding and FORMATS[chosen].quantized else chosen)
-			!= "fp32"
+			if (self.plan.held(name) if rounding and FORMATS[chosen].quantized else chosen) != "fp32"
 		]
 
 	def held_in(self, value: str) -> str:
@@ -181,9 +176,7 @@ class Mixer:
 		if rounded_weights:
 			# The weight and the bias lie nearer the result than any other constant of their shapes.
 			lowered = {one.shape: one for one in reversed(self.whole[at].weights)}
-			operands = [
-				lowered.get(one.shape, one) if is_float(one) else one for one in exact.operands
-			]
+			operands = [lowered.get(one.shape, one) if is_float(one) else one for one in exact.operands]
 			return replace(exact, operands=tuple(operands)).altered({0: read})
 		factors = 1 if quantizer.factors is None else quantizer.factors
 		return exact.altered({0: lambda array: read(array) / factors})
@@ -240,11 +233,7 @@ class Mixer:
 
 	def fed_exactly(self, at: int) -> Step:
 		"""The plan's step, ready for exact inputs: it rounds them itself, if it rounds at all."""
-		return (
-			self.whole[at]
-			if self.stored[at] == "fp32"
-			else self._entered(at, self.whole[at], set())
-		)
+		return self.whole[at] if self.stored[at] == "fp32" else self._entered(at, self.whole[at], set())
 
 	@cached_property
 	def _written_for(self) -> dict[int, set[int]]:

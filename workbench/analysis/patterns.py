@@ -13,9 +13,7 @@ _INDEX = re.compile(r"(?<=\.)\d+(?=[./]|$)")
 _GLOB_CHARACTERS = re.compile(r"[*?\[]")
 
 
-def keep_patterns(
-	graph: ir.Model, wanted: Mapping[str, str], chosen: Collection[str]
-) -> dict[str, str]:
+def keep_patterns(graph: ir.Model, wanted: Mapping[str, str], chosen: Collection[str]) -> dict[str, str]:
 	"""Patterns that give each `wanted` node its format, and match no other of the `chosen` nodes.
 
 	A whole module is named by its path, and the same part of several blocks by one glob.

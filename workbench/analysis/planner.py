@@ -145,8 +145,7 @@ class Planner:
 		"""A convolution then runs as in fp32, and a matrix product nearly as before."""
 		layers = self._subject.program.layers
 		return sum(
-			self._work[at] * (1 if layers[at].op == "Conv" else _WIDE_SUMS)
-			for at in self._subject.mixer.running_sums
+			self._work[at] * (1 if layers[at].op == "Conv" else _WIDE_SUMS) for at in self._subject.mixer.running_sums
 		)
 
 	# Ranking
@@ -170,14 +169,11 @@ class Planner:
 	def _order(self, quantized: list[Suspect]) -> None:
 		"""Independent errors add as squares, so this is the most error removed for the work."""
 		suspects = quantized + self._rounding
-		self._ranked = sorted(
-			suspects, key=lambda one: -one.weight * one.weight / self._cost([one])
-		)
+		self._ranked = sorted(suspects, key=lambda one: -one.weight * one.weight / self._cost([one]))
 
 	def _cost(self, kept: Iterable[Suspect]) -> float:
 		return sum(
-			self._work[list(one.positions)].sum() + _CASTS * len(one.positions) / len(self._work)
-			for one in kept
+			self._work[list(one.positions)].sum() + _CASTS * len(one.positions) / len(self._work) for one in kept
 		)
 
 	# Choosing
@@ -221,14 +217,8 @@ class Planner:
 
 	def _dearest(self, candidate: Candidate) -> list[Suspect]:
 		least = _LEAST_SAVING * candidate.cost
-		kept = (
-			one
-			for one in reversed(self._ranked)
-			if one in candidate.kept and self._cost([one]) >= least
-		)
-		return sorted(
-			(one for one in kept if one.weight < math.inf), key=lambda one: -self._cost([one])
-		)
+		kept = (one for one in reversed(self._ranked) if one in candidate.kept and self._cost([one]) >= least)
+		return sorted((one for one in kept if one.weight < math.inf), key=lambda one: -self._cost([one]))
 
 	def _within_reach(self, squared_error: float) -> bool:
 		"""Whether a plan is worth a trial, by the errors that were measured one at a time."""

@@ -73,9 +73,7 @@ def own_errors(subject: Subject) -> tuple[list[Distance | None], list[str]]:
 	return found, [note] * (counted < len(subject.evaluation.samples))
 
 
-def note_on_change(
-	subject: Subject, batch: Batch, plain: BySample, shown: list[BySample]
-) -> list[str]:
+def note_on_change(subject: Subject, batch: Batch, plain: BySample, shown: list[BySample]) -> list[str]:
 	"""Hold the outputs that came with the tensors, in small batches, against the plain engine's."""
 	program = subject.program
 	if (exposed := _joined(shown, plain)) is None:
@@ -121,7 +119,5 @@ def _joined(parts: list[BySample], like: BySample) -> BySample | None:
 	alike = all(a.shape[1:] == like[name].shape[1:] for part in parts for name, a in part.items())
 	if not alike or (like.whole and len(parts) > 1):
 		return None
-	rows = {
-		name: np.concatenate([part[name] for part in parts])[: len(like[name])] for name in like
-	}
+	rows = {name: np.concatenate([part[name] for part in parts])[: len(like[name])] for name in like}
 	return BySample(rows, like.whole)

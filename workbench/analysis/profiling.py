@@ -49,9 +49,7 @@ class Side(NamedTuple):
 	traced: bool = False
 
 
-def time_layers(
-	evaluation: Evaluation, variants: Sequence[Variant], feeds: Arrays, progress: Progress
-) -> list[Side]:
+def time_layers(evaluation: Evaluation, variants: Sequence[Variant], feeds: Arrays, progress: Progress) -> list[Side]:
 	"""Whole calls and layers, all in turns, so that a busy moment hits every figure alike."""
 	calls: list[list[float]] = [[] for _ in variants]
 	tables: list[list[pd.DataFrame]] = [[] for _ in variants]

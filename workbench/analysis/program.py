@@ -110,9 +110,7 @@ class Program:
 			for name in step.inputs:
 				self.readers[name].append(at)
 		self._last_read = {
-			name: max(self.readers[name], default=at)
-			for name, at in self.producer.items()
-			if name not in self.outputs
+			name: max(self.readers[name], default=at) for name, at in self.producer.items() if name not in self.outputs
 		}
 		self._index_releases()
 

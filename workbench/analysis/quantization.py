@@ -56,8 +56,7 @@ class _Layer:
 		name, limit = quantizer.format, quantizer.limit
 		if quantizer.scale is None:
 			return "activation rounding", (
-				f"The input of {label} is rounded to {name}, with scales that each call takes "
-				"from its largest values."
+				f"The input of {label} is rounded to {name}, with scales that each call takes from its largest values."
 			)
 		spread, nonzero, median = self._measure_input()
 		if self.effect(lambda x: np.clip(quantizer.smooth(x), *quantizer.ends)) > MOSTLY * effect:
@@ -77,8 +76,7 @@ class _Layer:
 			)
 		grid = step if name == "int8" else f"{name} keeps about 1 digit"
 		return "activation rounding", (
-			f"The input of {label} is rounded to {name}: its values are about {figure(median)}, "
-			f"and {grid}."
+			f"The input of {label} is rounded to {name}: its values are about {figure(median)}, and {grid}."
 		)
 
 	def _measure_input(self) -> tuple[Spread, int, float]:

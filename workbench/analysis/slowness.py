@@ -42,9 +42,7 @@ def explain_slowness(evaluation: Evaluation, ours: Side, theirs: Side, batch: in
 	"""`ours` is the slow engine, and `theirs` the one that it is held against."""
 	program = Program(evaluation.model.graph())
 	work = Workload.measure(program, evaluation.samples).operations * batch
-	operations = {
-		layer.name: float(count) for layer, count in zip(program.layers, work, strict=True)
-	}
+	operations = {layer.name: float(count) for layer, count in zip(program.layers, work, strict=True)}
 	return compare_layers(ours, theirs, operations)
 
 
@@ -58,9 +56,7 @@ def compare_layers(ours: Side, theirs: Side, operations: dict[str, float]) -> pd
 		*_kernels(ours, theirs, operations),
 		*_light_layers(ours, theirs),
 	]
-	table = pd.DataFrame(
-		[cause for cause in causes if abs(cause.extra_ms) > _NOTHING_MS], columns=_COLUMNS
-	)
+	table = pd.DataFrame([cause for cause in causes if abs(cause.extra_ms) > _NOTHING_MS], columns=_COLUMNS)
 	table = table.sort_values("extra_ms", ascending=False, ignore_index=True)
 	how = " or ".join(dict.fromkeys(_HOW[side.traced] for side in (ours, theirs)))
 	notes = [
@@ -145,10 +141,7 @@ def _by_product(side: Side, operations: dict[str, float]) -> defaultdict[str, fl
 
 
 def _light_layers(ours: Side, theirs: Side) -> Iterator[Cause]:
-	here, there = (
-		[one for one in side.layers if not one.multiplies and not one.conversion]
-		for side in (ours, theirs)
-	)
+	here, there = ([one for one in side.layers if not one.multiplies and not one.conversion] for side in (ours, theirs))
 	apart = {name for layer in there for name in layer.nodes}
 	unfused = [layer for layer in here if layer.nodes - apart]
 	inside = {name for layer in unfused for name in layer.nodes}

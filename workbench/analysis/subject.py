@@ -24,8 +24,7 @@ from .workload import Workload, in_parallel
 R = TypeVar("R")
 
 _CUSTOM_REFERENCE = (
-	"Layers are compared with the model's own graph in fp32, since the study's reference shows "
-	"only its outputs."
+	"Layers are compared with the model's own graph in fp32, since the study's reference shows only its outputs."
 )
 
 
@@ -73,9 +72,7 @@ class Subject:
 		shapes = shapes_of(self.evaluation.model, batch.feeds)
 		return any(profile.fits(shapes) for profile in engine.profiles)
 
-	def each_batch(
-		self, function: Callable[[Batch], R], samples: Samples, stage: str
-	) -> Iterator[R]:
+	def each_batch(self, function: Callable[[Batch], R], samples: Samples, stage: str) -> Iterator[R]:
 		"""Call `function` on small batches, on all threads, and yield its results in order."""
 		batches = samples.batches(self.workload.batch_size(len(samples)))
 		self.progress(stage, 0.0)

@@ -90,9 +90,7 @@ class Bench:
 
 	def _pairs(self, steps: list[Step]) -> list[Pair]:
 		try:
-			return list(
-				map(Pair, self.trials.batches, self.trials.outputs_aside(steps), self.exact)
-			)
+			return list(map(Pair, self.trials.batches, self.trials.outputs_aside(steps), self.exact))
 		except EngineError:  # such as an index that was computed from a NaN
 			return []
 

@@ -14,9 +14,7 @@ _MOST_CHECKPOINTS = 64
 
 
 class Trials:
-	def __init__(
-		self, program: Program, workload: Workload, batches: Sequence[Batch], exact: list[Step]
-	) -> None:
+	def __init__(self, program: Program, workload: Workload, batches: Sequence[Batch], exact: list[Step]) -> None:
 		self._program, self.batches = program, batches
 		rows = sum(batch.rows or 1 for batch in batches)
 		count = min(_CHECKPOINT_BYTES / (rows * workload.live_bytes), _MOST_CHECKPOINTS)

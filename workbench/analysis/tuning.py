@@ -55,9 +55,7 @@ def search_plan(
 			f"{len(holdout.unseen)} of the {len(evaluation.samples):,} can be kept from it. Pass "
 			"compare more data, apart from the samples that calibrate."
 		)
-	return _Tuning(
-		subject, budget, holdout, lambda: (time.monotonic() - start) / allowed, on_update
-	).run()
+	return _Tuning(subject, budget, holdout, lambda: (time.monotonic() - start) / allowed, on_update).run()
 
 
 class _Tuning:
@@ -133,9 +131,7 @@ class _Tuning:
 	def _note_trial(self, candidate: Candidate) -> None:
 		"""Record the step, and pass the plan on if it is the best so far."""
 		search, passes = self._search, self._planner.passes
-		search.steps.append(
-			SearchStep(self._label(candidate), candidate.score, self._low_share(candidate))
-		)
+		search.steps.append(SearchStep(self._label(candidate), candidate.score, self._low_share(candidate)))
 
 		def standing(one: Candidate) -> tuple[float, ...]:
 			return (0, one.cost) if passes(one) else (1, one.score, one.error)
@@ -219,9 +215,7 @@ class _Tuning:
 		variant, plan = self._variant(candidate), candidate.mixer.plan
 		search.variant, search.confirmed = variant.to_dict(), check.unseen
 		search.low_share = self._low_share(candidate)
-		search.steps.append(
-			SearchStep("the result, on all samples", check.overall, search.low_share)
-		)
+		search.steps.append(SearchStep("the result, on all samples", check.overall, search.low_share))
 		goal = f"{budget.measure.replace('accuracy_', 'accuracy ')} ≤ {budget.limit:g}"
 		precision = subject.variant.precision
 		summary = plan.with_recipe(variant.recipe).summary
@@ -238,10 +232,7 @@ class _Tuning:
 			verdict = f"{variant.name} already meets the budget ({goal}), and is unchanged."
 		elif not search.low_share and self._time_used() >= 1:
 			search.outcome = OUT_OF_TIME
-			verdict = (
-				f"The search ran out of time, and met the budget ({goal}) only with no work in "
-				f"{precision}."
-			)
+			verdict = f"The search ran out of time, and met the budget ({goal}) only with no work in {precision}."
 		elif not search.low_share:
 			verdict = (
 				f"The budget ({goal}) cannot be met with any node in {precision}, among the plans "

@@ -42,9 +42,7 @@ def trace_edges(model: Model, plan: Plan | None = None) -> pd.DataFrame:
 
 	for node in graph:
 		inner = (member for branch in subgraphs(node) for member in branch.all_nodes())
-		outer = dict.fromkeys(
-			v for member in inner for v in member.inputs if v and v.graph is graph
-		)
+		outer = dict.fromkeys(v for member in inner for v in member.inputs if v and v.graph is graph)
 		twin = lowered.get(node.name)
 		# A product that has become another operator keeps only its two operands in their places.
 		same = None if twin and twin.op_type == node.op_type else 2

@@ -46,9 +46,7 @@ class Workload:
 		for at in program.walk(values):
 			step = program.steps[at]
 			made = step(values)
-			operations.append(
-				_operations(program.layers[at].op, step.arguments(values), list(made.values()))
-			)
+			operations.append(_operations(program.layers[at].op, step.arguments(values), list(made.values())))
 			values.update(made)
 			total += _bytes(made.values())
 			live = max(live, _bytes(values.values()))

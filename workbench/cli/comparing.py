@@ -22,9 +22,7 @@ def compare(
 	variant: Variants = None,
 	check: Check = False,
 	max_error: MaxError = None,
-	engines: Annotated[
-		str | None, Option(help="Save each trt and ort engine in this folder.")
-	] = None,
+	engines: Annotated[str | None, Option(help="Save each trt and ort engine in this folder.")] = None,
 ) -> Outcome:
 	"""Compare a model across precisions, and print the table."""
 	model, typed = options.load(), (variants or []) + (variant or [])

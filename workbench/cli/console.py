@@ -8,9 +8,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 _HANDLER = "workbench"
-_SPELLED = {"≤": "<=", "→": "->", "±": "+/-", "…": "...", "³": "^3"} | dict(
-	zip("−–×·µ“”", '--x*u""', strict=True)
-)
+_SPELLED = {"≤": "<=", "→": "->", "±": "+/-", "…": "...", "³": "^3"} | dict(zip("−–×·µ“”", '--x*u""', strict=True))
 
 
 class Commands(TyperGroup):

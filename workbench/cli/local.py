@@ -17,9 +17,7 @@ from .outcome import errors_as_sentences
 
 def lab(
 	context: typer.Context,
-	folder: Annotated[str, Option(help="Where your copies of the lessons go.")] = (
-		"workbench-notebooks"
-	),
+	folder: Annotated[str, Option(help="Where your copies of the lessons go.")] = ("workbench-notebooks"),
 ) -> None:
 	"""Open JupyterLab on the first lesson. Other options are passed on to JupyterLab."""
 	from jupyterlab.labapp import LabApp
@@ -34,9 +32,7 @@ def copy_lessons(folder: Path) -> list[Path]:
 	"""Copy the lessons that `folder` lacks, and return its notebooks in order."""
 	package = Path(wb.__file__).parent
 	# A wheel holds them inside the package, and a checkout beside it.
-	lessons = next(
-		one for one in (package / "notebooks", package.parent / "notebooks") if one.is_dir()
-	)
+	lessons = next(one for one in (package / "notebooks", package.parent / "notebooks") if one.is_dir())
 	originals = sorted(path for path in lessons.glob("[!.]*") if path.is_file())
 	for original in originals:
 		if not (folder / original.name).exists():

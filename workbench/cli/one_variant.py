@@ -27,9 +27,7 @@ def blame(options: Options, variant: One) -> Outcome:
 	if not outcome.failures:
 		causes = outcome.study.blame(name)
 		outcome.found["blame"] = {"causes": causes, "notes": causes.attrs["notes"]}
-		lines = [
-			f"{one.node} (harm {one.harm:.3g}): {one.explanation}" for one in causes.itertuples()
-		]
+		lines = [f"{one.node} (harm {one.harm:.3g}): {one.explanation}" for one in causes.itertuples()]
 		print(f"\nCauses, the worst first:\n{bullets(lines + causes.attrs['notes'])}")
 	return outcome
 

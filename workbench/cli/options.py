@@ -26,12 +26,8 @@ class Options:
 	model: Annotated[str, Argument(help="A file, a transformers folder, hf:NAME or example:NAME.")]
 	data: Annotated[str | None, Option(help="An array, table or text file, or a folder.")] = None
 	labels: Annotated[str | None, Option(help="A file, a folder, or a column's name.")] = None
-	task: Annotated[
-		str | None, Option(help="What the outputs mean, such as detection. By default, inferred.")
-	] = None
-	budget: Annotated[
-		float | None, Option("--budget", "--max-harm", help="The most harm that counts as close.")
-	] = None
+	task: Annotated[str | None, Option(help="What the outputs mean, such as detection. By default, inferred.")] = None
+	budget: Annotated[float | None, Option("--budget", "--max-harm", help="The most harm that counts as close.")] = None
 	layout: Annotated[
 		list[str] | None,
 		Option(help='A tensor\'s axes, as in "src=time batch feature"; repeatable.'),
@@ -42,9 +38,7 @@ class Options:
 		Option(help='An input shape, such as "(1 3 224 224)" or x=1x3x224x224; once per input.'),
 	] = None
 	batch_size: Annotated[list[int] | None, Option(help="A batch size to time; repeatable.")] = None
-	keep: Annotated[
-		list[str] | None, Option(help="A pattern of layers to hold at fp32; repeatable.")
-	] = None
+	keep: Annotated[list[str] | None, Option(help="A pattern of layers to hold at fp32; repeatable.")] = None
 	reference: Annotated[str | None, Option(help="The variant to compare with.")] = None
 	latency: Annotated[bool, Option(help="Whether to time the variants.")] = True
 	warmup: Annotated[int | None, Option(help="A fixed number of warm-up calls.")] = None
@@ -66,10 +60,7 @@ class Options:
 
 		texts = [text for argument in typed for text in _split(argument)]
 		chosen = [parse_variant(text, model) for text in texts] or wb.default_variants(model)
-		return [
-			one.replace(keep=self.keep, name=one.name) if self.keep and not one.model else one
-			for one in chosen
-		]
+		return [one.replace(keep=self.keep, name=one.name) if self.keep and not one.model else one for one in chosen]
 
 	def measure(
 		self,

@@ -28,9 +28,7 @@ class Outcome:
 	found: dict[str, Any] = field(default_factory=dict)
 
 
-def gate(
-	study: "wb.Study", names: Iterable[str], check: bool, max_error: float | None
-) -> list[str]:
+def gate(study: "wb.Study", names: Iterable[str], check: bool, max_error: float | None) -> list[str]:
 	"""Why these rows do not pass. One that did not run passes no limit."""
 	rows = list(map(study.record.row, names))
 	words = {r.name: r.scores.answers.judgement if r.scores.answers else r.status for r in rows}
@@ -98,9 +96,7 @@ def refuse_to_overwrite(inputs: Iterable[Any], outputs: Iterable[Any]) -> None:
 	taken = {_identity(path) for path in inputs if path}
 	for path in filter(None, outputs):
 		if (identity := _identity(path)) in taken:
-			raise FileError(
-				f"'{path}' is already in use, and would be overwritten. Choose another."
-			)
+			raise FileError(f"'{path}' is already in use, and would be overwritten. Choose another.")
 		taken.add(identity)
 
 

@@ -135,9 +135,7 @@ def read_masks(folder: Path, placed: Placed) -> list[np.ndarray]:
 		left, top, right, bottom = window.filled
 		box = tuple(np.minimum(kept.clip(0), mask.size * 2))
 		found.append(np.full(window.size[::-1], -1, np.int16))
-		found[-1][top:bottom, left:right] = mask.resize(
-			(right - left, bottom - top), Image.Resampling.NEAREST, box
-		)
+		found[-1][top:bottom, left:right] = mask.resize((right - left, bottom - top), Image.Resampling.NEAREST, box)
 	return found
 
 
@@ -153,7 +151,5 @@ def _read_mask(file: Path) -> Image.Image:
 				raise ValueError("it holds colours, and nothing says which class each is")
 			values = values[..., 0]
 	except PICTURE_ERRORS as error:
-		raise DataError(
-			f"Cannot read the mask '{file}': {error}. Save it as a grey or palette PNG."
-		) from error
+		raise DataError(f"Cannot read the mask '{file}': {error}. Save it as a grey or palette PNG.") from error
 	return Image.fromarray(values.astype(np.int32).clip(max=2**15 - 1))

@@ -57,7 +57,5 @@ def _decode(given: Any) -> tuple[np.ndarray, int]:
 			raise ValueError("it holds no sound.")
 	except (OSError, ValueError, soundfile.SoundFileError) as error:
 		cause = getattr(error, "error_string", error)
-		raise DataError(
-			f"{name} cannot be read as a .wav, .flac, .mp3 or .ogg file: {cause}"
-		) from error
+		raise DataError(f"{name} cannot be read as a .wav, .flac, .mp3 or .ogg file: {cause}") from error
 	return wave, rate

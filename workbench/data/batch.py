@@ -90,9 +90,7 @@ class Batch:
 		"""Drop the filler rows from an inner tensor."""
 		return array[: self.count] if array.ndim and len(array) == self.rows else array
 
-	def valid(
-		self, array: np.ndarray, declared: Sequence[object] | None = None
-	) -> np.ndarray | None:
+	def valid(self, array: np.ndarray, declared: Sequence[object] | None = None) -> np.ndarray | None:
 		"""Mark an inner tensor's positions that are neither filler nor padding; None if all are.
 
 		The result broadcasts to `array`, which may be trimmed. `declared` is the tensor's shape
@@ -111,9 +109,7 @@ class Batch:
 			valid = valid & unpadded(tokens, shape, self._open_axes(name, declared, len(shape)))
 		return None if valid.all() else valid
 
-	def _open_axes(
-		self, mask: str, declared: Sequence[object] | None, rank: int
-	) -> list[int] | None:
+	def _open_axes(self, mask: str, declared: Sequence[object] | None, rank: int) -> list[int] | None:
 		"""The axes that the graph lets follow this mask's length; None if it does not say."""
 		own = self.layout.spec(mask).shape or ()
 		if declared is None or len(declared) != rank or not isinstance(own[-1], str):

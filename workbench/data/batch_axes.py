@@ -17,9 +17,7 @@ _KEEP_AXES = {"Cast", "Identity", "Slice", "Split"}
 _SEQUENCE, _STATES = 0, (5, 6)
 
 
-def find_batch_axes(
-	model: Model, graph: ir.Graph, candidates: Mapping[str, tuple[Size, ...]], known: Axes
-) -> Axes:
+def find_batch_axes(model: Model, graph: ir.Graph, candidates: Mapping[str, tuple[Size, ...]], known: Axes) -> Axes:
 	"""`candidates` are the shapes of the inputs that may hold samples."""
 	if any(spec.shape is None for spec in model.inputs):
 		return {}
@@ -74,12 +72,7 @@ def reshape_to_one(graph: ir.Graph, batch: Size) -> ir.Node | None:
 		sizes = [] if constant is None else constant.numpy().tolist()
 		floats = data.dtype is not None and data.dtype.is_floating_point()
 		# With more axes than before, it gives a sequence its batch axis.
-		if (
-			floats
-			and str(data.shape[0]) == batch
-			and sizes[:1] == [1]
-			and len(sizes) <= len(data.shape)
-		):
+		if floats and str(data.shape[0]) == batch and sizes[:1] == [1] and len(sizes) <= len(data.shape):
 			return node
 	return None
 

@@ -145,9 +145,7 @@ class Columns:
 	def _label_by_content(self, model: Model) -> str | None:
 		texts = self.of_kind(TEXT) * (not self._given and len(self.sheet.columns) > 1)
 		cells = {name: {str(cell).strip() for cell in self.sheet.some(name)} for name in texts}
-		found = [
-			n for n, own in cells.items() if own and len(class_numbers(model, own)) == len(own)
-		]
+		found = [n for n, own in cells.items() if own and len(class_numbers(model, own)) == len(own)]
 		if len(found) > 1:
 			raise DataError(f"{listed(found)} all hold class names. Name one, as labels='name'.")
 		if not found and texts == ["column 1", "column 2"]:  # single words are no second text
@@ -184,10 +182,7 @@ class Columns:
 			known = class_numbers(model, names)
 			if model.class_names and len(known) < len(names):
 				known = {}
-				self.notes.append(
-					f"The classes {listed(names)} were taken for "
-					f"{listed(model.class_names)}, in order."
-				)
+				self.notes.append(f"The classes {listed(names)} were taken for {listed(model.class_names)}, in order.")
 			numbers = {at: known.get(one, at) for at, one in enumerate(names)}
 			return [numbers.get(cell, IGNORED) for cell in cells]
 		if isinstance(cells[0], list | np.ndarray):
@@ -205,9 +200,7 @@ class Columns:
 		if distinct <= set(model.class_names or ()):
 			self.notes.append("The labels were read as the names of classes, not their numbers.")
 			return words
-		self.sheet.columns[name] = [
-			cell if word else "" for cell, word in zip(cells, words, strict=True)
-		]
+		self.sheet.columns[name] = [cell if word else "" for cell, word in zip(cells, words, strict=True)]
 		values = self.sheet.numbers(name, gaps=True)
 		is_class = classes and (widest_scores(model) or 0) > 1
 		return np.nan_to_num(values, nan=IGNORED) if is_class else values

@@ -25,9 +25,7 @@ def to_array(value: Any, what: str) -> np.ndarray:
 	try:
 		return np.asarray(value)
 	except ValueError as error:
-		raise DataError(
-			f"{what} has rows of different lengths. Pad them, or pass a list of batches."
-		) from error
+		raise DataError(f"{what} has rows of different lengths. Pad them, or pass a list of batches.") from error
 
 
 def shape_error(spec: TensorSpec, shape: Shape, free: TensorSpec | None = None) -> DataError:
@@ -46,9 +44,7 @@ def shape_error(spec: TensorSpec, shape: Shape, free: TensorSpec | None = None) 
 		hint = " It lacks the channel axis: pass `x[:, None]`."
 	if not hint and len(shape) == 3 and free.fits((shape[0], shape[2], shape[1])):
 		hint = " Its last two axes look swapped: pass `x.transpose(0, 2, 1)`."
-	return DataError(
-		f"Input {spec.name!r} has shape {shape}, but the model takes {spec.shape_text}.{hint}"
-	)
+	return DataError(f"Input {spec.name!r} has shape {shape}, but the model takes {spec.shape_text}.{hint}")
 
 
 def axis_lengths(specs: tuple[TensorSpec, ...], shapes: Mapping[str, Shape]) -> dict[str, int]:
@@ -89,11 +85,7 @@ def convert(spec: TensorSpec, array: np.ndarray, start: int | None) -> np.ndarra
 		if array.dtype == spec.dtype:
 			return array
 		converted = array.astype(spec.dtype)
-		lost = (
-			converted != array
-			if spec.dtype.kind in "biu"
-			else np.isinf(converted) & np.isfinite(array)
-		)
+		lost = converted != array if spec.dtype.kind in "biu" else np.isinf(converted) & np.isfinite(array)
 		refuse(lost, f"which its type, {spec.dtype}, cannot hold")
 	return converted
 
@@ -120,8 +112,7 @@ def resolve_shapes(
 	rows = next(asked, batch)
 	if rows is not None and not layout.batched and rows != 1:
 		raise DataError(
-			f"The model has no batch axis, so it cannot take a batch of {rows}. "
-			"Give whole shapes with `shapes=`."
+			f"The model has no batch axis, so it cannot take a batch of {rows}. Give whole shapes with `shapes=`."
 		)
 	if rows is not None and layout.fixed_batch not in (None, rows):
 		raise DataError(
@@ -147,14 +138,10 @@ def check_values(spec: TensorSpec, values: Shape) -> None:
 	"""A shape tensor is described by its values."""
 	expected = spec.shape[0] if spec.shape else 1
 	if len(values) != expected:
-		raise DataError(
-			f"Input {spec.name!r} is a shape tensor, so give its {expected} values, not {values}."
-		)
+		raise DataError(f"Input {spec.name!r} is a shape tensor, so give its {expected} values, not {values}.")
 
 
-def _given_shapes(
-	layout: Layout, shapes: Mapping[str, ShapeLike] | ShapeLike | None
-) -> dict[str, Shape]:
+def _given_shapes(layout: Layout, shapes: Mapping[str, ShapeLike] | ShapeLike | None) -> dict[str, Shape]:
 	if shapes is None:
 		return {}
 	if not isinstance(shapes, Mapping):

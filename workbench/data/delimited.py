@@ -97,8 +97,7 @@ def _all_rows(text: str, delimiter: str, file: Path) -> list[Row]:
 		if unquoted:
 			return unquoted
 		raise DataError(
-			f"Cannot read '{file}' at {error}. A quoted cell ends with a quote, and doubles those "
-			"inside it."
+			f"Cannot read '{file}' at {error}. A quoted cell ends with a quote, and doubles those inside it."
 		) from error
 
 
@@ -130,11 +129,7 @@ def _header(rows: list[list[str]], known: set[str]) -> tuple[int, bool]:
 			continue
 		if words <= known or (known & words and max(filled[:at], default=0) < filled[at]):
 			return at, True
-		if (
-			rest
-			and None not in map(number, rest)
-			and all(None in map(number, r) for r in rows[:at])
-		):
+		if rest and None not in map(number, rest) and all(None in map(number, r) for r in rows[:at]):
 			return at, True
 	start = min(full, default=0)
 	first, below = rows[start], rows[start + 1 :]

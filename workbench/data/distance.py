@@ -34,9 +34,7 @@ class Distance:
 	highest: float = -math.inf
 
 	@classmethod
-	def between(
-		cls, got: Any, exact: Any, valid: np.ndarray | None = None, masks: Sequence[float] = ()
-	) -> "Distance":
+	def between(cls, got: Any, exact: Any, valid: np.ndarray | None = None, masks: Sequence[float] = ()) -> "Distance":
 		"""Leave out the positions that are not `valid`, and those that a mask fills."""
 		got, exact = as_floats(got), as_floats(exact)
 		if got.shape != exact.shape:
@@ -89,9 +87,7 @@ class Distance:
 		return min(self.product / norms, 1.0) if norms else float(self.squared_error == 0)
 
 
-def _of_integers(
-	got: np.ndarray, exact: np.ndarray, real: np.ndarray
-) -> tuple[Distance, np.ndarray]:
+def _of_integers(got: np.ndarray, exact: np.ndarray, real: np.ndarray) -> tuple[Distance, np.ndarray]:
 	axes = tuple(range(1, exact.ndim))
 	differing, values = ((got != exact) & real).sum(axes), real.sum(axes)
 	found = Distance(values=int(values.sum()), differing=int(differing.sum()))
@@ -134,9 +130,7 @@ def is_discrete(array: np.ndarray) -> bool:
 def error_ratio(squared_error: Any, squared_reference: Any) -> Any:
 	"""‖error‖ / ‖reference‖ from the two sums of squares; no error is 0 even against all zeros."""
 	with np.errstate(divide="ignore", invalid="ignore"):
-		return np.where(
-			squared_error == 0, 0.0, np.sqrt(np.divide(squared_error, squared_reference))
-		)
+		return np.where(squared_error == 0, 0.0, np.sqrt(np.divide(squared_error, squared_reference)))
 
 
 def masked(sizes: np.ndarray, masks: Sequence[float]) -> np.ndarray:

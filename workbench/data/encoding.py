@@ -65,9 +65,7 @@ class Encoder:
 		if not coco and not (isinstance(given, str | Path) and os.path.isdir(user_path(given))):  # noqa: PTH112
 			return given
 		if not raw or not self._seen or not all(isinstance(f, Path) for f, _ in self._seen):
-			raise DataError(
-				f"'{given}' labels pictures by their names. Pass their folder as data=."
-			)
+			raise DataError(f"'{given}' labels pictures by their names. Pass their folder as data=.")
 		placed = [(file, size, self._window(*size)) for file, size in self._seen]
 		if coco:
 			return coco.boxes(self._model, placed, raw.notes)

@@ -83,9 +83,7 @@ def _inputs(batch: Any) -> Any:
 
 
 def _array(value: Any) -> Any:
-	return (
-		to_array(value, "The data") if forms.is_array(value) and not np.isscalar(value) else value
-	)
+	return to_array(value, "The data") if forms.is_array(value) and not np.isscalar(value) else value
 
 
 def _looks_like_labels(value: Any) -> bool:

@@ -35,9 +35,7 @@ class Folder:
 		folders = file.relative_to(self._root).parts[:-1]
 		return "".join(folders[self._depth :][:1])
 
-	def classes(
-		self, model: Model, files: Sequence[Path]
-	) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
+	def classes(self, model: Model, files: Sequence[Path]) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
 		"""The label of each of these files, and the names of the classes."""
 		names, classes, class_names = self._names, class_count(model), model.class_names
 		if "" in names and len(names) > 1:
@@ -73,9 +71,7 @@ def locate(name: str, folders: Sequence[Path]) -> Path:
 	paths = (folder / user_path(name.replace("\\", "/")) for folder in folders)
 	if found := next(filter(os.path.isfile, paths), None):
 		return found
-	raise DataError(
-		f"The data names {name!r:.200}, but '{folders[0].absolute()}' has no such file."
-	)
+	raise DataError(f"The data names {name!r:.200}, but '{folders[0].absolute()}' has no such file.")
 
 
 def visible_files(folder: Path) -> list[Path]:

@@ -101,9 +101,7 @@ def _item(model: Model, batch: Any) -> Item:
 		key = next((key for key in LABEL_KEYS if key in batch and key not in names), None)
 		inputs = {name: value for name, value in batch.items() if name != key}
 		return model.signature.bind([inputs], {}), batch[key] if key else None
-	if not isinstance(batch, list | tuple) or (
-		len(names) == 1 and is_array(batch) and not is_labelled(batch)
-	):
+	if not isinstance(batch, list | tuple) or (len(names) == 1 and is_array(batch) and not is_labelled(batch)):
 		if len(names) != 1:
 			raise DataError(f"The model's inputs are {names}: pass a dict of arrays by name.")
 		return {names[0]: batch}, None

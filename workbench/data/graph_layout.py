@@ -120,9 +120,7 @@ def _sequences(spec: TensorSpec, batch_axis: int | None) -> tuple[int, ...]:
 	"""The other dynamic axes, and the one before a later batch axis. A picture has none."""
 	shape = spec.shape or ()
 	return tuple(
-		axis
-		for axis, size in enumerate(shape)
-		if axis != batch_axis and isinstance(size, str) and len(shape) < 4
+		axis for axis, size in enumerate(shape) if axis != batch_axis and isinstance(size, str) and len(shape) < 4
 	)
 
 

@@ -19,8 +19,7 @@ from workbench.models.shapes import ShapeLike, check_elements, parse_shape
 from .store import check_amount
 
 IMAGE_SUFFIXES = frozenset(
-	{".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
-	| {".webp"}
+	{".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"} | {".webp"}
 )
 MAX_PIXELS = 80_000_000
 PICTURE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
@@ -63,8 +62,7 @@ class ImageFolder:
 		options = [
 			f", {field.name}={getattr(self, field.name)!r}"
 			for field in fields(self)
-			if field.default is not MISSING
-			and not np.array_equal(getattr(self, field.name), np.asarray(field.default))
+			if field.default is not MISSING and not np.array_equal(getattr(self, field.name), np.asarray(field.default))
 		]
 		return f"wb.ImageFolder({os.fspath(self.path)!r}{''.join(options)})"
 
@@ -132,15 +130,11 @@ class Pictures:
 		axis = -1 if declared[0] not in _MODES and declared[-1] in _MODES else 0
 		channels = declared[axis] if isinstance(declared[axis], int) else 3
 		if channels not in _MODES:
-			raise DataError(
-				f"Input {self._spec!r} does not have the 1, 3 or 4 channels of a picture."
-			)
+			raise DataError(f"Input {self._spec!r} does not have the 1, 3 or 4 channels of a picture.")
 		plane = slice(0, 2) if axis else slice(1, 3)
 		usual: Any = declared[plane]
 		if not all(isinstance(length, int) for length in usual):
-			usual = (
-				model.example[self._spec.name].shape[-3:][plane] if model.example else (224, 224)
-			)
+			usual = model.example[self._spec.name].shape[-3:][plane] if model.example else (224, 224)
 			if self._folder.size is None:
 				self.notes.append(f"The model takes any size; pictures were scaled to {usual}.")
 		size = self._folder.height_and_width(usual)
@@ -151,8 +145,7 @@ class Pictures:
 		values = np.asarray(getattr(self._folder, option), np.float32).reshape(-1)
 		if len(values) not in (1, self._channels):
 			raise DataError(
-				f"`{option}` has {len(values)} values, but input {self._spec.name!r} has "
-				f"{self._channels} channel(s)."
+				f"`{option}` has {len(values)} values, but input {self._spec.name!r} has {self._channels} channel(s)."
 			)
 		return values
 

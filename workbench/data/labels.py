@@ -94,9 +94,7 @@ def _as_array(given: Any) -> np.ndarray:
 	if not isinstance(given, list | tuple) or not given:
 		return to_array(given, "`labels`")
 	if all(isinstance(one, Mapping) for one in given):
-		boxes = [
-			{key: np.array(to_array(v, "`labels`")) for key, v in one.items()} for one in given
-		]
+		boxes = [{key: np.array(to_array(v, "`labels`")) for key, v in one.items()} for one in given]
 		return np.fromiter(boxes, object, len(boxes))
 	if all(isinstance(one, list | tuple) or getattr(one, "ndim", 0) for one in given):
 		return joined([to_array(one, "`labels`")[None] for one in given])
@@ -130,12 +128,8 @@ def check_classes(numbers: np.ndarray, classes: int) -> None:
 	wrong = ((numbers < 0) & (numbers != IGNORED)) | (numbers >= classes)
 	if wrong.any():
 		hint = " If yours count from 1, subtract 1." if numbers.max() == classes else ""
-		hint = (
-			" If yours are -1 and 1, pass `labels > 0`." if classes == 2 and -1 in numbers else hint
-		)
-		raise DataError(
-			f"One label is {numbers[wrong][0]}, but the classes are 0 to {classes - 1}.{hint}"
-		)
+		hint = " If yours are -1 and 1, pass `labels > 0`." if classes == 2 and -1 in numbers else hint
+		raise DataError(f"One label is {numbers[wrong][0]}, but the classes are 0 to {classes - 1}.{hint}")
 
 
 def widest_scores(model: Model) -> int | None:

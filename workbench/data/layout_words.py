@@ -87,9 +87,7 @@ def _parse(spec: TensorSpec, text: str, is_input: bool) -> TensorLayout:
 	if not axes and role in (roles.MASK, roles.DATA, roles.STATE) and spec.shape:
 		axes = ["batch", *["time" if role == roles.MASK else "feature"] * (len(spec.shape) - 1)]
 	if spec.shape is not None and len(axes) != len(spec.shape) and (axes or not said):
-		raise DataError(
-			f"layout= names {len(axes)} axes for {spec.name!r}, whose shape is {spec.shape_text}."
-		)
+		raise DataError(f"layout= names {len(axes)} axes for {spec.name!r}, whose shape is {spec.shape_text}.")
 	batch = [axis for axis, word in enumerate(axes) if word in _BATCH]
 	sequence = tuple(axis for axis, word in enumerate(axes) if word in _SEQUENCE)
 	if len(batch) > (role != roles.SHARED):

@@ -24,9 +24,7 @@ class Profile:
 	One shape alone stands for all three. A shape tensor takes values in place of shapes.
 	"""
 
-	def __init__(
-		self, ranges: Mapping[str, Sequence[ShapeLike] | ShapeLike], name: str | None = None
-	) -> None:
+	def __init__(self, ranges: Mapping[str, Sequence[ShapeLike] | ShapeLike], name: str | None = None) -> None:
 		if not isinstance(ranges, Mapping):
 			raise DataError("A profile is written as Profile({input name: (min, opt, max)}).")
 		self.ranges: dict[str, Range] = {key: _range(key, given) for key, given in ranges.items()}
@@ -83,8 +81,7 @@ def shapes_of(model: Model, feeds: Arrays) -> dict[str, Shape]:
 	"""A feed in a profile's terms: shapes, and the values of shape tensors."""
 	by_value = shape_inputs(model)
 	return {
-		name: tuple(array.reshape(-1).tolist() if name in by_value else array.shape)
-		for name, array in feeds.items()
+		name: tuple(array.reshape(-1).tolist() if name in by_value else array.shape) for name, array in feeds.items()
 	}
 
 
@@ -121,9 +118,7 @@ def dynamic_inputs(model: Model) -> list[str]:
 	return [
 		spec.name
 		for spec in model.inputs
-		if spec.name in by_value
-		or spec.shape is None
-		or any(isinstance(size, str) for size in spec.shape)
+		if spec.name in by_value or spec.shape is None or any(isinstance(size, str) for size in spec.shape)
 	]
 
 
@@ -135,16 +130,12 @@ def _range(name: str, given: Any) -> Range:
 	elif all(isinstance(size, int | np.integer) for size in given):
 		given = [given] * 3
 	if len(given) != 3:
-		raise DataError(
-			f"The profile gives input {name!r} {len(given)} shapes. Give three: min, opt and max."
-		)
+		raise DataError(f"The profile gives input {name!r} {len(given)} shapes. Give three: min, opt and max.")
 	low, usual, high = map(parse_integers, given)
 	described = f"min {low}, opt {usual} and max {high}"
 	if not len(low) == len(usual) == len(high):
 		raise DataError(f"The profile of input {name!r} has {described}, which differ in rank.")
 	for axis, sizes in enumerate(zip(low, usual, high, strict=True)):
 		if list(sizes) != sorted(sizes):
-			raise DataError(
-				f"The profile of input {name!r} has {described}. Axis {axis} needs min ≤ opt ≤ max."
-			)
+			raise DataError(f"The profile of input {name!r} has {described}. Axis {axis} needs min ≤ opt ≤ max.")
 	return low, usual, high

@@ -115,9 +115,7 @@ def _read(model: Model, data: Any, layout: Layout, classes: bool, labels: Any) -
 	reader = _Reader(model, layout)
 	own_labels = []
 	for values, item_labels in forms.items(model, data):
-		added = reader.add(
-			{name: conform.to_array(v, f"Input {name!r}") for name, v in values.items()}
-		)
+		added = reader.add({name: conform.to_array(v, f"Input {name!r}") for name, v in values.items()})
 		if item_labels is not None and labels is None and added:
 			own_labels.append((item_labels, added))
 	store = reader.finish()
@@ -129,9 +127,7 @@ def _read(model: Model, data: Any, layout: Layout, classes: bool, labels: Any) -
 		except DataError as error:
 			reader.notes[_UNUSED_LABELS.format(error)] = None
 	indices = np.arange(store.count)
-	return Samples(
-		store, indices, store.layout, found, model.class_names, notes=tuple(reader.notes)
-	)
+	return Samples(store, indices, store.layout, found, model.class_names, notes=tuple(reader.notes))
 
 
 class _Reader:
@@ -217,9 +213,7 @@ class _Reader:
 		stacked = {
 			spec.name: len(array)
 			for spec in specs
-			if not spec.fits((array := arrays[spec.name]).shape)
-			and array.ndim
-			and spec.fits(array.shape[1:])
+			if not spec.fits((array := arrays[spec.name]).shape) and array.ndim and spec.fits(array.shape[1:])
 		}
 		if len(set(stacked.values())) > 1:
 			raise DataError(f"The inputs hold different numbers of samples: {stacked}.")

@@ -102,9 +102,7 @@ class Samples:
 			for start in range(0, len(indices), step):
 				yield self._batch(indices[start : start + step])
 
-	def feeds_at(
-		self, batch: int | None = None, shapes: Mapping[str, ShapeLike] | ShapeLike | None = None
-	) -> Arrays:
+	def feeds_at(self, batch: int | None = None, shapes: Mapping[str, ShapeLike] | ShapeLike | None = None) -> Arrays:
 		"""Valid inputs of the given size, made by cutting or repeating the first samples.
 
 		A shape given for one input also sets the axes of the same name in the others.

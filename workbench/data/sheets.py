@@ -85,9 +85,7 @@ class Sheet:
 def is_missing(cell: Any) -> bool:
 	if isinstance(cell, float | np.floating):
 		return bool(np.isnan(cell))
-	return (
-		not cell.strip() if isinstance(cell, str) else type(cell).__name__ in ("NoneType", "NAType")
-	)
+	return not cell.strip() if isinstance(cell, str) else type(cell).__name__ in ("NoneType", "NAType")
 
 
 def listed(names: Iterable[Any]) -> str:

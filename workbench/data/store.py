@@ -52,9 +52,7 @@ class Store:
 		shared = xxhash.xxh3_128()
 		for name in sorted(set(feeds) - set(batched)):
 			shared.update(_bytes(feeds[name]))
-		shapes = tuple(
-			a.shape[1:] if b else a.shape for a, b in zip(arrays, is_batched, strict=True)
-		)
+		shapes = tuple(a.shape[1:] if b else a.shape for a, b in zip(arrays, is_batched, strict=True))
 		run = _Run(shapes, shared.hexdigest())
 		begins = not self._runs or run != self._runs[-1]
 		if begins:

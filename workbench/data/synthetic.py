@@ -118,9 +118,7 @@ def _usual_length(spec: TensorSpec, axis: int, value: ir.Value) -> int:
 		return 3
 	if spec.name in ("input_values", "audio", "waveform"):
 		return _AUDIO
-	picture = rank == 4 and any(
-		size in (1, 3) or "channel" in str(size) for size in (declared[1], declared[3])
-	)
+	picture = rank == 4 and any(size in (1, 3) or "channel" in str(size) for size in (declared[1], declared[3]))
 	return _PIXELS if picture and not is_mask(spec.name) else _TOKENS
 
 

@@ -25,9 +25,7 @@ def index_limit(value: ir.Value, shapes: dict[str, Shape]) -> int | None:
 	return limit
 
 
-def _table_length(
-	value: ir.Value, shapes: dict[str, Shape], through: frozenset[str] = uses.MOVES
-) -> int | None:
+def _table_length(value: ir.Value, shapes: dict[str, Shape], through: frozenset[str] = uses.MOVES) -> int | None:
 	lengths = []
 	for node, operand in uses.uses(value, through):
 		table = _shape(node.inputs[0], shapes)

@@ -14,9 +14,7 @@ from .values import as_array, deliver
 
 
 class Adapter(Runner):
-	def __init__(
-		self, engine: Engine, match: Match, wanted: Sequence[Profile], notes: Sequence[str]
-	) -> None:
+	def __init__(self, engine: Engine, match: Match, wanted: Sequence[Profile], notes: Sequence[str]) -> None:
 		"""`wanted` are the study's profiles."""
 		self._engine, self._match, info = engine, match, engine.info
 		self.device, self.effective, self.timed = info.device, info.effective, info.timed
@@ -25,9 +23,7 @@ class Adapter(Runner):
 		self.profiles = tuple(dict.fromkeys(map(match.our_profile, fitting)))
 		self.notes = (*match.notes, *notes, *info.notes)
 		if (most := _largest_batch(self.profiles)) < _largest_batch(wanted):
-			self.notes += (
-				f"Its largest batch is {most}, so a larger one runs, and is timed, in slices.",
-			)
+			self.notes += (f"Its largest batch is {most}, so a larger one runs, and is timed, in slices.",)
 
 	def run(self, feeds: Values, route: Route, destination: Destination) -> Values:
 		outputs = self._match.results(self._engine.run(self._its(feeds)))
@@ -51,9 +47,7 @@ class Adapter(Runner):
 		return launch.timer.device(count), launch.timer.launch_bound
 
 	def files(self) -> dict[str, Path]:
-		raise EngineError(
-			"This engine stands in for another model. Build from that one to save it."
-		)
+		raise EngineError("This engine stands in for another model. Build from that one to save it.")
 
 	def _its(self, feeds: Values) -> Values:
 		return self._match.feeds({name: as_array(value) for name, value in feeds.items()})

@@ -110,9 +110,7 @@ class Runner(ABC):
 		)
 
 	def plan_bytes(self) -> bytes:
-		raise EngineError(
-			"Only an engine that runs wholly in TensorRT has a bare plan. Use engine.save(path)."
-		)
+		raise EngineError("Only an engine that runs wholly in TensorRT has a bare plan. Use engine.save(path).")
 
 
 class Backend(ABC):
@@ -150,9 +148,7 @@ class Backend(ABC):
 		"""True if a build ends in the disk cache, and other work on the device cannot alter it."""
 		return False
 
-	def trace_layers(
-		self, time_calls: Callable[[int], object], kinds: Mapping[str, str]
-	) -> list[dict[str, float]]:
+	def trace_layers(self, time_calls: Callable[[int], object], kinds: Mapping[str, str]) -> list[dict[str, float]]:
 		"""Each layer's ms within a few ordinary calls. `kinds` has the layers in their order."""
 		return []
 

@@ -36,18 +36,14 @@ from .tensorrt.plugins import as_plugins, load_plugins
 from .variant import Variant, parse_device
 
 
-def plan_for(
-	model: Model, variant: Variant, calibration: Samples | None, progress: Progress = ignore
-) -> Plan:
+def plan_for(model: Model, variant: Variant, calibration: Samples | None, progress: Progress = ignore) -> Plan:
 	recipe, target = variant.recipe, BACKENDS[variant.backend].target(variant)
 	if reason := why_nothing_is_left(model, recipe, target):
 		raise BuildError(f"'{variant.name}' has no layer to quantize. {reason}")
 	if calibration is not None:
 		return prepare_plan(model, recipe, calibration, open_graph, target, progress)
 	if needs_calibration(model, recipe):
-		raise VariantError(
-			f"'{variant.name}' needs sample inputs to choose its scales. Pass calibration=."
-		)
+		raise VariantError(f"'{variant.name}' needs sample inputs to choose its scales. Pass calibration=.")
 	return make_plan(model, recipe, None, target)
 
 
@@ -91,9 +87,7 @@ def _build(
 		plan = partial(plan_for, model, chosen, calibration, progress)
 		reads = chosen.recipe.reads_samples
 		calibrated_on = calibration.fingerprint if calibration and reads else None
-		runner = BACKENDS[backend].build(
-			Request(model, chosen, plan, ranges, progress, calibrated_on)
-		)
+		runner = BACKENDS[backend].build(Request(model, chosen, plan, ranges, progress, calibrated_on))
 	ranges = runner.profiles or ranges
 	interface = Interface(
 		model.inputs,
@@ -124,38 +118,28 @@ def _adapted(
 		engine = load_engine(other.path, device=chosen.device, plugins=chosen.plugins)
 		return Adapter(engine, Match(model, engine.inputs, engine.outputs), ranges, ())
 	match = Match(model, other.inputs, other.outputs)
-	samples = (
-		match.samples(calibration, other) if calibration and chosen.recipe.reads_samples else None
-	)
+	samples = match.samples(calibration, other) if calibration and chosen.recipe.reads_samples else None
 	dynamic = dynamic_inputs(other)
 	its = match.its_profiles(ranges)
 	profiles = [Profile({name: one.ranges[name] for name in dynamic}, one.name) for one in its]
 	own = chosen.replace(model=None, profiles=None, name=chosen.name)
-	engine = _build(
-		backend, other, own, samples, [*dict.fromkeys(profiles)] * bool(dynamic), progress
-	)
+	engine = _build(backend, other, own, samples, [*dict.fromkeys(profiles)] * bool(dynamic), progress)
 	names = model.class_names, other.class_names
 	renamed = all(names) and names[0] != names[1]
 	notes = ["It gives its classes other names, and they are compared by number."] * renamed
 	return Adapter(engine, match, ranges, [*notes, *other.notes])
 
 
-def build_from_graph(
-	graph: ir.Model, variant: Variant, profiles: Sequence[Profile] | None = ()
-) -> Engine:
+def build_from_graph(graph: ir.Model, variant: Variant, profiles: Sequence[Profile] | None = ()) -> Engine:
 	"""Build a graph that is already typed, such as one that exposes its inner tensors."""
 	start = time.perf_counter()
 	_require(variant, None)
-	runner = BACKENDS[variant.backend].build_graph(
-		graph, variant, variant.profiles or profiles or ()
-	)
+	runner = BACKENDS[variant.backend].build_graph(graph, variant, variant.profiles or profiles or ())
 	interface = Interface(graph_specs(graph.graph.inputs), graph_specs(graph.graph.outputs))
 	return Engine(variant.backend, runner, interface, time.perf_counter() - start)
 
 
-def load_engine(
-	path: PathLike, *, device: str | None = None, plugins: Sequence[PathLike] = ()
-) -> Engine:
+def load_engine(path: PathLike, *, device: str | None = None, plugins: Sequence[PathLike] = ()) -> Engine:
 	"""Open what `Engine.save` wrote, or a bare TensorRT plan from anywhere.
 
 	A TensorRT plan holds GPU code, so load only one that you trust.
@@ -182,8 +166,7 @@ def load_engine(
 		runner = backend.read_plan(file, device)
 	except (EngineError, UnavailableError) as error:
 		raise EngineError(
-			f"Cannot load the TensorRT plan '{file}' with {backend.library()} on "
-			f"{hardware(device)}. {error}"
+			f"Cannot load the TensorRT plan '{file}' with {backend.library()} on {hardware(device)}. {error}"
 		) from error
 	interface = Interface(runner.inputs, runner.outputs)
 	return Engine(backend.name, runner, interface, time.perf_counter() - start)

@@ -35,8 +35,7 @@ def parse_variant(variant: Any, model: Model | None = None) -> Variant:
 				raise
 	elif not is_a_model(variant):
 		raise VariantError(
-			f"{variant!r:.200} is not a variant. Give text such as 'trt:fp16', a wb.Variant, or "
-			"another model."
+			f"{variant!r:.200} is not a variant. Give text such as 'trt:fp16', a wb.Variant, or another model."
 		)
 	return as_it_is(variant, model)
 
@@ -59,8 +58,7 @@ def _with_snapshot(variant: Variant, model: Model) -> Variant:
 	held = other.held
 	if isinstance(held, BuiltEngine) and not (variant.as_it_is and variant.backend == held.backend):
 		raise VariantError(
-			f"{other.name!r} is already built, so it runs only as it is. List it by itself among "
-			"the variants."
+			f"{other.name!r} is already built, so it runs only as it is. List it by itself among the variants."
 		)
 	return variant.replace(model=other, name=variant.name)
 
@@ -140,9 +138,7 @@ def _best_backend(precision: str, options: dict[str, object], model: Model | Non
 	if "fallback" in options:
 		return "trt"
 	device = str(options.get("device", "cuda"))
-	on_gpu = ["trt"] + ["torch"] * (
-		model is not None and model.torch_source is not None and "weights" not in options
-	)
+	on_gpu = ["trt"] + ["torch"] * (model is not None and model.torch_source is not None and "weights" not in options)
 	for backend in on_gpu + ["ort"] * ("device" in options) if device != "cpu" else []:
 		if _worth_choosing(Variant(backend, precision, device=device), model):
 			return backend

@@ -83,9 +83,7 @@ class Engine:
 		self._example = interface.example
 		self._why_not_sliced = cache(interface.why_not_sliced)
 		self._batch_inputs = tuple(interface.batch_inputs)
-		self._router = Router(
-			self.inputs, self.profiles, self._shape_inputs, self._batch_inputs, self._why_not_sliced
-		)
+		self._router = Router(self.inputs, self.profiles, self._shape_inputs, self._batch_inputs, self._why_not_sliced)
 		self._lock = threading.RLock()
 		self._repeats: dict[object, Callable[[], Values]] = {}
 		# Held here, because they hold GPU memory that must go when the engine closes.

@@ -21,9 +21,7 @@ def example_feeds(model: Model, profiles: Sequence[Profile]) -> Arrays:
 		tuned = {name: shapes[1] for name, shapes in profiles[0].ranges.items()}
 		by_value = shape_inputs(model)
 		samples = synthetic_samples(model, 1, profiles=profiles)
-		return samples.feeds_at(
-			shapes={n: s for n, s in tuned.items() if n not in by_value} or None
-		)
+		return samples.feeds_at(shapes={n: s for n, s in tuned.items() if n not in by_value} or None)
 	if model.example is not None:
 		return model.example
 	samples = to_samples(model, model.samples) if model.samples else synthetic_samples(model, 1)

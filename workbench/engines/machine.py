@@ -19,9 +19,7 @@ Version = tuple[int, ...]
 # The driver's numbers for the two halves of a compute capability.
 _CAPABILITY_ATTRIBUTES = (75, 76)
 # The first compute capability with hardware for each format.
-_FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0)} | {
-	name: scheme.capability for name, scheme in SCHEMES.items()
-}
+_FIRST_CAPABILITY = {"tf32": (8, 0), "bf16": (8, 0)} | {name: scheme.capability for name, scheme in SCHEMES.items()}
 TURING, _BLACKWELL = (7, 5), (10, 0)
 #: The first NVIDIA driver that runs programs of each CUDA.
 _DRIVERS = {12: 525, 13: 580}
@@ -120,9 +118,7 @@ def _why_none_is_seen() -> str:
 			"If it was just updated, restart the machine; if not, install it again."
 		)
 	if (shown := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-		return (
-			f"No NVIDIA GPU was found with CUDA_VISIBLE_DEVICES={shown!r}. Unset that to see all."
-		)
+		return f"No NVIDIA GPU was found with CUDA_VISIBLE_DEVICES={shown!r}. Unset that to see all."
 	return "No NVIDIA GPU was found."
 
 

@@ -21,9 +21,7 @@ _KNOWN = {*_ASSUMED, _TOKENS, "position_ids"}
 class Match:
 	"""By name, and then by order and shape. `inputs` and `outputs` map its names to ours."""
 
-	def __init__(
-		self, model: Model, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
-	) -> None:
+	def __init__(self, model: Model, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
 		self._model, self._specs = model, {spec.name: spec for spec in inputs}
 		self._guessed: list[str] = []
 		self.inputs = _paired(model.inputs, inputs, "input", self._guessed)
@@ -64,9 +62,7 @@ class Match:
 				found.append(f"It does not take `{spec.name}`.")
 			elif self._specs[its].dtype != spec.dtype:
 				found.append(f"It gets `{spec.name}` as {self._specs[its].dtype}.")
-		return found + [
-			f"Its output `{name}` has no match, and is not judged." for name in self._ignored
-		]
+		return found + [f"Its output `{name}` has no match, and is not judged." for name in self._ignored]
 
 	def feeds(self, ours: Arrays) -> Arrays:
 		found = {its: _cast(ours[name], self._specs[its]) for its, name in self.inputs.items()}
@@ -83,15 +79,11 @@ class Match:
 		"""The same samples as `other` takes them, with the same padding left out."""
 		its = {name: its for its, name in self.inputs.items()}
 		carried = [
-			replace(
-				one, name=its[name], masked=tuple((a, its[m]) for a, m in one.masked if m in its)
-			)
+			replace(one, name=its[name], masked=tuple((a, its[m]) for a, m in one.masked if m in its))
 			for name, one in ours.layout.of_input.items()
 			if name in its
 		]
-		return to_samples(
-			other, map(self.feeds, ours.as_given()), None, layout_of(other).updated(carried)
-		)
+		return to_samples(other, map(self.feeds, ours.as_given()), None, layout_of(other).updated(carried))
 
 	def its_profiles(self, ours: Sequence[Profile]) -> list[Profile]:
 		return [self._its_profile(one) for one in ours or [Profile({})]]
@@ -104,22 +96,15 @@ class Match:
 		for name, spec in self._specs.items():
 			own = self.inputs.get(name, self.inputs.get(_TOKENS, ""))
 			shapes, can_cut = ours.ranges.get(own) or static[own], own in ours.ranges
-			ranges[name] = (
-				shapes if own in by_value else [_pinned(spec, one, can_cut) for one in shapes]
-			)
+			ranges[name] = shapes if own in by_value else [_pinned(spec, one, can_cut) for one in shapes]
 		return Profile(ranges, ours.name)
 
 	def our_profile(self, its: Profile) -> Profile:
-		ranges = {
-			ours: its.ranges.get(name) or [self._specs[name].shape] * 3
-			for name, ours in self.inputs.items()
-		}
+		ranges = {ours: its.ranges.get(name) or [self._specs[name].shape] * 3 for name, ours in self.inputs.items()}
 		return Profile(ranges, its.name)  # type: ignore[arg-type]
 
 
-def _paired(
-	ours: Sequence[TensorSpec], its: Sequence[TensorSpec], kind: str, guessed: list[str]
-) -> dict[str, str]:
+def _paired(ours: Sequence[TensorSpec], its: Sequence[TensorSpec], kind: str, guessed: list[str]) -> dict[str, str]:
 	"""Those of its names that had several to choose from are added to `guessed`."""
 	by_name = {spec.name: spec for spec in ours}
 	found = {spec.name: spec.name for spec in its if spec.name in by_name}
@@ -133,15 +118,9 @@ def _paired(
 	# First `mask` takes `attention_mask`, and then the rest go in order.
 	for needs_a_word in (True, False):
 		for spec in (spec for spec in its if spec.name not in found):
-			free = [
-				one for one in left if _alike(one, spec) and not {one.name, spec.name} <= _KNOWN
-			]
+			free = [one for one in left if _alike(one, spec) and not {one.name, spec.name} <= _KNOWN]
 			if needs_a_word:
-				free = [
-					one
-					for one in free
-					if _words(spec) <= _words(one) or _words(one) <= _words(spec)
-				]
+				free = [one for one in free if _words(spec) <= _words(one) or _words(one) <= _words(spec)]
 			if len(free) == 1 or (free and not needs_a_word):
 				found[spec.name] = free[0].name
 				left.remove(free[0])

@@ -38,9 +38,7 @@ class OnnxRuntime(Backend):
 
 	def why_unavailable(self, variant: Variant, model: Model | None) -> str | None:
 		for name in sorted(variant.recipe.formats.intersection(IN_BLOCKS)):
-			return (
-				f"ONNX Runtime has no {name}. Use sim:{name} to see the error that it would give."
-			)
+			return f"ONNX Runtime has no {name}. Use sim:{name} to see the error that it would give."
 		if self.device(variant) != "cpu":
 			return _why_no_cuda(self.device(variant), variant.precision)
 		for precision in {variant.precision, variant.rest} & {"tf32", "bf16"}:

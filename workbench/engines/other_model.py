@@ -60,9 +60,7 @@ class OtherModel:
 		if self.source is None:
 			return self
 		if engine := _copy_if_built(self.source):
-			return OtherModel(
-				self.name, cache.fingerprint(cache.file_digest(engine.path)), True, held=engine
-			)
+			return OtherModel(self.name, cache.fingerprint(cache.file_digest(engine.path)), True, held=engine)
 		model = _load(self.source, beside)
 		return replace(self, fingerprint=model.fingerprint, source=None, held=model)
 

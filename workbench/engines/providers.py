@@ -72,12 +72,7 @@ def require_cuda(session: Session) -> None:
 def assignment(session: Session, graph: ir.Graph) -> Assignment:
 	known = machine.release(onnxruntime.__version__) >= _COMPLETE_FROM
 	parts = session.native.get_provider_graph_assignment_info() if known else ()
-	on_cpu = {
-		node.name: node.op_type
-		for part in parts
-		if part.ep_name != CUDA
-		for node in part.get_nodes()
-	}
+	on_cpu = {node.name: node.op_type for part in parts if part.ep_name != CUDA for node in part.get_nodes()}
 	# It keeps arithmetic on shapes there by choice, which costs no copy of any data.
 	for name in _nodes_without_data(graph):
 		on_cpu.pop(name, None)

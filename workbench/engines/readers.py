@@ -41,9 +41,7 @@ def engine_reader(file: Path, variant: Variant) -> Reader:
 
 
 def tensorrt_reader(file: Path, variant: Variant, profiles: Sequence[Profile]) -> Reader:
-	return Reader(
-		BACKENDS["trt"].library(), lambda: build_from_graph(ir.load(file), variant, profiles)
-	)
+	return Reader(BACKENDS["trt"].library(), lambda: build_from_graph(ir.load(file), variant, profiles))
 
 
 def onnx_runtime_readers(files: Scratch, model: Model, device: str) -> Iterator[Reader]:

@@ -119,9 +119,7 @@ class Router:
 			_check_value(self._specs[name], value)
 			is_shape = name in self._shape_inputs
 			extents[name] = tuple(value.ravel().tolist() if is_shape else value.shape)
-		destination: Destination = (
-			"cuda" if "cuda" in kinds else "cpu" if "cpu" in kinds else "numpy"
-		)
+		destination: Destination = "cuda" if "cuda" in kinds else "cpu" if "cpu" in kinds else "numpy"
 		candidates = self._candidates(wanted)
 		index = self._best_fit(candidates, extents) if self._profiles else 0
 		if index is not None:
@@ -176,9 +174,7 @@ class Router:
 			for name in _misfits(profile, extents):
 				low, _, high = map(tuple, profile.ranges[name])
 				has = "holds" if name in self._shape_inputs else "has shape"
-				faults.append(
-					f"Input {name!r} {has} {extents[name]}, but {label} covers {low} to {high}."
-				)
+				faults.append(f"Input {name!r} {has} {extents[name]}, but {label} covers {low} to {high}.")
 		if refusal:
 			faults.append(f"The batch cannot run in slices: {refusal}.")
 		return " ".join([*faults, "Build with a wider profile: profiles=[wb.Profile(...)]."])
@@ -204,8 +200,7 @@ def _check_value(spec: TensorSpec, value: Any) -> None:
 	if arrived != wanted:
 		convert = f".to(torch.{wanted})" if is_tensor(value) else f".astype('{wanted}')"
 		raise DataError(
-			f"Input {spec.name!r} is {arrived}, but the engine takes {wanted}. "
-			f"Convert it with `{convert}`."
+			f"Input {spec.name!r} is {arrived}, but the engine takes {wanted}. Convert it with `{convert}`."
 		)
 	shape = tuple(value.shape)
 	if spec.shape is None or _fits(shape, spec.shape):
@@ -216,6 +211,4 @@ def _check_value(spec: TensorSpec, value: Any) -> None:
 		hint = f" It looks channels-last: pass `x.{move}(0, 3, 1, 2)`."
 	elif _fits((1, *shape), spec.shape):
 		hint = " It looks like one sample with no batch axis: pass `x[None]`."
-	raise DataError(
-		f"Input {spec.name!r} has shape {shape}, but the engine takes {spec.shape_text}.{hint}"
-	)
+	raise DataError(f"Input {spec.name!r} has shape {shape}, but the engine takes {spec.shape_text}.{hint}")

@@ -113,9 +113,7 @@ def _as_damage(path: Path) -> Iterator[None]:
 	try:
 		yield
 	except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-		raise EngineError(
-			f"'{path}' is cut off or damaged ({error}). Copy it again, or rebuild the engine."
-		) from error
+		raise EngineError(f"'{path}' is cut off or damaged ({error}). Copy it again, or rebuild the engine.") from error
 
 
 def _manifest(path: Path, archive: zipfile.ZipFile) -> dict[str, Any]:
@@ -125,10 +123,7 @@ def _manifest(path: Path, archive: zipfile.ZipFile) -> dict[str, Any]:
 	ours = stored and _MANIFEST in archive.namelist()
 	manifest = json.loads(archive.read(_MANIFEST)) if ours else {}
 	if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-		raise EngineError(
-			f"'{path}' is not a saved engine. Open a model with wb.load, "
-			"and a study with wb.load_study."
-		)
+		raise EngineError(f"'{path}' is not a saved engine. Open a model with wb.load, and a study with wb.load_study.")
 	if manifest["version"] > VERSION:
 		raise EngineError(
 			f"'{path}' has format version {manifest['version']}, and this workbench reads up "

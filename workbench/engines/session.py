@@ -71,9 +71,7 @@ class Session:
 		self.path = files.path / GRAPH_FILE
 		release_memory()  # the session takes its own copy of the weights that were just written
 		try:
-			self.native = onnxruntime.InferenceSession(
-				self.path, options, providers, enable_fallback=False
-			)
+			self.native = onnxruntime.InferenceSession(self.path, options, providers, enable_fallback=False)
 		except Exception as error:  # its errors share no base class
 			reason = str(error).replace(f"Load model from {self.path} failed:", "")
 			if node := _UNPLACED.search(reason):

@@ -44,9 +44,7 @@ class SessionRunner(Runner):
 class OptimisedRunner(SessionRunner):
 	"""`stream` is the CUDA stream to compute on, where it is not ONNX Runtime's own."""
 
-	def __init__(
-		self, files: Scratch, arithmetic: effective.Arithmetic, device: str, stream: int = 0
-	) -> None:
+	def __init__(self, files: Scratch, arithmetic: effective.Arithmetic, device: str, stream: int = 0) -> None:
 		self.device = device
 		self.settings = {"arithmetic": arithmetic}
 		self._has_fp8 = "fp8" in arithmetic.formats
@@ -96,8 +94,6 @@ def _what_runs_on_the_cpu(arithmetic: effective.Arithmetic) -> tuple[str, tuple[
 		)
 		return f"{summary}, {effective.WIDENED}", (*notes, note)
 	if "fp8" in arithmetic.formats:
-		note = (
-			"On the CPU, ONNX Runtime rounds to fp8 and then computes in fp32, so it is no faster."
-		)
+		note = "On the CPU, ONNX Runtime rounds to fp8 and then computes in fp32, so it is no faster."
 		return f"{summary}, {effective.WIDENED}", (*notes, note)
 	return summary, notes

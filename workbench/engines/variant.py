@@ -195,9 +195,7 @@ class Variant:
 				details += [f"{one.name} #{one.digest[:4]}" for one in value]
 			elif option in ("weights", "symmetric"):
 				details.append(value if option == "weights" else option)
-			elif option not in ("device", "mode", "fallback", "cache_file") and (
-				value or option != "smooth"
-			):
+			elif option not in ("device", "mode", "fallback", "cache_file") and (value or option != "smooth"):
 				details.append(f"{option} {value}")
 		text += f"+{self.mode}" * bool(self.mode) + "+fallback" * bool(self.fallback)
 		text += f"@{self.device}" * bool(self.device)
@@ -208,18 +206,13 @@ class Variant:
 			if option not in (*_COMMON_OPTIONS, *BACKENDS[self.backend].options):
 				owners = [name for name, backend in BACKENDS.items() if option in backend.options]
 				raise VariantError(
-					f"The {self.backend} back end has no option {option!r}. "
-					f"Leave it out, or use {' or '.join(owners)}."
+					f"The {self.backend} back end has no option {option!r}. Leave it out, or use {' or '.join(owners)}."
 				)
 		if self.workspace is not None and not _is_whole(self.workspace, 0, 2**50):
-			raise VariantError(
-				f"workspace is {self.workspace!r}, but must be a number of bytes, such as 2**30."
-			)
+			raise VariantError(f"workspace is {self.workspace!r}, but must be a number of bytes, such as 2**30.")
 		level = self.optimization_level
 		if level is not None and not _is_whole(level, 0, _HIGHEST_LEVEL):
-			raise VariantError(
-				f"optimization_level is {level!r}, but must be from 0 to {_HIGHEST_LEVEL}."
-			)
+			raise VariantError(f"optimization_level is {level!r}, but must be from 0 to {_HIGHEST_LEVEL}.")
 		if self.on_network is not None and not callable(self.on_network):
 			raise VariantError("on_network must be a function that takes the parsed network.")
 
@@ -276,8 +269,7 @@ def parse_device(device: object) -> str:
 	match = _DEVICE_TEXT.fullmatch(text)
 	if match is None:
 		raise VariantError(
-			f"There is no device {text!r}.{did_you_mean(text, ['cpu', 'cuda'])} "
-			"Use cpu, cuda or cuda:N."
+			f"There is no device {text!r}.{did_you_mean(text, ['cpu', 'cuda'])} Use cpu, cuda or cuda:N."
 		)
 	return text.replace("gpu", "cuda") if match[1] is None else f"cuda:{int(match[1])}"
 
@@ -285,10 +277,7 @@ def parse_device(device: object) -> str:
 def _parse_mode(mode: str) -> str:
 	text = str(mode).strip().lower()
 	if text not in MODES:
-		raise VariantError(
-			f"There is no mode {mode!r}.{did_you_mean(text, MODES)} "
-			f"The modes are {', '.join(MODES)}."
-		)
+		raise VariantError(f"There is no mode {mode!r}.{did_you_mean(text, MODES)} The modes are {', '.join(MODES)}.")
 	return text
 
 

@@ -68,12 +68,8 @@ class Comparison:
 
 	def scores(self) -> Scores:
 		heard = [(hearing, self._outcome(hearing)) for hearing in (self._main, *self._others)]
-		kinds = self._kinds | {
-			one.judge.output: one.judge.kind for one, _ in heard if one.judge.kind
-		}
-		by_output = {
-			name: own.figures(kinds[name] == "image") for name, own in self._errors.items()
-		}
+		kinds = self._kinds | {one.judge.output: one.judge.kind for one, _ in heard if one.judge.kind}
+		by_output = {name: own.figures(kinds[name] == "image") for name, own in self._errors.items()}
 		overall = {
 			figure: worst(values)
 			for figure, worst in _WORST.items()
@@ -132,11 +128,7 @@ class Comparison:
 		judge = hearing.judge
 		distances = [self._errors[name].distance for name in judge.outputs]
 		agrees = self._kinds[judge.output] == "discrete" and outcome.harm.value == 0
-		if (
-			hearing is not self._main
-			and self._measured(hearing)
-			and (agrees or not outcome.samples)
-		):
+		if hearing is not self._main and self._measured(hearing) and (agrees or not outcome.samples):
 			return CLOSE, ""  # integers that agree exactly, or an output that is always empty
 		return Case(
 			outcome,
@@ -153,6 +145,4 @@ class Comparison:
 def _kind(array: np.ndarray) -> str:
 	if is_discrete(array):
 		return "discrete"
-	return {3: "sequence", 4: "other" if array.shape[2:] == (1, 1) else "image"}.get(
-		array.ndim, "other"
-	)
+	return {3: "sequence", 4: "other" if array.shape[2:] == (1, 1) else "image"}.get(array.ndim, "other")

@@ -87,9 +87,7 @@ class Evaluation:
 
 	# A variant
 
-	def build(
-		self, variant: Variant, progress: Progress, calibration: Samples | None = None
-	) -> Engine:
+	def build(self, variant: Variant, progress: Progress, calibration: Samples | None = None) -> Engine:
 		return build_engine(
 			self.model,
 			variant,
@@ -158,9 +156,7 @@ class Evaluation:
 				sides |= dict.fromkeys([*exhibit.before, *exhibit.after], portraits.SMALL)
 		sides |= {exhibit.sample: portraits.LARGE for exhibit in answers.exhibits}
 		for sample, side in sides.items():
-			batch = next(
-				self.samples.take(np.flatnonzero(self.samples.indices == sample)).batches(1)
-			)
+			batch = next(self.samples.take(np.flatnonzero(self.samples.indices == sample)).batches(1))
 			answers.portraits[str(sample)] = portraits.portrait(
 				batch, jury.picture_input, jury.token_input, jury.vocabulary, side
 			)

@@ -64,9 +64,7 @@ class Hearing:
 		return None if self._amplified is None else self.judge.outcome(self._amplified).harm
 
 
-def outcomes(
-	judges: Sequence[Judge], pairs: Iterable[Pair], detailed: bool = False
-) -> list[Outcome]:
+def outcomes(judges: Sequence[Judge], pairs: Iterable[Pair], detailed: bool = False) -> list[Outcome]:
 	hearings = [Hearing(judge, detailed) for judge in judges]
 	for pair in pairs:
 		for hearing in hearings:
@@ -77,17 +75,10 @@ def outcomes(
 def damage(jury: Jury, pairs: Sequence[Pair]) -> Damage:
 	effect, found = output_error(pairs), outcomes(jury.judges, pairs)
 	main = jury.main.budget
-	loads = [
-		one.harm.value * (main / j.budget if j.budget else 1)
-		for j, one in zip(jury.judges, found, strict=True)
-	]
-	answers = [
-		one for j, one in zip(jury.judges, found, strict=True) if not isinstance(j, RelativeError)
-	]
+	loads = [one.harm.value * (main / j.budget if j.budget else 1) for j, one in zip(jury.judges, found, strict=True)]
+	answers = [one for j, one in zip(jury.judges, found, strict=True) if not isinstance(j, RelativeError)]
 	signal = float(np.fmax.reduce([one.signal for one in answers]))
 	harm, distances = found[0].harm.value, (quick_distance(p, n) for p in pairs for n in p.expected)
 	if math.isinf(effect) and any(distance.broken for distance in distances):
 		return WRECKED._replace(harm=harm)
-	return Damage(
-		effect, harm, effect if math.isnan(signal) else signal, float(np.fmax.reduce(loads))
-	)
+	return Damage(effect, harm, effect if math.isnan(signal) else signal, float(np.fmax.reduce(loads)))

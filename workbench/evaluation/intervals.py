@@ -103,8 +103,7 @@ def _with_the_worst_twice(totals: np.ndarray, counts: np.ndarray) -> tuple[np.nd
 	excess = totals - counts * totals.sum(axis=0) / counts.sum(axis=0)
 	worst = np.nan_to_num(excess).argmax(axis=0, keepdims=True)
 	totals, counts = (
-		np.concatenate([one, np.take_along_axis(one, worst, axis=0)])
-		for one in np.broadcast_arrays(totals, counts)
+		np.concatenate([one, np.take_along_axis(one, worst, axis=0)]) for one in np.broadcast_arrays(totals, counts)
 	)
 	return totals, counts
 

@@ -168,9 +168,7 @@ def _way_of(judge: Judge, look: Look) -> str:
 	return "agreement" if is_discrete(look.outputs[judge.output]) else judge.name
 
 
-def _survey(
-	main: Judge, others: list[Judge], expected: Iterable[tuple[Batch, BySample]], given: bool
-) -> list[str]:
+def _survey(main: Judge, others: list[Judge], expected: Iterable[tuple[Batch, BySample]], given: bool) -> list[str]:
 	"""Show the judges the reference's outputs, and check every label. Return notes."""
 	surveying, notes = [judge for judge in (main, *others) if judge.surveys], []
 	for batch, outputs in expected if surveying or main.labelled else ():

@@ -52,9 +52,9 @@ class Look:
 			parts.append(later[1])
 			count += later[0].count
 		outputs = {
-			name: np.concatenate(
-				[one[name][:wanted] for one in parts if one[name].shape[1:] == array.shape[1:]]
-			)[:wanted]
+			name: np.concatenate([one[name][:wanted] for one in parts if one[name].shape[1:] == array.shape[1:]])[
+				:wanted
+			]
 			for name, array in first.items()
 		}
 		return cls(model, task, vocabulary, batch, first, outputs, samples)

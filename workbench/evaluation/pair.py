@@ -13,9 +13,7 @@ class Pair:
 	batch: Batch
 	got: BySample
 	expected: BySample
-	_distances: dict[str, tuple[Distance, np.ndarray]] = field(
-		default_factory=dict, init=False, repr=False
-	)
+	_distances: dict[str, tuple[Distance, np.ndarray]] = field(default_factory=dict, init=False, repr=False)
 
 	@property
 	def identical(self) -> bool:

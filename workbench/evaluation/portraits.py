@@ -13,9 +13,7 @@ LARGE, SMALL = 320, 96
 _CHARACTERS = 300
 
 
-def portrait(
-	batch: Batch, picture: str | None, tokens: str | None, vocabulary: Vocabulary, side: int
-) -> Portrait:
+def portrait(batch: Batch, picture: str | None, tokens: str | None, vocabulary: Vocabulary, side: int) -> Portrait:
 	"""Of the batch's first sample, from the inputs that hold its picture and its tokens."""
 	found = Portrait()
 	if picture and channel_axis(batch.inputs[picture].shape):
@@ -35,9 +33,7 @@ def real_tokens(batch: Batch, name: str) -> np.ndarray:
 	return real
 
 
-def to_picture(
-	values: np.ndarray, side: int = LARGE, span: tuple[float, float] | None = None
-) -> np.ndarray:
+def to_picture(values: np.ndarray, side: int = LARGE, span: tuple[float, float] | None = None) -> np.ndarray:
 	"""(height, width, 3) in bytes, stretched over `span`, or else over its own range."""
 	values = np.nan_to_num(np.asarray(values, np.float32), posinf=0, neginf=0)
 	if values.ndim == 2:

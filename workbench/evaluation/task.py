@@ -52,9 +52,7 @@ class Task:
 		self.function = name if callable(name) else None
 		self.name = getattr(name, "__name__", "function") if callable(name) else _known(name)
 		if self.function and budget is None:
-			raise TaskError(
-				"A function as the task needs a budget: task=wb.Task(my_function, budget=0.02)."
-			)
+			raise TaskError("A function as the task needs a budget: task=wb.Task(my_function, budget=0.02).")
 		self.budget = BUDGETS.get(self.name or "") if budget is None else checked_budget(budget)
 		self.threshold = None if threshold is None else self._checked_threshold(threshold)
 		self.output = output

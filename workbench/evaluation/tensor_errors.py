@@ -75,13 +75,9 @@ class OutputErrors:
 			got, expected = self._shapes
 			found.append(f"Output '{name}' has shape {got}; the reference's has {expected}.")
 		elif self._reordered:
-			found.append(
-				f"Output '{name}' holds the same values as the reference, in another order."
-			)
+			found.append(f"Output '{name}' holds the same values as the reference, in another order.")
 		elif distance.differing:
-			found.append(
-				f"Output '{name}' differs in {distance.differing:,} of {distance.values:,} values."
-			)
+			found.append(f"Output '{name}' differs in {distance.differing:,} of {distance.values:,} values.")
 		elif not self.measured and not distance.exact_nonfinite:
 			found.append(f"All of output '{name}' is padding, so none of it was measured.")
 		if distance.broken:

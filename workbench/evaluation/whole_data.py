@@ -29,9 +29,7 @@ class WholeData:
 			"inputs": ([pair.batch.inputs for pair in pairs], layout.of_input),
 		}
 		self.count = sum(pair.batch.count for pair in pairs)
-		self._parts = {
-			part: _Joined(*sources[part], bool(layout.batched)) for part in parts if part in sources
-		}
+		self._parts = {part: _Joined(*sources[part], bool(layout.batched)) for part in parts if part in sources}
 		self._labels = None
 		if "labels" in parts:
 			self._labels = joined([np.asarray(pair.batch.labels) for pair in pairs])
@@ -49,9 +47,7 @@ class WholeData:
 
 
 class _Joined:
-	def __init__(
-		self, batches: list[BySample], layouts: Mapping[str, TensorLayout], batched: bool
-	) -> None:
+	def __init__(self, batches: list[BySample], layouts: Mapping[str, TensorLayout], batched: bool) -> None:
 		self._layouts, self._one_feed = layouts, len(batches) == 1
 		self._batched = batched
 		self.whole = frozenset().union(*(one.whole for one in batches)) if batched else frozenset()
@@ -127,6 +123,4 @@ class Metrics:
 
 
 def size_bytes(pair: Pair) -> int:
-	return sum(
-		a.nbytes for side in (pair.got, pair.expected, pair.batch.feeds) for a in side.values()
-	)
+	return sum(a.nbytes for side in (pair.got, pair.expected, pair.batch.feeds) for a in side.values())

@@ -12,17 +12,13 @@ def compare_texts(
 	label: str, lead: Sequence[int], reference: Written, variant: Written, tokenizer: Tokenizer
 ) -> TextPair:
 	"""`lead` holds the tokens that both go on from, if the text continues them."""
-	first = (
-		None if reference.tokens == variant.tokens else _shared(reference.tokens, variant.tokens)
-	)
+	first = None if reference.tokens == variant.tokens else _shared(reference.tokens, variant.tokens)
 	if first is None and (reference.ending == NOT_FINITE) != (variant.ending == NOT_FINITE):
 		first = len(variant.tokens)
 	before, after = (_read(one, lead, first, tokenizer) for one in (reference, variant))
 	pair = TextPair(label, before, after, first)
 	if reference.language is not None and variant.language not in (None, reference.language):
-		heard = (
-			tokenizer.decode([one.language or 0], special=True) for one in (reference, variant)
-		)
+		heard = (tokenizer.decode([one.language or 0], special=True) for one in (reference, variant))
 		pair.languages = list(heard)
 	return pair
 
@@ -33,9 +29,7 @@ def _shared(one: Sequence[object], other: Sequence[object]) -> int:
 	return next(differing, min(len(one), len(other)))
 
 
-def _read(
-	written: Written, lead: Sequence[int], first: int | None, tokenizer: Tokenizer
-) -> Written:
+def _read(written: Written, lead: Sequence[int], first: int | None, tokenizer: Tokenizer) -> Written:
 	def text(count: int) -> str:
 		# Alone, a text would lose the space that joins it to its prompt.
 		before, tokens = tokenizer.decode(lead), written.tokens[:count]

@@ -43,9 +43,7 @@ class Prepared:
 		)
 
 
-def prepare(
-	evaluation: Evaluation, roles: Roles, given: Any, new: int, tokenizer: Any, probe: Probe
-) -> Prepared:
+def prepare(evaluation: Evaluation, roles: Roles, given: Any, new: int, tokenizer: Any, probe: Probe) -> Prepared:
 	model, samples = evaluation.model, evaluation.samples
 	words = find_tokenizer(model, tokenizer, evaluation.task.tokenizer)
 	fallback = {} if words.end is None or model.config else {"eos_token_id": words.end}
@@ -136,6 +134,4 @@ def _known_limit(roles: Roles, rules: Rules) -> int | None:
 
 
 def _too_long(at: int, length: int, limit: int) -> DataError:
-	return DataError(
-		f"Prompt {at} has {length:,} tokens, but the model reads at most {limit:,}. Shorten it."
-	)
+	return DataError(f"Prompt {at} has {length:,} tokens, but the model reads at most {limit:,}. Shorten it.")

@@ -16,9 +16,7 @@ from .feeding import Feeder, Run
 _NOISE = 1e-4
 
 
-def probe(
-	model: Model, feeder: Feeder, source: np.ndarray | None, longest: int
-) -> tuple[int | None, bool]:
+def probe(model: Model, feeder: Feeder, source: np.ndarray | None, longest: int) -> tuple[int | None, bool]:
 	"""The most tokens that it can read, if fewer than `longest`, and whether it looks ahead."""
 	try:
 		run = open_graph(model.graph())
@@ -39,10 +37,7 @@ def probe(
 
 
 def _looks_ahead(run: Run, feeder: Feeder, source: np.ndarray | None, length: int) -> bool:
-	first, second = (
-		feeder.all_scores(run, feeder.feeds(source, [0, *[later] * (length - 1)]))
-		for later in (0, 1)
-	)
+	first, second = (feeder.all_scores(run, feeder.feeds(source, [0, *[later] * (length - 1)])) for later in (0, 1))
 	scored = np.isfinite(first[0]) & np.isfinite(second[0])
 	change, size = (np.abs(one[scored]).max(initial=0) for one in (first[0] - second[0], first[0]))
 	return len(first) > 1 and bool(change > _NOISE * size)

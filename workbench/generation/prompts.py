@@ -42,9 +42,7 @@ def from_data(samples: Samples, roles: Roles) -> list[Prompt]:
 	return list(islice(prompts(), _FROM_DATA))
 
 
-def from_user(
-	given: Any, roles: Roles, tokenizer: Tokenizer, extractor: Callable[[], Any]
-) -> list[Prompt]:
+def from_user(given: Any, roles: Roles, tokenizer: Tokenizer, extractor: Callable[[], Any]) -> list[Prompt]:
 	prompts = []
 	for at, one in enumerate(_listed(given, roles)):
 		if roles.takes_features:
@@ -70,9 +68,7 @@ def _listed(given: Any, roles: Roles) -> list[Any]:
 	if not listed or not isinstance(listed[0], int | float | np.number | np.ndarray):
 		return listed
 	rank = len(roles.sample_shape(roles.prompted))
-	return (
-		[np.asarray(listed)] if np.ndim(listed[0]) == 0 or _is_one(given, rank, roles) else listed
-	)
+	return [np.asarray(listed)] if np.ndim(listed[0]) == 0 or _is_one(given, rank, roles) else listed
 
 
 def _is_one(given: Any, rank: int, roles: Roles) -> bool:
@@ -150,6 +146,5 @@ def _features(given: Any, at: int, roles: Roles, extractor: Callable[[], Any]) -
 
 def _fits(shape: tuple[int, ...], declared: tuple[int | str, ...]) -> bool:
 	return len(shape) == len(declared) and all(
-		isinstance(wanted, str) or wanted == size
-		for size, wanted in zip(shape, declared, strict=True)
+		isinstance(wanted, str) or wanted == size for size, wanted in zip(shape, declared, strict=True)
 	)

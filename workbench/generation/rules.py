@@ -90,9 +90,7 @@ class Rules:
 		runs = [run for run in runs if len(run) > 1 or run[0] not in self.ends]
 		if size := config.get("no_repeat_ngram_size"):
 			runs += [before[at : at + size] for at in range(len(before) - size + 1)]
-		return barred + [
-			run[-1] for run in runs if before[len(before) + 1 - len(run) :] == run[:-1]
-		]
+		return barred + [run[-1] for run in runs if before[len(before) + 1 - len(run) :] == run[:-1]]
 
 	def _listed(self, key: str) -> list[int]:
 		return np.ravel(self.config.get(key, [])).astype(int).tolist()

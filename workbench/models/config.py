@@ -63,15 +63,11 @@ def read_json(path: Path) -> Any:
 	if not path.is_file():
 		return {}
 	if path.stat().st_size > _LARGEST_CONFIG_BYTES:
-		raise ModelError(
-			f"'{path}' is over the {_LARGEST_CONFIG_BYTES >> 20} MiB that a config may hold."
-		)
+		raise ModelError(f"'{path}' is over the {_LARGEST_CONFIG_BYTES >> 20} MiB that a config may hold.")
 	try:
 		return json.loads(path.read_bytes())
 	except (OSError, ValueError) as error:
-		raise ModelError(
-			f"'{path}' cannot be read ({error}). Save or download it again."
-		) from error
+		raise ModelError(f"'{path}' cannot be read ({error}). Save or download it again.") from error
 
 
 def _class_names(model: Model, by_number: Mapping[Any, Any]) -> tuple[str, ...] | None:

@@ -39,8 +39,7 @@ def identify(file: Path, allow_pickle: bool) -> FileKind:
 				return _archive_kind(file, allow_pickle)
 			if start[8:10] == b'{"' and not any(start[4:8]):
 				raise ModelError(
-					f"'{file}' is a .safetensors file. {WEIGHTS_ADVICE} "
-					"If transformers saved it, name its folder."
+					f"'{file}' is a .safetensors file. {WEIGHTS_ADVICE} If transformers saved it, name its folder."
 				)
 			if start[:1] == b"\x80" and start[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
 				return _pickle_kind(file, start + content.read(_PICKLE_SCAN_BYTES), allow_pickle)
@@ -59,8 +58,7 @@ def check_start(start: bytes, what: str) -> None:
 	text = start[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
 	if text.startswith((b"<!doctype", b"<html", b"<head", b"<?xml", b"<!--", b"<body")):
 		raise ModelError(
-			f"{what} is an HTML or XML page, not a model. Download the file itself, by its "
-			"'raw' or 'download' link."
+			f"{what} is an HTML or XML page, not a model. Download the file itself, by its 'raw' or 'download' link."
 		)
 
 
@@ -73,17 +71,11 @@ def _check_exists(file: Path) -> None:
 		advice = f"Name the model in it: {', '.join(models[:5]) or 'it has no .onnx file'}."
 		raise ModelError(f"'{file}' is a folder. {advice}")
 	if str(file).startswith(("http:", "https:")):
-		raise ModelError(
-			"Models are read from files, not addresses. Download it, or write 'hf:owner/name'."
-		)
+		raise ModelError("Models are read from files, not addresses. Download it, or write 'hf:owner/name'.")
 	hint = ""
 	if os.path.isdir(file.parent):  # noqa: PTH112
 		hint = did_you_mean(file.name, [found.name for found in file.parent.glob("*")])
-	elif (
-		len(file.parts) == 2
-		and not file.anchor
-		and file.suffix.lower() not in (".onnx", ".pt", ".pt2")
-	):
+	elif len(file.parts) == 2 and not file.anchor and file.suffix.lower() not in (".onnx", ".pt", ".pt2"):
 		hint = f" If it is on the Hugging Face Hub, write 'hf:{file.as_posix()[:200]}'."
 	raise ModelError(f"There is no file '{str(file)[:300]}'.{hint}")
 
@@ -101,8 +93,7 @@ def _archive_kind(file: Path, allow_pickle: bool) -> FileKind:
 					return _pickle_kind(file, pickled.read(_PICKLE_SCAN_BYTES), allow_pickle)
 	except zipfile.BadZipFile as error:
 		raise ModelError(
-			f"'{file}' is a PyTorch file or zip archive that is cut off or damaged. "
-			"Download or save it again."
+			f"'{file}' is a PyTorch file or zip archive that is cut off or damaged. Download or save it again."
 		) from error
 	if "model.weights.h5" in members:
 		raise ModelError(f"'{file}' is a Keras model. {_CONVERT}")

@@ -92,9 +92,7 @@ class _Repository:
 		check_weights(sum(self.sizes[name] for name in names), f"'{self._name}'")
 		for name in () if self._offline else names:
 			try:
-				file = self._hub.hf_hub_download(
-					self._name, name, revision=self._revision, tqdm_class=self._bar(name)
-				)
+				file = self._hub.hf_hub_download(self._name, name, revision=self._revision, tqdm_class=self._bar(name))
 			except Cancelled:
 				raise
 			except Exception as error:

@@ -60,9 +60,7 @@ def is_pretrained(source: Any) -> bool:
 	return hub.is_hub_name(source) or os.path.isfile(user_path(source) / "config.json")  # noqa: PTH113
 
 
-def _load_pretrained(
-	source: Any, example: Any, dynamic: Any, trusted: bool, progress: Progress
-) -> Model:
+def _load_pretrained(source: Any, example: Any, dynamic: Any, trusted: bool, progress: Progress) -> Model:
 	if hub.is_hub_name(source):
 		what, name = source.strip(), source.strip()[3:].strip("/")
 		folder, chosen = hub.fetch(what, trusted, progress)
@@ -88,9 +86,7 @@ def _load_pretrained(
 	return replace(model, notes=(*notes, *model.notes), files=files)
 
 
-def _load(
-	source: Any, example: Any, dynamic: Any, name: str | None, allow_pickle: bool, trusted: bool
-) -> Model:
+def _load(source: Any, example: Any, dynamic: Any, name: str | None, allow_pickle: bool, trusted: bool) -> Model:
 	if isinstance(source, str | os.PathLike):
 		file = user_path(source)
 		kind = file_kinds.identify(file, allow_pickle)
@@ -134,13 +130,9 @@ def _onnx_in_memory(source: Any) -> Any:
 	return None
 
 
-def _from_onnx(
-	proto: onnx.ModelProto, file: Path | None, example: Any, dynamic: Any, name: str
-) -> Model:
+def _from_onnx(proto: onnx.ModelProto, file: Path | None, example: Any, dynamic: Any, name: str) -> Model:
 	if dynamic is not None:
-		raise ModelError(
-			"`dynamic` is for PyTorch sources: an ONNX graph has fixed its axes already."
-		)
+		raise ModelError("`dynamic` is for PyTorch sources: an ONNX graph has fixed its axes already.")
 	proto, notes = without_zipmap(proto)
 	graph = onnx_source.read_graph(proto, f"'{file}'" if file else "The model", file)
 	model = replace(describe_snapshot(onnx_source.snapshot(graph), name), notes=notes)
@@ -189,7 +181,5 @@ def _pytorch() -> ModuleType:
 	try:
 		from .pytorch import loading
 	except ModuleNotFoundError as error:
-		raise ModelError(
-			f"A PyTorch model needs the package {error.name!r}: `pip install {error.name}`."
-		) from error
+		raise ModelError(f"A PyTorch model needs the package {error.name!r}: `pip install {error.name}`.") from error
 	return loading

@@ -21,9 +21,7 @@ def available_memory() -> int:
 	available = psutil.virtual_memory().available
 	with suppress(OSError, ValueError, KeyError):  # no control group, or no limit
 		limit = int((_CONTROL_GROUP / "memory.max").read_bytes())
-		used = dict(
-			map(str.split, (_CONTROL_GROUP / "memory.stat").read_text("ascii").splitlines())
-		)
+		used = dict(map(str.split, (_CONTROL_GROUP / "memory.stat").read_text("ascii").splitlines()))
 		return min(available, limit - int(used["anon"]) - int(used["shmem"]))
 	return available
 

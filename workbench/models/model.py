@@ -36,8 +36,7 @@ class TensorSpec:
 		if self.shape is None:
 			return True
 		return len(shape) == len(self.shape) and all(
-			isinstance(expected, str) or expected == size
-			for expected, size in zip(self.shape, shape, strict=True)
+			isinstance(expected, str) or expected == size for expected, size in zip(self.shape, shape, strict=True)
 		)
 
 	def __repr__(self) -> str:

@@ -28,9 +28,7 @@ def _find_path(node: ir.Node) -> str:
 	if _TORCH_SCOPES not in node.metadata_props:
 		return _from_node_name(node.name or "") or _from_weight(node)
 	# A convolution with a BatchNorm folded into it carries the BatchNorm's scope.
-	folded = node.op_type in _WEIGHTED and "BatchNorm" in node.metadata_props.get(
-		"pkg.torch.onnx.class_hierarchy", ""
-	)
+	folded = node.op_type in _WEIGHTED and "BatchNorm" in node.metadata_props.get("pkg.torch.onnx.class_hierarchy", "")
 	return (folded and _from_weight(node)) or _from_scopes(node.metadata_props[_TORCH_SCOPES])
 
 

@@ -113,9 +113,7 @@ def _name_dynamic_axes(value: ir.Value, first: str | None) -> None:
 		names = [f"{value.name}_dim{axis}" for axis in range(len(value.shape))]
 		if first and names:
 			names[0] = first
-		value.shape = ir.Shape(
-			[n if _is_unnamed(size) else size for n, size in zip(names, value.shape, strict=True)]
-		)
+		value.shape = ir.Shape([n if _is_unnamed(size) else size for n, size in zip(names, value.shape, strict=True)])
 
 
 def _forget_negative_sizes(graph: ir.Graph) -> None:

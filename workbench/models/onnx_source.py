@@ -46,9 +46,7 @@ def parse(content: bytes, what: str) -> onnx.ModelProto:
 				f"{what} begins like an ONNX model but is cut off or damaged "
 				f"({len(content):,} bytes). Download or export it again."
 			) from error
-		raise ModelError(
-			f"{what} is not an ONNX model, a .pt2 program or a TorchScript file."
-		) from error
+		raise ModelError(f"{what} is not an ONNX model, a .pt2 program or a TorchScript file.") from error
 
 
 def read_graph(proto: onnx.ModelProto, what: str, file: Path | None = None) -> ir.Model:
@@ -56,17 +54,14 @@ def read_graph(proto: onnx.ModelProto, what: str, file: Path | None = None) -> i
 	if not proto.graph.output or not proto.opset_import:
 		lacks = "operator set" if proto.graph.output else "graph with outputs"
 		raise ModelError(
-			f"{what} holds no {lacks}: it is cut off, or is not an ONNX model. "
-			"Download or export it again."
+			f"{what} holds no {lacks}: it is cut off, or is not an ONNX model. Download or export it again."
 		)
 	if len(proto.graph.node) > MAX_NODES:
 		raise ModelError(f"{what} has {len(proto.graph.node):,} nodes; the limit is {MAX_NODES:,}.")
 	with _as_model_error(what):
 		graph = ir.from_proto(proto)
 		normalise.tidy(graph)
-		weight_bytes = sum(
-			tensor.nbytes for tensor in storage.tensors(graph) if tensor.dtype != ir.DataType.STRING
-		)
+		weight_bytes = sum(tensor.nbytes for tensor in storage.tensors(graph) if tensor.dtype != ir.DataType.STRING)
 	check_weights(weight_bytes, what)
 	_attach_weights(graph, what, file)
 	return graph
@@ -101,17 +96,14 @@ def _attach_weights(graph: ir.Model, what: str, file: Path | None) -> None:
 	def content(location: str) -> np.ndarray:
 		if file is None:
 			raise ModelError(
-				f"{what} keeps its weights in {location!r}. Pass the path of the .onnx file, so "
-				"that they can be found."
+				f"{what} keeps its weights in {location!r}. Pass the path of the .onnx file, so that they can be found."
 			)
 		weights = _weights_path(file, location)
 		try:
 			empty = weights.stat().st_size == 0
 			return np.asarray([] if empty else np.memmap(weights, np.uint8, mode="r"), np.uint8)
 		except OSError as error:
-			raise ModelError(
-				f"Cannot read the weights in '{weights}': {error.strerror}."
-			) from error
+			raise ModelError(f"Cannot read the weights in '{weights}': {error.strerror}.") from error
 
 	def attach(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
 		location, start = str(tensor.location), tensor.offset or 0

@@ -77,9 +77,7 @@ class Processor:
 	def part(self, kind: str) -> Any:
 		"""The object of transformers that encodes this kind of sample."""
 		if self._parts.get(kind) is None:
-			self._parts[kind] = load_part(
-				_KINDS[kind].part, self.pretrained, self.trust_remote_code
-			)
+			self._parts[kind] = load_part(_KINDS[kind].part, self.pretrained, self.trust_remote_code)
 		return self._parts[kind]
 
 	def texts(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> Encoded:
@@ -113,9 +111,7 @@ class Processor:
 			options["return_attention_mask"] = True
 		made = self._call("audio", list(waveforms), sampling_rate=rate, **options)
 		if most and max(map(len, waveforms)) > most:
-			return self._encoded(
-				made, f"Only the first {most / rate:g} s of each recording are heard."
-			)
+			return self._encoded(made, f"Only the first {most / rate:g} s of each recording are heard.")
 		return self._encoded(made)
 
 	def _has(self, kind: str) -> bool:
@@ -132,9 +128,7 @@ class Processor:
 		try:
 			return dict(part(samples, return_tensors="np", **options))
 		except (ValueError, TypeError, RuntimeError) as error:
-			raise DataError(
-				f"The model's {_KINDS[kind].part} refuses the {kind}: {error}"
-			) from error
+			raise DataError(f"The model's {_KINDS[kind].part} refuses the {kind}: {error}") from error
 
 	@cached_property
 	def _plain_tokenizer(self) -> Any:
@@ -156,9 +150,7 @@ class Processor:
 		tokenizer = self._plain_tokenizer
 		tokenizer.no_padding()
 		tokenizer.enable_truncation(limit)
-		rows = tokenizer.encode_batch(
-			list(texts if pairs is None else zip(texts, pairs, strict=True))
-		)
+		rows = tokenizer.encode_batch(list(texts if pairs is None else zip(texts, pairs, strict=True)))
 		return [row.ids for row in rows], [row.type_ids for row in rows]
 
 	def _token_limit(self) -> int:

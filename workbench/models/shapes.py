@@ -31,9 +31,7 @@ def parse_shape(text: ShapeLike) -> Shape:
 def check_elements(shape: Shape, what: str = "The shape") -> None:
 	elements = math.prod(max(size, 1) for size in shape)
 	if elements > MAX_ELEMENTS:
-		raise DataError(
-			f"{what} {shape} has {elements:,} elements; the limit is {MAX_ELEMENTS:,} a tensor."
-		)
+		raise DataError(f"{what} {shape} has {elements:,} elements; the limit is {MAX_ELEMENTS:,} a tensor.")
 
 
 def parse_integers(text: ShapeLike) -> Shape:
@@ -67,9 +65,7 @@ def _read(text: str) -> Shape:
 
 
 def _unreadable(text: object, cause: str) -> DataError:
-	return DataError(
-		f"Cannot read {text!r:.80} as a shape: {cause}. Write it like 1x3x224x224 or 1,3,224,224."
-	)
+	return DataError(f"Cannot read {text!r:.80} as a shape: {cause}. Write it like 1x3x224x224 or 1,3,224,224.")
 
 
 def is_typed_shape(value: object) -> bool:

@@ -61,8 +61,7 @@ class CallSignature:
 			args = ()
 		if len(args) > len(parameters):
 			raise DataError(
-				f"Got {len(args)} positional inputs, but the model takes {len(parameters)}: "
-				f"{', '.join(parameters)}."
+				f"Got {len(args)} positional inputs, but the model takes {len(parameters)}: {', '.join(parameters)}."
 			)
 		given = dict(zip(parameters, args, strict=False))
 		for name, value in kwargs.items():

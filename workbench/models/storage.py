@@ -100,17 +100,13 @@ def view_of(tensor: ir.ExternalTensor, content: np.ndarray) -> ir.TensorProtocol
 	return ir.Tensor(array, tensor.dtype, name=tensor.name)
 
 
-def replace_external(
-	graph: ir.Model, replace: Callable[[ir.ExternalTensor], ir.TensorProtocol]
-) -> None:
+def replace_external(graph: ir.Model, replace: Callable[[ir.ExternalTensor], ir.TensorProtocol]) -> None:
 	for value in _weights(graph):
 		if isinstance(value.const_value, ir.ExternalTensor):
 			value.const_value = replace(value.const_value)
 	for node, attribute in _tensor_attributes(graph):
 		if isinstance(attribute.value, ir.ExternalTensor):
-			node.attributes[attribute.name] = ir.AttrTensor(
-				attribute.name, replace(attribute.value)
-			)
+			node.attributes[attribute.name] = ir.AttrTensor(attribute.name, replace(attribute.value))
 
 
 def tensors(graph: ir.Model) -> Iterator[ir.TensorProtocol]:

@@ -97,16 +97,12 @@ class Canvas:
 			"margin": {"l": round(left), "r": round(right), "t": round(top), "b": round(bottom)},
 			"legend": {"x": 1.01, "y": 1, "xanchor": "left", "yanchor": "top"},
 			"showlegend": True,
-			"annotations": [
-				{"name": "subtitle", "text": " <br>".join(map(plain, lines)), **corner}
-			],
+			"annotations": [{"name": "subtitle", "text": " <br>".join(map(plain, lines)), **corner}],
 			"shapes": [],
 		}
 		self._panels = 0
 
-	def panel(
-		self, x: Spec, y: Spec, across: Sequence[float] = (0, 1), up: Sequence[float] = (0, 1)
-	) -> Panel:
+	def panel(self, x: Spec, y: Spec, across: Sequence[float] = (0, 1), up: Sequence[float] = (0, 1)) -> Panel:
 		self._panels += 1
 		panel = Panel(self, str(self._panels) if self._panels > 1 else "")
 		self.layout[f"xaxis{panel.suffix}"] = x | {"domain": list(across), "anchor": panel.y}
@@ -128,9 +124,7 @@ def stack(*heights: float) -> tuple[float, list[tuple[float, float]]]:
 	"""The height of panels one above another, and each one's share, the top one first."""
 	whole = sum(heights) + _AXIS_PX * (len(heights) - 1)
 	tops = whole - np.cumsum([0, *(height + _AXIS_PX for height in heights[:-1])])
-	return whole, [
-		(max(top - own, 0) / whole, top / whole) for top, own in zip(tops, heights, strict=True)
-	]
+	return whole, [(max(top - own, 0) / whole, top / whole) for top, own in zip(tops, heights, strict=True)]
 
 
 def linear_axis(title: str, low: float, high: float, **options: Any) -> Spec:
@@ -188,9 +182,7 @@ class ErrorAxis:
 	def spec(self, title: str, write: Callable[[float], str] = number, zero: str = "exact") -> Spec:
 		axis = log_axis(title, self._low / self._step, self._high * self._step, self._most_ticks)
 		axis["ticktext"] = list(map(write, axis["tickvals"]))
-		for end, (needed, error, text) in enumerate(
-			[(self._exact, 0, zero), (self._broken, math.inf, "NaN, ∞")]
-		):
+		for end, (needed, error, text) in enumerate([(self._exact, 0, zero), (self._broken, math.inf, "NaN, ∞")]):
 			if needed:
 				place = float(self.place(error))
 				axis["tickvals"].append(place)

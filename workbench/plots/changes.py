@@ -38,8 +38,7 @@ _COUNTS = {
 	"segmentation": (
 		"No pixel changes its class.",
 		"There is 1 change: in one sample, pixels pass from one class to another.",
-		"There are {:,} changes. Each is the pixels of one sample that pass from one class to "
-		"another.",
+		"There are {:,} changes. Each is the pixels of one sample that pass from one class to another.",
 	),
 	"embedding": (
 		"No sample's nearest neighbours change.",
@@ -111,8 +110,7 @@ def _listing(table: pd.DataFrame, answers: Answers) -> str:
 	if not by_harm:  # only a quantity can be NaN; elsewhere that stands for "none"
 		shown = shown.astype(object).where(shown.notna(), None)
 	rows = [
-		[_cell(value, 6 if name in _COLUMNS else 3) for name, value in row.items()]
-		for row in shown.to_dict("records")
+		[_cell(value, 6 if name in _COLUMNS else 3) for name, value in row.items()] for row in shown.to_dict("records")
 	]
 	return (
 		f"<details{'' if answers.exhibits else ' open'}><summary>{escape(title)}</summary>"

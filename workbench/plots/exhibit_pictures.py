@@ -28,8 +28,7 @@ def boxed(picture: np.ndarray | None, boxes: Sequence[Sequence[Any]], *, gained:
 	parts = [marks.box(0, width, 0, height, "#59606a")]
 	if picture is not None:
 		parts.append(
-			f'<image width="{width}" height="{height}" preserveAspectRatio="none" '
-			f'href="{marks.png_source(picture)}"/>'
+			f'<image width="{width}" height="{height}" preserveAspectRatio="none" href="{marks.png_source(picture)}"/>'
 		)
 	labels: list[tuple[float, float, float]] = []
 	# Those that changed go on top.
@@ -55,15 +54,11 @@ def boxed(picture: np.ndarray | None, boxes: Sequence[Sequence[Any]], *, gained:
 	return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 
 
-def _label(
-	words: str, x: float, y: float, ink: str, room: float, taken: list[tuple[float, float, float]]
-) -> str:
+def _label(words: str, x: float, y: float, ink: str, room: float, taken: list[tuple[float, float, float]]) -> str:
 	"""Above a box's corner, but inside the picture, and below any label that is there."""
 	length = CHARACTER_PX * len(words) + 12
 	x, y = max(min(x - 1.5, room - length), 0), max(y - _LABEL_PX, 0)
-	while any(
-		x < end and start < x + length and abs(y - top) < _LABEL_PX for start, end, top in taken
-	):
+	while any(x < end and start < x + length and abs(y - top) < _LABEL_PX for start, end, top in taken):
 		y += _LABEL_PX
 	taken.append((x, x + length, y))
 	return marks.box(x, x + length, y, y + _LABEL_PX, ink) + marks.text(
@@ -93,9 +88,7 @@ def marked(changed: np.ndarray, picture: np.ndarray | None) -> np.ndarray:
 	rows, columns = changed.shape
 	pixels = np.full((rows, columns, 3), 30, np.uint8)
 	if picture is not None:
-		pixels += (
-			np.array(Image.fromarray(picture).convert("L").resize((columns, rows)))[..., None] // 3
-		)
+		pixels += np.array(Image.fromarray(picture).convert("L").resize((columns, rows)))[..., None] // 3
 	if max(rows, columns) > COARSE:  # one pixel would vanish when the page shrinks the map
 		thick = Image.fromarray(changed.astype(np.uint8)).filter(ImageFilter.MaxFilter(3))
 		changed = np.array(thick, bool)

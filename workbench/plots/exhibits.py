@@ -32,9 +32,7 @@ def gallery(answers: Answers, task: TaskInfo, variant: str) -> str:
 		for exhibit in answers.exhibits
 	)
 	lead = f"These {count} samples change the most." if count > 1 else ""
-	return (
-		f'<p class="pwb-quiet">{lead} {key}</p><div class="pwb-cards pwb-of-{kind}">{drawn}</div>'
-	)
+	return f'<p class="pwb-quiet">{lead} {key}</p><div class="pwb-cards pwb-of-{kind}">{drawn}</div>'
 
 
 @dataclass
@@ -139,9 +137,7 @@ class _Cards:
 		return pictures.class_colours({number for one in exhibits for number, _ in one.context})
 
 
-def _class_list(
-	classes: Sequence[Sequence[Any]], chosen: list[Any], other: list[Any], tag: str
-) -> str:
+def _class_list(classes: Sequence[Sequence[Any]], chosen: list[Any], other: list[Any], tag: str) -> str:
 	lines = []
 	for name, chance in classes:
 		words = escape(_named(name))
@@ -149,9 +145,7 @@ def _class_list(
 			words = f"<b>{words}</b>" if name in other else f"<{tag}>{words}</{tag}>"
 		figure = "" if chance is None else f"{chance:.1%}"
 		bar = "" if chance is None else f'<div class="pwb-bar" style="width:{chance:.1%}"></div>'
-		lines.append(
-			f'<div class="pwb-class"><span>{words}</span> <span>{figure}</span></div>{bar}'
-		)
+		lines.append(f'<div class="pwb-class"><span>{words}</span> <span>{figure}</span></div>{bar}')
 	return "".join(lines)
 
 
@@ -208,8 +202,7 @@ _KINDS: dict[str, tuple[Callable[[_Cards, Exhibit], str], str]] = {
 	"classes": (_Cards.classes, f"Marked are {_PAIR}."),
 	"tokens": (
 		_Cards.tokens,
-		"Under each token or position is the model's answer there. Where that changes, marked are "
-		f"{_PAIR}.",
+		f"Under each token or position is the model's answer there. Where that changes, marked are {_PAIR}.",
 	),
 	"masks": (_Cards.masks, "In a large map, changed pixels are drawn thicker than they are."),
 	"boxes": (
@@ -220,7 +213,6 @@ _KINDS: dict[str, tuple[Callable[[_Cards, Exhibit], str], str]] = {
 	"pictures": (_Cards.pictures, "The difference is brightened by the factor above it."),
 	"neighbours": (
 		_Cards.neighbours,
-		"The nearest neighbour comes first. Marked are those <del>−lost</del> and "
-		"<ins>+gained</ins>.",
+		"The nearest neighbour comes first. Marked are those <del>−lost</del> and <ins>+gained</ins>.",
 	),
 }

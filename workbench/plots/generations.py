@@ -21,10 +21,7 @@ _HOW_TO_READ = (
 
 def generation_html(record: Record, variant: str) -> str:
 	found = record.generations[variant]
-	differs = any(
-		pair.first_difference is not None and pair.variant.ending != NOT_FINITE
-		for pair in found.pairs
-	)
+	differs = any(pair.first_difference is not None and pair.variant.ending != NOT_FINITE for pair in found.pairs)
 	cards = "".join(_card(record, variant, pair) for pair in found.pairs[:_MOST_SHOWN])
 	guide = "The prompt is in grey italics. " * found.continues + _HOW_TO_READ * differs
 	more = [f"These are the first {_MOST_SHOWN} prompts."] * (len(found.pairs) > _MOST_SHOWN)

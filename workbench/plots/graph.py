@@ -58,8 +58,7 @@ def graph_data(record: Record, variant: str) -> dict[str, Any]:
 	analysis, row = record.layers[variant], record.rows[variant]
 	if analysis.edges is None:
 		raise StudyError(
-			f"The layers of {variant!r} were saved without the graph's edges. To draw it, run the "
-			"comparison again."
+			f"The layers of {variant!r} were saved without the graph's edges. To draw it, run the comparison again."
 		)
 	items, wires = _nodes(analysis.table, analysis.edges)
 	headline, units = _beginning(items, list(wires)), _UNITS | {"blame": ""}
@@ -146,9 +145,7 @@ def _beginning(items: list[Item], wires: list[Wire]) -> list[str | int]:
 	for source, target in reversed(wires):
 		if target in reached and items[source].get("error", floor) >= floor:
 			reached.add(source)
-	course = (
-		f": from there on it stays at {number(floor, 2)} or more, to end at {number(final, 2)}."
-	)
+	course = f": from there on it stays at {number(floor, 2)} or more, to end at {number(final, 2)}."
 	return ["The error begins at ", min(at for at in reached if "error" in items[at]), course]
 
 

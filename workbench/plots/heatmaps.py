@@ -66,23 +66,18 @@ def worst_output(record: Record, variants: Sequence[str], sample: int | None = N
 			if "rel_error" in own
 		]
 	else:
-		found = [
-			one for row in rows for one in kept.sample_errors(record, row.name, sample).items()
-		]
+		found = [one for row in rows for one in kept.sample_errors(record, row.name, sample).items()]
 	first = next(iter(record.rows[REFERENCE].outputs))
 	return max(found, key=lambda one: one[1], default=(first, 0))[0]
 
 
-def output_tensors(
-	record: Record, variants: Sequence[str], output: str | None, sample: int | None = None
-) -> Tensors:
+def output_tensors(record: Record, variants: Sequence[str], output: str | None, sample: int | None = None) -> Tensors:
 	outputs, first = record.measured_row(REFERENCE).outputs, record.measured_row(variants[0])
 	if output is None:
 		output = worst_output(record, variants, sample)
 	if output not in outputs:
 		raise StudyError(
-			f"The model has no output {output!r}.{did_you_mean(output, outputs)} "
-			f"It has: {', '.join(outputs)}."
+			f"The model has no output {output!r}.{did_you_mean(output, outputs)} It has: {', '.join(outputs)}."
 		)
 	return Tensors(
 		f"Errors in output {output}",
@@ -96,8 +91,7 @@ def output_tensors(
 
 def layer_tensors(record: Record, variant: str, layer: LayerSample) -> Tensors:
 	exact, values = (
-		dict(enumerate(list(np.atleast_1d(array)) or [array]))
-		for array in (layer.reference, layer.values)
+		dict(enumerate(list(np.atleast_1d(array)) or [array])) for array in (layer.reference, layer.values)
 	)
 	return Tensors(
 		f"Errors after {layer.node}",
@@ -120,9 +114,7 @@ def worst_position(tensors: Tensors) -> int:
 	return tensors.values.worst()[1]
 
 
-def heatmaps(
-	record: Record, tensors: Tensors, sample: int | None, channel: int | None, relative: bool
-) -> Figure:
+def heatmaps(record: Record, tensors: Tensors, sample: int | None, channel: int | None, relative: bool) -> Figure:
 	if sample is not None and sample not in tensors.positions:
 		later = ", ".join(map(str, tensors.positions[tensors.count :]))
 		raise StudyError(
@@ -152,20 +144,14 @@ def describe_sample(record: Record, position: int) -> str:
 
 
 def input_picture(record: Record, position: int, side: int) -> np.ndarray | None:
-	pictures = (
-		planes.as_picture(one, side) for one in kept.sample_inputs(record, position).values()
-	)
+	pictures = (planes.as_picture(one, side) for one in kept.sample_inputs(record, position).values())
 	return next((picture for picture in pictures if picture is not None), None)
 
 
 def _about(record: Record, tensors: Tensors, position: int, *, is_worst: bool) -> str:
 	"""The sample, and the figure that it is ranked by."""
 	values, total = tensors.values, len(record.data.indices)
-	errors = {
-		name: values.error(name, position)
-		for name in values.variants
-		if values.holds(name, position)
-	}
+	errors = {name: values.error(name, position) for name in values.variants if values.holds(name, position)}
 	name = max(errors, key=errors.__getitem__)
 	sample = describe_sample(record, position)
 	if not tensors.batched:
@@ -209,9 +195,7 @@ def _floor(values: kept.KeptValues, position: int, relative: bool) -> float | No
 	return planes.relative_floor(values.reference[position], values.padding(position))
 
 
-def _vector_tiles(
-	values: kept.KeptValues, positions: Sequence[int], relative: bool
-) -> tuple[list[Tile], np.ndarray]:
+def _vector_tiles(values: kept.KeptValues, positions: Sequence[int], relative: bool) -> tuple[list[Tile], np.ndarray]:
 	"""Each with a row for each position, and where they have padding."""
 	reference = planes.stacked([planes.as_float(values.reference[at]) for at in positions])
 	padding = planes.stacked([values.padding(at) for at in positions]) == 1
@@ -243,9 +227,7 @@ def _all_vectors(record: Record, tensors: Tensors, about: str, relative: bool) -
 		positions = [at for at in positions if exact[at] is not exact.get(at - 1)]
 		rows = "each batch, by its first sample"
 	elif len(positions) > tensors.count:
-		rows = (
-			f"each of the first {counted(tensors.count, 'sample')}, then for the worst of the rest"
-		)
+		rows = f"each of the first {counted(tensors.count, 'sample')}, then for the worst of the rest"
 	tiles, padding = _vector_tiles(tensors.values, positions, relative)
 	for tile in tiles[1:]:
 		tile.keys = [] if tensors.output is None else [tile.heading, tensors.output]
@@ -255,17 +237,13 @@ def _all_vectors(record: Record, tensors: Tensors, about: str, relative: bool) -
 	return tile_figure(tensors.title, subtitle, tiles, down, _elements(tensors), relative=relative)
 
 
-def _one_vector(
-	record: Record, tensors: Tensors, position: int, about: str, relative: bool
-) -> Figure:
+def _one_vector(record: Record, tensors: Tensors, position: int, about: str, relative: bool) -> Figure:
 	tiles, padding = _vector_tiles(tensors.values, [position], relative)
 	for tile in tiles:
 		tile.plane = None if tile.plane is None else tile.plane.T
 	subtitle = about + _reading(tiles, padding)
 	tiles += _input_tiles(record, position)
-	return tile_figure(
-		tensors.title, subtitle, tiles, _elements(tensors), Dimension(""), relative=relative
-	)
+	return tile_figure(tensors.title, subtitle, tiles, _elements(tensors), Dimension(""), relative=relative)
 
 
 def _one_map(
@@ -297,13 +275,9 @@ def _one_map(
 	elif len(reference) > 1:
 		about += f" Each place shows the largest of {len(reference)} channels."
 	is_sequence = exact.ndim == 2
-	titles = (
-		("token", "class" if tensors.is_logits else "channel") if is_sequence else ("row", "column")
-	)
+	titles = ("token", "class" if tensors.is_logits else "channel") if is_sequence else ("row", "column")
 	rows, columns = reference.shape[1:]
 	square = not is_sequence and 0.25 <= rows / columns <= 4
 	down, across = map(Dimension, titles)
 	subtitle = about + _reading(tiles, padding)
-	return tile_figure(
-		tensors.title, subtitle, tiles, down, across, relative=relative, square=square
-	)
+	return tile_figure(tensors.title, subtitle, tiles, down, across, relative=relative, square=square)

@@ -29,9 +29,7 @@ def histogram(record: Record, variant: str, layer: LayerSample) -> Figure:
 	edges = layer.bin_edges[first : filled[-1] + 2].astype(float)
 	# The bins are not equally wide on a logarithmic axis.
 	shares = shares[first : filled[-1] + 1] / np.diff(np.log2(edges))
-	ends = [
-		end for end in (layer.smallest, layer.limit) if edges[0] / _NEAR < end < edges[-1] * _NEAR
-	]
+	ends = [end for end in (layer.smallest, layer.limit) if edges[0] / _NEAR < end < edges[-1] * _NEAR]
 	low, high = min([edges[0], *ends]), max([edges[-1], *ends])
 	margin = max(high / low, 10) ** 0.14
 	low, high, top = low / margin, high * margin, shares.max()

@@ -78,8 +78,6 @@ def layout_html(record: Record) -> str:
 	if not record.data.layout:
 		return ""
 	layout = tables.without_empty_columns(tables.layout_table(record)[list(_LAYOUT)])
-	rows = [
-		[text_cell(name, "pwb-name"), *map(text_cell, row)] for name, *row in layout.itertuples()
-	]
+	rows = [[text_cell(name, "pwb-name"), *map(text_cell, row)] for name, *row in layout.itertuples()]
 	headings = {"name": ""} | {name.replace("_", " "): _LAYOUT[name] for name in layout}
 	return markup.table(headings, rows)

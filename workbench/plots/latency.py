@@ -37,17 +37,12 @@ def timed_shapes(record: Record) -> dict[str, int]:
 def latency(record: Record, batch: int | None = None, shape: str | None = None) -> Figure:
 	"""The distributions at one shape; below them the throughput, if several were timed."""
 	shapes = _shapes(record)
-	matching = [
-		text for text, size in shapes.items() if batch in (None, size) and shape in (None, text)
-	]
+	matching = [text for text, size in shapes.items() if batch in (None, size) and shape in (None, text)]
 	if not matching:
 		timed = "; ".join(f"{text} (batch {size})" for text, size in shapes.items())
 		raise StudyError(f"That batch or shape was not timed. These were: {timed}.")
 	timings = {
-		row.name: timing
-		for row in timed_rows(record)
-		for timing in row.timings
-		if timing.shape_text == matching[0]
+		row.name: timing for row in timed_rows(record) for timing in row.timings if timing.shape_text == matching[0]
 	}
 	swept = len(shapes) > 1
 	height, levels = stack(max(_ROW_PX * len(timings), 130), *[_THROUGHPUT_PX] * swept)
@@ -85,9 +80,7 @@ def _shapes(record: Record) -> dict[str, int]:
 	)
 
 
-def _draw_distributions(
-	canvas: Canvas, record: Record, timings: dict[str, Timing], up: tuple[float, float]
-) -> None:
+def _draw_distributions(canvas: Canvas, record: Record, timings: dict[str, Timing], up: tuple[float, float]) -> None:
 	calls = {name: np.log10(np.maximum(t.device_ms, 1e-6)) for name, t in timings.items()}
 	low = min(values.min() for values in calls.values())
 	high = max(map(_tail_end, calls.values()))
@@ -145,9 +138,7 @@ def _density(values: np.ndarray, narrowest: float) -> tuple[np.ndarray, np.ndarr
 	return places, heights / heights.max()
 
 
-def _draw_throughput(
-	canvas: Canvas, record: Record, up: tuple[float, float], *, legend: bool
-) -> None:
+def _draw_throughput(canvas: Canvas, record: Record, up: tuple[float, float], *, legend: bool) -> None:
 	shapes = _shapes(record)
 	places: dict[str, int]
 	x: Spec
@@ -160,14 +151,10 @@ def _draw_throughput(
 		x = named_axis([text.split(",")[0] for text in shapes], downward=False)
 		x |= {"title": {"text": "input shape"}}
 	rates = {
-		row.name: sorted(
-			(places[t.shape_text], *(1000 * t.batch / ms for ms in t.median)) for t in row.timings
-		)
+		row.name: sorted((places[t.shape_text], *(1000 * t.batch / ms for ms in t.median)) for t in row.timings)
 		for row in timed_rows(record)
 	}
-	highest = max(
-		rate for points in rates.values() for _, rate, *_ in points if math.isfinite(rate)
-	)
+	highest = max(rate for points in rates.values() for _, rate, *_ in points if math.isfinite(rate))
 	panel = canvas.panel(x, linear_axis("throughput (samples/s)", 0, 1.08 * highest), up=up)
 	for name, points in rates.items():
 		at, most, middle, least = map(np.array, zip(*points, strict=True))

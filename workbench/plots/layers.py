@@ -62,17 +62,13 @@ def _matching(table: pd.DataFrame, match: str | None) -> pd.DataFrame:
 		return table
 	fields = table[["node", "module", "op"]].astype(str).itertuples(index=False)
 	wanted, pattern = match.lower(), f"*{match.lower()}*"
-	found = table[
-		[any(wanted in f.lower() or fnmatchcase(f.lower(), pattern) for f in row) for row in fields]
-	]
+	found = table[[any(wanted in f.lower() or fnmatchcase(f.lower(), pattern) for f in row) for row in fields]]
 	if found.empty:
 		raise StudyError(f"No layer's name, module path or operator contains {match!r}.")
 	return found
 
 
-def _side_by_side(
-	record: Record, variants: Sequence[str]
-) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+def _side_by_side(record: Record, variants: Sequence[str]) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
 	"""Every layer in order, and each variant's rows for those. All go by the source's nodes."""
 	own, others, tables = [], [], []
 	for name in variants:
@@ -104,9 +100,7 @@ def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = N
 	}
 	bands = np.array_split(np.arange(len(nodes)), min(len(nodes), MOST_ROWS))
 	values = {
-		measure: np.column_stack(
-			[table[measure].reindex(nodes).to_numpy(float) for table in tables]
-		)
+		measure: np.column_stack([table[measure].reindex(nodes).to_numpy(float) for table in tables])
 		for measure in _MEASURES
 	}
 	worst = {
@@ -150,12 +144,9 @@ def layer_heatmap(record: Record, variants: Sequence[str], match: str | None = N
 			panel,
 			shown[measure],
 			heading,
-			customdata=[
-				[[plain(name), plain(own_names[name][n])] for name, n in row] for row in cells
-			],
+			customdata=[[[plain(name), plain(own_names[name][n])] for name, n in row] for row in cells],
 			text=[[plain(names[n]) for _, n in row] for row in cells],
-			hovertemplate="<b>%{text}</b><br>node %{customdata[1]}<br>%{customdata[0]}: "
-			"%{z:.3g}<extra></extra>",
+			hovertemplate="<b>%{text}</b><br>node %{customdata[1]}<br>%{customdata[0]}: %{z:.3g}<extra></extra>",
 			xgap=1,
 			ygap=1,
 		)
@@ -223,9 +214,7 @@ def layer_times(record: Record, variant: str) -> Figure:
 def blame(record: Record, variant: str) -> Figure:
 	causes = record.blame[variant].head(_MOST_BARS)
 	columns: _Columns = {"effect": ("effect", number)}
-	subtitle = (
-		"The largest causes, by their effect: the relative error that each causes in the outputs."
-	)
+	subtitle = "The largest causes, by their effect: the relative error that each causes in the outputs."
 	if record.task and "harm" in causes:
 		columns = {"harm": ("harm", partial(harm_figure, record.task))} | columns
 		subtitle = (

@@ -73,8 +73,7 @@ def _engines(record: Record, found: Optimization) -> str:
 	}
 	return (
 		"<p><b>Every engine that was tried</b>, the fastest first. "
-		f"The {measure} is checked only for one that takes the lead.</p>"
-		+ markup.table(headings, rows)
+		f"The {measure} is checked only for one that takes the lead.</p>" + markup.table(headings, rows)
 	)
 
 

@@ -67,18 +67,12 @@ class _Picture:
 	def svg(self) -> str:
 		title = self.layout.get("title", {})
 		parts = [
-			text(
-				4, 7 + title.get("pad", {}).get("t", 9), title.get("text", ""), size=15, weight=600
-			),
+			text(4, 7 + title.get("pad", {}).get("t", 9), title.get("text", ""), size=15, weight=600),
 			*map(self._shape, self.layout.get("shapes", ())),
 			*(self._panel(pair, x, y) for pair, (x, y) in self.panels.items()),
 			*map(self._annotation, self.layout.get("annotations", ())),
 			self._legend(),
-			*(
-				self._colour_bar(t["marker"])
-				for t in self.traces
-				if "colorbar" in t.get("marker", {})
-			),
+			*(self._colour_bar(t["marker"]) for t in self.traces if "colorbar" in t.get("marker", {})),
 		]
 		return (
 			f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{self.height}" '
@@ -106,9 +100,7 @@ class _Picture:
 		return axis.at_linear(value) if logged and axis.log else axis.pixels([value])[0]
 
 	def _shape(self, shape: Spec) -> str:
-		x0, x1, y0, y1 = (
-			self._place(shape, end[0], shape[end]) for end in ("x0", "x1", "y0", "y1")
-		)
+		x0, x1, y0, y1 = (self._place(shape, end[0], shape[end]) for end in ("x0", "x1", "y0", "y1"))
 		if shape.get("type") == "line":
 			return marks.line([x0, x1], [y0, y1], shape.get("line", {}), INK)
 		fill = shape.get("fillcolor", GRID)
@@ -120,9 +112,7 @@ class _Picture:
 		leader = ""
 		if "ax" in note and "ay" in note:
 			edge = y + note["ay"] - np.sign(note["ay"]) * 8
-			leader = marks.line(
-				[x, x + note["ax"]], [y, edge], {"width": 1}, note.get("arrowcolor", INK)
-			)
+			leader = marks.line([x, x + note["ax"]], [y, edge], {"width": 1}, note.get("arrowcolor", INK))
 			x, y = x + note["ax"], y + note["ay"]
 		lines = note.get("text", "").split("<br>")
 		half = 7.5 * len(lines) + 1

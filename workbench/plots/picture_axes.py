@@ -100,7 +100,5 @@ class Axis:
 			values = [step * at for at in range(math.ceil(low / step), math.floor(high / step) + 1)]
 		else:
 			values = linear_ticks(low, high, max(int(abs(self.end - self.start) / 45), 2))
-		texts = self.spec.get("ticktext") or (
-			values if self.names else [number(v, 4) for v in values]
-		)
+		texts = self.spec.get("ticktext") or (values if self.names else [number(v, 4) for v in values])
 		return list(zip(self.pixels(values).tolist(), texts, strict=False))

@@ -53,9 +53,7 @@ def line(xs: Any, ys: Any, style: Spec, colour: str, fill: str = "none") -> str:
 	for x, y in zip(xs, ys, strict=False):
 		drawable = bool(np.isfinite(x + y))
 		if drawable:
-			move = {"hv": "H{x:.1f}V{y:.1f}", "vh": "V{y:.1f}H{x:.1f}"}.get(
-				style.get("shape", ""), "L{x:.1f} {y:.1f}"
-			)
+			move = {"hv": "H{x:.1f}V{y:.1f}", "vh": "V{y:.1f}H{x:.1f}"}.get(style.get("shape", ""), "L{x:.1f} {y:.1f}")
 			steps.append((move if pen_down else "M{x:.1f} {y:.1f}").format(x=x, y=y))
 		pen_down = drawable
 	return (
@@ -158,8 +156,7 @@ def _marker(x: float, y: float, radius: float, symbol: Any, colour: str) -> str:
 def _beside(x: float, y: float, gap: float, words: str, trace: Spec) -> str:
 	position, ink = trace.get("textposition", ""), trace.get("textfont", {}).get("color")
 	right, below = (
-		(ahead in position) - (behind in position)
-		for ahead, behind in (("right", "left"), ("bottom", "top"))
+		(ahead in position) - (behind in position) for ahead, behind in (("right", "left"), ("bottom", "top"))
 	)
 	anchor = ("end", "middle", "start")[right + 1]
 	return text(x + right * gap, y + below * (gap + 4), words, anchor, fill=ink)

@@ -40,9 +40,7 @@ def _page(record: Record) -> str:
 		f"default-src 'none'; script-src 'sha256-{digest}' blob:; style-src 'unsafe-inline'; "
 		"img-src data: blob:; connect-src data:"
 	)
-	sections = "".join(
-		f"<h2>{title}</h2>{content}" for title, content in _sections(record).items() if content
-	)
+	sections = "".join(f"<h2>{title}</h2>{content}" for title, content in _sections(record).items() if content)
 	title = f"{escape(record.model.name)}: precision study"
 	sheets = styles("report", "theme", "changes", "graph")
 	return (
@@ -66,11 +64,7 @@ def _sections(record: Record) -> dict[str, str]:
 		notes = (f"<b>{escape(name)}</b>: {markup.prose(note)}" for note in analysis.notes)
 		layers += [_figure(plot.layer_times, name), markup.bullet_list(notes)]
 	for name, nodes in record.layer_samples.items():
-		layers += [
-			_figure(draw, name, node)
-			for node in nodes
-			for draw in (plot.histogram, plot.layer_errors)
-		]
+		layers += [_figure(draw, name, node) for node in nodes for draw in (plot.histogram, plot.layer_errors)]
 	return {
 		"Summary": summary.heading(record)
 		+ summary.verdict_html(verdict(record))
@@ -78,17 +72,12 @@ def _sections(record: Record) -> dict[str, str]:
 		+ _figure(plot.tradeoff)
 		+ summary.notes_html(record),
 		"The fastest engine": "".join(
-			conclusion_html(found) + measurements_html(record, found)
-			for found in reversed(record.optimizations)
+			conclusion_html(found) + measurements_html(record, found) for found in reversed(record.optimizations)
 		),
 		"What changed": plot.changes(ranked).content if record.task and ranked else "",
 		"What it writes": "".join(generation_html(record, name) for name in record.generations),
-		"Latency": _figure(plot.latency) + summary.latency_table(record)
-		if timed_rows(record)
-		else "",
-		"Why slower": "".join(
-			_figure(plot.why_slow, name) + slowness_html(record, name) for name in record.slowness
-		),
+		"Latency": _figure(plot.latency) + summary.latency_table(record) if timed_rows(record) else "",
+		"Why slower": "".join(_figure(plot.why_slow, name) + slowness_html(record, name) for name in record.slowness),
 		"Errors": error + "".join(_figure(plot.errors, None, output) for output in outputs),
 		"Worst samples": _about(record, ranked[0], summary.worst_samples_table) if ranked else "",
 		"Layers": "".join(layers),
@@ -98,8 +87,7 @@ def _sections(record: Record) -> dict[str, str]:
 			if analysis.edges is not None
 		),
 		"Causes": "".join(_about(record, name, summary.blame_table) for name in record.blame),
-		"Task and layout": (judged.task_html(record.task) if record.task else "")
-		+ judged.layout_html(record),
+		"Task and layout": (judged.task_html(record.task) if record.task else "") + judged.layout_html(record),
 		"How this was measured": _provenance(record),
 	}
 
@@ -115,9 +103,7 @@ def _figure(draw: Callable[..., Figure], *arguments: Any) -> str:
 	except StudyError:
 		return ""
 	content = figure_json(figure).replace("<", "\\u003c")
-	return (
-		f'<figure>{picture_html(figure)}<script type="application/json">{content}</script></figure>'
-	)
+	return f'<figure>{picture_html(figure)}<script type="application/json">{content}</script></figure>'
 
 
 def _provenance(record: Record) -> str:

@@ -102,9 +102,7 @@ def number(value: float, digits: int = 3) -> str:
 
 def first_values(array: np.ndarray, count: int) -> str:
 	write = (lambda value: str(int(value))) if array.dtype.kind in "biu" else number
-	return ", ".join(write(float(value)) for value in array.flat[:count]) + ", …" * (
-		array.size > count
-	)
+	return ", ".join(write(float(value)) for value in array.flat[:count]) + ", …" * (array.size > count)
 
 
 def label_text(labels: np.ndarray | None, position: int, class_names: Sequence[str]) -> str:

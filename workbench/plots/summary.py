@@ -66,8 +66,7 @@ def summary_bundle(record: Record) -> dict[str, str]:
 	content = heading(record) + verdict_html(verdict(record)) + summary_table(record) + picture
 	shown = tables.without_empty_columns(tables.summary_table(record))
 	return {
-		"text/html": f"<style>{styles('theme')}</style>"
-		+ markup.block(content + notes_html(record)),
+		"text/html": f"<style>{styles('theme')}</style>" + markup.block(content + notes_html(record)),
 		"text/plain": "\n".join([*verdict(record), "", shown.to_string(), *record.notes]),
 	}
 
@@ -90,8 +89,7 @@ def heading(record: Record) -> str:
 
 def titled(name: str, details: str) -> str:
 	return (
-		f'<div class="pwb-heading"><b>{escape(name)}</b> &nbsp;'
-		f'<span class="pwb-quiet">{escape(details)}</span></div>'
+		f'<div class="pwb-heading"><b>{escape(name)}</b> &nbsp;<span class="pwb-quiet">{escape(details)}</span></div>'
 	)
 
 
@@ -217,9 +215,7 @@ def worst_samples_table(record: Record, variant: str) -> str:
 			cells[-1].style = "pwb-bad"
 		rows.append(cells)
 		is_kept = errors and kept.sample_values(record, variant, output, position)
-		keys.append(
-			{"pick": str(position), "variant": variant, "output": output} if is_kept else None
-		)
+		keys.append({"pick": str(position), "variant": variant, "output": output} if is_kept else None)
 	headings = dict.fromkeys(["sample", "input", "error", *words.values()], "")
 	headings["error"] = "The sample's relative error, in the output where it is largest."
 	lost = [str(sample) for sample, key in zip(worst["sample"], keys, strict=True) if not key]

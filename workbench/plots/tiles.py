@@ -76,9 +76,7 @@ class _Side:
 			return []
 		names = [shorten(name, _LONGEST_NAME) for name in names]
 		# plotly would merge the cells of equal labels.
-		return [
-			f"{name} ({at})" if names.count(name) > 1 else name for at, name in enumerate(names)
-		]
+		return [f"{name} ({at})" if names.count(name) > 1 else name for at, name in enumerate(names)]
 
 	def spec(self) -> Spec:
 		"""plotly chooses the ticks, so that they suit any width and any zoom."""
@@ -120,11 +118,7 @@ def tile_figure(
 	square: bool = False,
 ) -> Figure:
 	"""The tiles zoom together, and the errors share one colour scale."""
-	data = {
-		at: tile.plane
-		for at, tile in enumerate(tiles)
-		if tile.plane is not None and tile.role != "picture"
-	}
+	data = {at: tile.plane for at, tile in enumerate(tiles) if tile.plane is not None and tile.role != "picture"}
 	shape = np.max([(1, 1), *(plane.shape for plane in data.values())], 0).tolist()
 	steps = _steps(shape, max(len(data), 1))
 	if steps != (1, 1):
@@ -145,9 +139,7 @@ def tile_figure(
 	headings = [wrapped(tile.heading, narrow / BOLD, 2) for tile in tiles]
 	heading_px = 10 + LINE_PX * max(map(len, headings))
 	height = rows * (max(tall or (250 if rows == 1 else 150), 110) + heading_px) - heading_px
-	canvas = Canvas(
-		title, subtitle, height, left=left, right=BAR_PX, top=heading_px + 4, bottom=bottom
-	)
+	canvas = Canvas(title, subtitle, height, left=left, right=BAR_PX, top=heading_px + 4, bottom=bottom)
 	measure = "relative error" if relative else "absolute error"
 	scale = HeatScale((pooled[at] for at in data if tiles[at].role == "errors"), measure, height)
 	lefts = split(columns, gap_px / (NARROW_PX - left - BAR_PX))
@@ -169,17 +161,13 @@ def tile_figure(
 		panel = canvas.panel(axes[0], axes[1], lefts[column], tops[row])
 		first = first or (None if apart else panel)
 		lines = map(plain, headings[at])
-		panel.heading(
-			"<br>".join(f"<b>{one}</b>" if tile.role == "errors" else one for one in lines)
-		)
+		panel.heading("<br>".join(f"<b>{one}</b>" if tile.role == "errors" else one for one in lines))
 		if tile.plane is None:
 			panel.add("scatter", x=[None], y=[None])
 			panel.label(tile.missing, 0.5, 0.5, **panel.frame)
 		elif tile.role == "picture":
 			spread = sides[0].pixels(len(tile.plane)) | sides[1].pixels(tile.plane.shape[1])
-			panel.add(
-				"image", source=png_source(tile.plane), hoverinfo="skip", **{} if apart else spread
-			)
+			panel.add("image", source=png_source(tile.plane), hoverinfo="skip", **{} if apart else spread)
 		else:
 			trace = sides[0].cells() | sides[1].cells()
 			trace |= _hover(tile, sides, places[at], measure if tile.role == "errors" else "value")
@@ -202,9 +190,7 @@ def _draw_values(panel: Panel, values: np.ndarray, name: str, trace: Spec) -> No
 	panel.add("heatmap", name=name, z=shown, hoverongaps=False, **greys, **trace)
 
 
-def _hover(
-	tile: Tile, sides: Sequence[_Side], places: tuple[np.ndarray, np.ndarray], measure: str
-) -> Spec:
+def _hover(tile: Tile, sides: Sequence[_Side], places: tuple[np.ndarray, np.ndarray], measure: str) -> Spec:
 	"""A cell's tooltip names the very element whose value the cell shows."""
 	words: list[str] = []
 	figures: list[np.ndarray] = []

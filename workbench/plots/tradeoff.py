@@ -164,9 +164,7 @@ def _costs(rows: list[Row]) -> list[_Cost]:
 	times = {name: timing.median.middle for name, timing in timings.items()}
 	costs = []
 	if variants & times.keys():
-		costs.append(
-			_Cost(f"latency at batch {next(iter(timings.values())).batch} (ms)", "ms", times)
-		)
+		costs.append(_Cost(f"latency at batch {next(iter(timings.values())).batch} (ms)", "ms", times))
 	if (variants - times.keys()) & sizes.keys():
 		costs.append(_Cost("size (MB)", "MB", sizes))
 	return costs
@@ -193,9 +191,7 @@ def _draw_variants(
 	costs = cost.by_variant
 	placed = {name: (x, scale.place(losses[name].value)) for name, x in costs.items()}
 	pixels = {name: (across.pixels([x])[0], up.pixels([y])[0]) for name, (x, y) in placed.items()}
-	front = pareto_front(
-		{name: (x, losses[name].value) for name, x in costs.items() if not losses[name].caveat}
-	)
+	front = pareto_front({name: (x, losses[name].value) for name, x in costs.items() if not losses[name].caveat})
 	panel.add(
 		"scatter",
 		name="Pareto front",
@@ -228,9 +224,7 @@ def _draw_variants(
 		shape = symbol(record, name) + ("-open" if row.backend == "sim" else "")
 		ink = colour(record, name)
 		if not place.side:
-			at = (
-				math.log10(value) if axis.log else value for value, axis in ((x, across), (y, up))
-			)
+			at = (math.log10(value) if axis.log else value for value, axis in ((x, across), (y, up)))
 			panel.label(plain(labels[name]), *at, **_leader(place, ink))
 		panel.add(
 			"scatter",
@@ -293,26 +287,18 @@ def _draw_budget(
 ) -> None:
 	level = scale.place(budget)
 	dashes = {"color": ink, "width": 1.5, "dash": "dash"}
-	panel.add(
-		"scatter", name="budget", x=ends, y=[level] * 2, mode="lines", line=dashes, hoverinfo="skip"
-	)
+	panel.add("scatter", name="budget", x=ends, y=[level] * 2, mode="lines", line=dashes, hoverinfo="skip")
 	corner = {"xref": f"{panel.x} domain", "xanchor": "right", "yanchor": "bottom"}
 	height = math.log10(level) if isinstance(scale.errors, ErrorAxis) else level
 	if labelled:
 		panel.label(f"budget {scale.write(budget)}", 1, height, **corner)
 
 
-def _draw_searches(
-	canvas: Canvas, record: Record, searches: dict[str, Search], up: tuple[float, float]
-) -> None:
+def _draw_searches(canvas: Canvas, record: Record, searches: dict[str, Search], up: tuple[float, float]) -> None:
 	measures = dict.fromkeys(search.measure for search in searches.values())
 	task = record.task if list(measures) == [HARM] else None
 	title = " or ".join(measures).replace(ERROR, "relative error").replace("_", " ")
-	tried = [
-		value
-		for search in searches.values()
-		for value in (search.budget, *(step.error for step in search.steps))
-	]
+	tried = [value for search in searches.values() for value in (search.budget, *(step.error for step in search.steps))]
 	scale = _Scale(ErrorAxis(tried, most_ticks=4), task, plain(shorten(title, _LONGEST_NAME)))
 	x = linear_axis("tuning: work in low precision (%)", 104, -4, showline=True)
 	panel = canvas.panel(x, scale.spec(), up=up)
@@ -330,8 +316,7 @@ def _draw_searches(
 			marker={"color": ink, "size": 6},
 			hoverinfo="text",
 			hovertext=[
-				f"{at}. {plain(step.label)}<br>{scale.write(step.error)}"
-				for at, step in enumerate(search.steps, 1)
+				f"{at}. {plain(step.label)}<br>{scale.write(step.error)}" for at, step in enumerate(search.steps, 1)
 			],
 		)
 		(level,) = pixels([scale.place(search.budget)])

@@ -109,9 +109,7 @@ class Calibration:
 			self.derived[key] = self._limit(site, name, calibrator, factors, asymmetric)
 		return self.derived[key]
 
-	def _limit(
-		self, site: Site, name: str, calibrator: str, factors: np.ndarray | None, asymmetric: bool
-	) -> float:
+	def _limit(self, site: Site, name: str, calibrator: str, factors: np.ndarray | None, asymmetric: bool) -> float:
 		if calibrator == "auto":
 			if name != "int8" or site not in self.clipped:
 				return self.limit(site, name, "mse", factors, asymmetric)
@@ -139,9 +137,7 @@ def calibrate(
 	if not sites and (known.file_quantized or not recipe.guards_rest):
 		return result
 	key, peaks_key = (cache.key(model.fingerprint, samples.fingerprint, s) for s in (sites, []))
-	with cache.one_at_a_time(
-		"calibration", peaks_key, lambda: progress("waiting for calibration", None)
-	):
+	with cache.one_at_a_time("calibration", peaks_key, lambda: progress("waiting for calibration", None)):
 		if stored := cache.read("calibration", key):
 			_unpack(stored, sites, result)
 		else:
@@ -168,17 +164,10 @@ def calibrate(
 	return result
 
 
-def _clip(
-	calibration: Calibration, sites: list[Site], key: str, trial: Callable[..., dict[Site, float]]
-) -> None:
+def _clip(calibration: Calibration, sites: list[Site], key: str, trial: Callable[..., dict[Site, float]]) -> None:
 	if (stored := cache.read("calibration", key)) is None:
 		limit = partial(calibration.limit, name="int8", factors=None)
-		found = trial(
-			{
-				site: (limit(site, calibrator="mse"), limit(site, calibrator="percentile"))
-				for site in sites
-			}
-		)
+		found = trial({site: (limit(site, calibrator="mse"), limit(site, calibrator="percentile")) for site in sites})
 		stored = np.array([found.get(site, 0.0) for site in sites], float).tobytes()
 		cache.write("calibration", key, stored)
 	limits = zip(sites, np.frombuffer(stored).tolist(), strict=True)

@@ -70,9 +70,7 @@ def _fold(node: ir.Node, found: dict[ir.Value, Constant]) -> Constant | None:
 	source = found[node.inputs[0]]
 	if node.op_type == "Transpose":
 		order = node.attributes.get_ints("perm") or range(len(source.shape))[::-1]
-		return Constant(
-			tuple(source.shape[axis] for axis in order), lambda: source.read().transpose(order)
-		)
+		return Constant(tuple(source.shape[axis] for axis in order), lambda: source.read().transpose(order))
 	if node.op_type == "Cast" and output.dtype is not None:
 		dtype = output.dtype.numpy()
 		return Constant(source.shape, lambda: source.read().astype(dtype, copy=False))
@@ -120,9 +118,7 @@ def convert(array: np.ndarray, name: str, dtype: ir.DataType, limit: float) -> n
 	return converted.reshape(array.shape)
 
 
-def lazy_tensor(
-	compute: Callable[[], np.ndarray], dtype: ir.DataType, shape: tuple[int, ...]
-) -> ir.TensorProtocol:
+def lazy_tensor(compute: Callable[[], np.ndarray], dtype: ir.DataType, shape: tuple[int, ...]) -> ir.TensorProtocol:
 	"""A tensor that takes no memory until it is read, and keeps none afterwards."""
 	return ir.LazyTensor(lambda: ir.Tensor(compute(), dtype), dtype, ir.Shape(shape))
 

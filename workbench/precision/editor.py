@@ -104,9 +104,7 @@ class Editor:
 	def integers(self, values: Sequence[int], name: str) -> ir.Value:
 		return self.constant(np.array(values, np.int64), name)
 
-	def replace_constant(
-		self, node: ir.Node, index: int, tensor: ir.TensorProtocol | np.ndarray
-	) -> None:
+	def replace_constant(self, node: ir.Node, index: int, tensor: ir.TensorProtocol | np.ndarray) -> None:
 		"""Give a node another weight, which takes the old one's name if nothing else reads that."""
 		old = node.inputs[index]
 		assert old is not None and old.name

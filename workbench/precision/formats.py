@@ -137,9 +137,7 @@ def floating(name: str, dtype: ir.DataType, quantized: bool = False) -> Format:
 	info = ml_dtypes.finfo(dtype.numpy())
 	largest, normal = float(info.max), float(info.smallest_normal)
 	smallest = float(info.smallest_subnormal)
-	return Format(
-		name, dtype, info.bits, info.nmant, -largest, largest, normal, smallest, quantized
-	)
+	return Format(name, dtype, info.bits, info.nmant, -largest, largest, normal, smallest, quantized)
 
 
 def integer(name: str, dtype: ir.DataType) -> Format:

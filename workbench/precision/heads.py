@@ -13,9 +13,7 @@ _FEWEST_TOKENS = 16
 _KEEPING_TOKENS = MOVES | {"Cast"}
 
 
-def find_heads(
-	graph: ir.Graph, layers: Mapping[str, Layer], constants: Mapping[ir.Value, Constant]
-) -> frozenset[str]:
+def find_heads(graph: ir.Graph, layers: Mapping[str, Layer], constants: Mapping[ir.Value, Constant]) -> frozenset[str]:
 	"""The last layers that have an output for each row of a table that an input looks up."""
 	tokens = set(graph.inputs)
 	vocabularies: set[int] = set()

@@ -85,6 +85,4 @@ def as_layer(node: ir.Node, constants: dict[ir.Value, Constant]) -> Layer | None
 		and all(node.attributes.get_float(factor, 1.0) == 1 for factor in ("alpha", "beta"))
 	)
 	groups, rank = get("group", 1), None if data.shape is None else len(data.shape)
-	return Layer(
-		node.op_type, names[0], data_axis, names[1], shape, output_axis, groups, plain, rank
-	)
+	return Layer(node.op_type, names[0], data_axis, names[1], shape, output_axis, groups, plain, rank)

@@ -246,18 +246,14 @@ class _Lowering:
 
 		return self._once((source, name, dtype), make)
 
-	def _converted_constant(
-		self, value: ir.Value, name: str, dtype: ir.DataType, limit: float
-	) -> ir.Value:
+	def _converted_constant(self, value: ir.Value, name: str, dtype: ir.DataType, limit: float) -> ir.Value:
 		read = self.constants[value].read
 		tensor = self._tensor(value, dtype, lambda: convert(read(), name, dtype, limit))
 		result = self.editor.constant(tensor, f"{self.names[value]}/{name}")
 		self.heirs.setdefault(value, result)
 		return result
 
-	def _tensor(
-		self, value: ir.Value, dtype: ir.DataType, compute: Callable[[], np.ndarray]
-	) -> ir.TensorProtocol:
+	def _tensor(self, value: ir.Value, dtype: ir.DataType, compute: Callable[[], np.ndarray]) -> ir.TensorProtocol:
 		shape = self.constants[value].shape
 		if prod(shape) <= _SMALL:
 			return ir.Tensor(compute(), dtype)

@@ -40,9 +40,7 @@ def summarise(survey: Survey, recipe: Recipe, formats: dict[str, str], rest: str
 	return f"{text}, no layer quantized" if FORMATS[recipe.precision].quantized else text
 
 
-def on_structure(
-	survey: Survey, recipe: Recipe, formats: dict[str, str], chosen: Collection[str]
-) -> list[str]:
+def on_structure(survey: Survey, recipe: Recipe, formats: dict[str, str], chosen: Collection[str]) -> list[str]:
 	found = []
 	precision, base = recipe.precision, recipe.base
 	if survey.file_quantized:
@@ -54,9 +52,7 @@ def on_structure(
 		found += _on_layers(survey, precision, base)
 	for name in sorted(survey.file_halves):
 		if base == name or base not in HALVES:
-			found.append(
-				f"The file already computes in {name}, and its types are left as they are."
-			)
+			found.append(f"The file already computes in {name}, and its types are left as they are.")
 	if base in HALVES and base not in survey.file_halves and not survey.file_quantized:
 		stuck = [
 			facts.op_type
@@ -91,10 +87,7 @@ def _on_layers(survey: Survey, precision: str, base: str) -> list[str]:
 		)
 	products = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 	if nested := [n for n, f in survey.nodes.items() if f.nested and f.op_type in products]:
-		found.append(
-			f"Layers inside If, Loop or Scan are not quantized. Left in {base}: "
-			f"{some_of(map(repr, nested))}."
-		)
+		found.append(f"Layers inside If, Loop or Scan are not quantized. Left in {base}: {some_of(map(repr, nested))}.")
 	return found
 
 
@@ -105,10 +98,7 @@ def on_refusals(refused: Mapping[str, str], rest: str) -> list[str]:
 	return [f"{rule} Left in {rest}: {some_of(names)}." for rule, names in nodes.items()]
 
 
-UNGUARDED = (
-	"Its fp16 nodes were not checked for overflow, which takes samples, and a model that ONNX "
-	"Runtime can run."
-)
+UNGUARDED = "Its fp16 nodes were not checked for overflow, which takes samples, and a model that ONNX Runtime can run."
 
 
 def on_overflow(widened: Mapping[str, float]) -> list[str]:
@@ -180,9 +170,7 @@ def on_integer_kernels(survey: Survey, formats: dict[str, str], placement: Place
 
 
 def on_shared_weights(survey: Survey, formats: dict[str, str]) -> list[str]:
-	readers = Counter(
-		x.weight for name, x in survey.layers.items() if formats[name] in INT8_WEIGHTS
-	)
+	readers = Counter(x.weight for name, x in survey.layers.items() if formats[name] in INT8_WEIGHTS)
 	shared = [repr(weight) for weight, count in readers.items() if count > 1]
 	note = (
 		"ONNX Runtime's integer kernels need a weight for each layer, so these shared ones are "

@@ -172,8 +172,7 @@ def _refuse(node: ir.Node, feature: str) -> None:
 
 _Change = Callable[[ir.Node, Editor], list[ir.Value] | None]
 _REDUCTIONS = tuple(
-	f"Reduce{kind}"
-	for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+	f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 )
 #: The opset that changed some operators, and how to follow it. In order.
 _CHANGES: list[tuple[int, tuple[str, ...], _Change]] = [

@@ -33,12 +33,7 @@ def add_probes(model: Model, graph: ir.Model) -> dict[str, str]:
 	for node in list(graph.graph):
 		facts = known.nodes.get(name := str(node.name))
 		# A node that only picks among measured values makes no larger one.
-		if (
-			facts
-			and facts.slots
-			and name not in masked
-			and not (facts.op_type in EXACT and facts.role is Role.FOLLOWS)
-		):
+		if facts and facts.slots and name not in masked and not (facts.op_type in EXACT and facts.role is Role.FOLLOWS):
 			editor.write_after(node)
 			for output in node.outputs:
 				probe(output, name)

@@ -48,9 +48,7 @@ def place(
 	layers = {n: layer for n, layer in survey.layers.items() if formats.get(n) in STATIC}
 	for name, (convolution, skip) in _residual_sums(survey).items() if skips else ():
 		if convolution in layers and formats.get(name) == rest and _is_low(survey, formats, skip):
-			placement.inputs[name] = {
-				skip: Pair(_site_of(survey, skip), formats[convolution], "fp32")
-			}
+			placement.inputs[name] = {skip: Pair(_site_of(survey, skip), formats[convolution], "fp32")}
 	for name, layer in layers.items():
 		if layer.is_convolution and rest != "fp32":
 			placement.fused.update(_epilogue(survey, formats, rest, placement, name))
@@ -76,9 +74,7 @@ def possible_sites(survey: Survey) -> list[Site]:
 	return list(dict.fromkeys(sites))
 
 
-def _epilogue(
-	survey: Survey, formats: dict[str, str], rest: str, placement: Placement, name: str
-) -> Iterator[str]:
+def _epilogue(survey: Survey, formats: dict[str, str], rest: str, placement: Placement, name: str) -> Iterator[str]:
 	"""A convolution, and the normalisation, residual sum and activation that alone follow it."""
 	yield name
 	while len(readers := survey.readers.get(survey.nodes[name].output, [])) == 1:

@@ -61,9 +61,7 @@ class Plan:
 			if name in self.formats:
 				found[name] = self.formats[name]
 			elif facts.role is Role.FOLLOWS:
-				arriving = {
-					self._held(s.node, found[s.node]) if s.node else s.native for s in facts.sources
-				}
+				arriving = {self._held(s.node, found[s.node]) if s.node else s.native for s in facts.sources}
 				followed = "fp32" if len(arriving) > 1 else min(arriving, default=facts.native)
 				found[name] = self._possible(name, facts, followed)
 			else:
@@ -220,12 +218,8 @@ class Plan:
 		assert self.calibration is not None
 		asymmetric = self.asymmetric and pair.format == "int8"
 		# Blocks find their own range, and only need the room.
-		calibrator = (
-			(self.recipe.calibrator or DEFAULT_CALIBRATOR) if pair.format in STATIC else "max"
-		)
-		ends = self.calibration.ends(
-			pair.site, pair.format, calibrator, self.factors(pair), asymmetric
-		)
+		calibrator = (self.recipe.calibrator or DEFAULT_CALIBRATOR) if pair.format in STATIC else "max"
+		ends = self.calibration.ends(pair.site, pair.format, calibrator, self.factors(pair), asymmetric)
 		return SCHEMES[pair.format].step(*ends, FORMATS[pair.within], asymmetric)
 
 	def evening(self, pair: Pair, layer: Layer) -> np.ndarray | None:
@@ -234,9 +228,7 @@ class Plan:
 		if not self.asymmetric or pair.site in self.calibration.weights:
 			return None
 		(scale, zero), grid = self.step(pair), FORMATS[pair.format]
-		shares = self.calibration.shares(
-			pair.site, (grid.min - zero) * scale, (grid.max - zero) * scale
-		)
+		shares = self.calibration.shares(pair.site, (grid.min - zero) * scale, (grid.max - zero) * scale)
 		return layer.along(1 / shares) if shares.min() < 1 else None
 
 	def factors(self, pair: Pair) -> np.ndarray | None:
@@ -299,8 +291,7 @@ class Plan:
 		"""Return this plan with some nodes in other formats, as far as each can take its own."""
 		for node in formats.keys() - self.survey.nodes.keys():
 			raise VariantError(
-				f"No node named {node!r} handles floats in this model."
-				f"{did_you_mean(node, self.survey.nodes)}"
+				f"No node named {node!r} handles floats in this model.{did_you_mean(node, self.survey.nodes)}"
 			)
 		parsed = {node: parse_precision(name) for node, name in formats.items()}
 		return _checked(replace(self, chosen={**self.chosen, **parsed}))
@@ -371,9 +362,7 @@ def make_plan(
 def _chosen(model: Model, recipe: Recipe) -> dict[str, str]:
 	chosen: dict[str, str] = {}
 	if recipe.keep:
-		for nodes, name in zip(
-			select_each(model.graph(), recipe.kept), recipe.kept.values(), strict=True
-		):
+		for nodes, name in zip(select_each(model.graph(), recipe.kept), recipe.kept.values(), strict=True):
 			chosen.update(dict.fromkeys(nodes, name))
 	return chosen
 

@@ -99,22 +99,16 @@ class Histogram:
 		if calibrator == "mse":
 			nearer_end = min(map(abs, self.extremes(factors))) / peak if asymmetric else 1.0
 			pooled = _pool(sizes, self.counts * importance[:, None])
-			return peak * float(
-				_CANDIDATES[np.argmin(_errors(_CANDIDATES, *pooled, number, nearer_end))]
-			)
+			return peak * float(_CANDIDATES[np.argmin(_errors(_CANDIDATES, *pooled, number, nearer_end))])
 		share = float(calibrator.partition(":")[2] or _DEFAULT_PERCENTILE) / 100
 		sizes, counts = _pool(sizes, self.counts)
 		below = np.cumsum(counts)
 		return peak * float(sizes[np.searchsorted(below, share * below[-1])] or 1.0)
 
 	def extremes(self, factors: np.ndarray) -> tuple[float, float]:
-		return float((self.lows * factors).min(initial=0)), float(
-			(self.highs * factors).max(initial=0)
-		)
+		return float((self.lows * factors).min(initial=0)), float((self.highs * factors).max(initial=0))
 
-	def error_at(
-		self, limit: float, number: Format, factors: np.ndarray, importance: np.ndarray
-	) -> float:
+	def error_at(self, limit: float, number: Format, factors: np.ndarray, importance: np.ndarray) -> float:
 		"""The squared error of these values in a range that ends at `limit`."""
 		sizes = self._centres() * factors[:, None] / limit
 		pooled = _pool(sizes, self.counts * importance[:, None])

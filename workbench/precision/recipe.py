@@ -167,9 +167,7 @@ def _select(labels: dict[str, dict[str, set[str]]], pattern: str) -> set[str]:
 		hint = did_you_mean(glob.strip("*"), known)
 		if any(glob in text for text in known):
 			hint = f" Did you mean '*{glob}*'?"
-		raise VariantError(
-			f"The keep pattern {pattern!r} matches no {' or '.join(kinds)} in this model.{hint}"
-		)
+		raise VariantError(f"The keep pattern {pattern!r} matches no {' or '.join(kinds)} in this model.{hint}")
 	return found
 
 
@@ -193,9 +191,7 @@ def _parse_keep(keep: Any) -> tuple[str, ...] | dict[str, str]:
 def _parse_rest(rest: str | None) -> str:
 	name = parse_precision("fp16" if rest is None else rest)
 	if name not in ("fp32", *HALVES):
-		raise VariantError(
-			f"rest={rest!r} cannot hold the nodes that are not quantized. Use fp16, bf16 or fp32."
-		)
+		raise VariantError(f"rest={rest!r} cannot hold the nodes that are not quantized. Use fp16, bf16 or fp32.")
 	return name
 
 
@@ -237,8 +233,7 @@ def _parse_weights(weights: object) -> str | None:
 	name = "round" if weights is None else str(weights).strip().lower()
 	if name not in (*WEIGHTS, "rtn"):
 		raise VariantError(
-			f"Unknown weights={weights!r}.{did_you_mean(name, WEIGHTS)} Choose from "
-			f"{', '.join(WEIGHTS)}."
+			f"Unknown weights={weights!r}.{did_you_mean(name, WEIGHTS)} Choose from {', '.join(WEIGHTS)}."
 		)
 	return None if name in ("round", "rtn") else name
 

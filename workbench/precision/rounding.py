@@ -84,9 +84,7 @@ class Rounding:
 			return np.einsum("goik,gi->go", self.layer.by_input(array), by_group).ravel()
 
 		smoothed = means if self.factors is None else means * self.factors
-		return response(weight, means) - response(
-			self.values(weight, self.scales(weight)), smoothed
-		)
+		return response(weight, means) - response(self.values(weight, self.scales(weight)), smoothed)
 
 	def _each(self, work: Callable[[slice], Result], weight: np.ndarray) -> list[Result]:
 		with ThreadPoolExecutor(THREADS) as pool:

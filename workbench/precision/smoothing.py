@@ -39,9 +39,7 @@ _PARTS = 4
 _MOST_ROWS = 256
 
 
-def choose_smoothing(
-	plan: Plan, name: str, samples: Samples, open_graph: OpenGraph, progress: Progress
-) -> None:
+def choose_smoothing(plan: Plan, name: str, samples: Samples, open_graph: OpenGraph, progress: Progress) -> None:
 	"""Leave in the plan's calibration the strengths for the format `name`."""
 	calibration, model = plan.calibration, plan.model
 	assert calibration is not None
@@ -54,9 +52,7 @@ def choose_smoothing(
 	calibration.strengths[name] = {(value, axis): s for value, axis, s in json.loads(stored)}
 
 
-def _choose(
-	plan: Plan, name: str, samples: Samples, open_graph: OpenGraph, progress: Progress
-) -> dict[Site, float]:
+def _choose(plan: Plan, name: str, samples: Samples, open_graph: OpenGraph, progress: Progress) -> dict[Site, float]:
 	"""A channel that seldom fires is enlarged and then clips, which only other samples can show."""
 	whole, model, layers = plan.calibration, plan.model, plan.survey.layers
 	assert whole is not None

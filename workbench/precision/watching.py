@@ -22,23 +22,17 @@ _LARGEST_BATCH = 32
 class Watch:
 	"""It takes `graph` for its own, and runs only as much of it as the named tensors need."""
 
-	def __init__(
-		self, graph: ir.Model, names: Collection[str], samples: Samples, open_graph: OpenGraph
-	) -> None:
+	def __init__(self, graph: ir.Model, names: Collection[str], samples: Samples, open_graph: OpenGraph) -> None:
 		if not len(samples):
 			raise DataError("The calibration data holds no samples. Give at least one.")
 		values = ir.convenience.create_value_mapping(graph.graph)
 		self._shapes, self._samples = {name: values[name].shape for name in names}, samples
 		graph.graph.outputs.clear()
-		graph.graph.outputs.extend(
-			values[n] for n in self._shapes if not values[n].is_graph_input()
-		)
+		graph.graph.outputs.extend(values[n] for n in self._shapes if not values[n].is_graph_input())
 		RemoveUnusedNodesPass()(graph)
 		self._run = open_graph(graph) if graph.graph.outputs else lambda feeds: {}
 		one_sample = self._run(next(iter(samples.batches(1))).feeds)
-		size = _BATCH_BYTES // max(
-			1, sum(getattr(array, "nbytes", 0) for array in one_sample.values())
-		)
+		size = _BATCH_BYTES // max(1, sum(getattr(array, "nbytes", 0) for array in one_sample.values()))
 		self.batch_size = int(np.clip(size, 1, _LARGEST_BATCH))
 
 	def __iter__(self) -> Iterator[tuple[Batch, Arrays]]:

@@ -56,9 +56,7 @@ def holds_every_sample(record: Record, row: Row) -> bool:
 
 def kept_outputs(record: Record, row: Row) -> Iterator[Compared]:
 	for name, expected in record.rows[REFERENCE].outputs.items():
-		for got, exact, real in zip_longest(
-			row.outputs[name].batches, expected.batches, expected.real
-		):
+		for got, exact, real in zip_longest(row.outputs[name].batches, expected.batches, expected.real):
 			yield name, got, exact, real
 
 

@@ -20,9 +20,7 @@ class Combination:
 	def __init__(self, records: dict[str, Record], same_model: bool) -> None:
 		self.model = next(iter(records.values())).model.name
 		self.notes = ["A speed-up is against the reference on the same machine."]
-		if models := _difference(
-			{n: (r.model.name, r.model.fingerprint) for n, r in records.items()}
-		):
+		if models := _difference({n: (r.model.name, r.model.fingerprint) for n, r in records.items()}):
 			if not same_model:
 				raise StudyError(
 					f"The models differ: {models}. If they are one module, exported under other "
@@ -48,8 +46,7 @@ class Combination:
 			if said := _difference({n: (m["name"], m["fingerprint"]) for n, m in held if m}):
 				self.notes.append(f"The rows named {row!r} are different models: {said}.")
 		self.verdicts = [
-			f"{name}: {verdict(r)[0]} {standard_of(r).basis}"
-			+ " The data is synthetic." * r.data.synthetic
+			f"{name}: {verdict(r)[0]} {standard_of(r).basis}" + " The data is synthetic." * r.data.synthetic
 			for name, r in self.records.items()
 		]
 
@@ -64,9 +61,7 @@ class Combination:
 
 def _at(record: Record, shape: str) -> Record:
 	rows = {
-		name: replace(
-			row, timings=[replace(t, position=0) for t in row.timings if t.shape_text == shape]
-		)
+		name: replace(row, timings=[replace(t, position=0) for t in row.timings if t.shape_text == shape])
 		for name, row in record.rows.items()
 	}
 	return replace(record, rows=rows)
@@ -86,8 +81,7 @@ def _conditions(name: str, record: Record, shape: str) -> dict[str, tuple[str, o
 		),
 		"task": (
 			f"{task.name} with a budget of {task.budget:g}" if task else "none",
-			task
-			and (task.name, task.budget, task.outputs, task.threshold, name * task.is_function),
+			task and (task.name, task.budget, task.outputs, task.threshold, name * task.is_function),
 		),
 		"reference": ("its own" if reference else "the source in fp32", reference),
 		"timed shape": (shape or "none", shape),

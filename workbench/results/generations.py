@@ -22,10 +22,7 @@ def conclusion(found: Generation, variant: str) -> str:
 	"""A text that stops at a NaN never counts as the same."""
 	count, said = len(found.pairs), []
 	broken = [NOT_FINITE in (one.reference.ending, one.variant.ending) for one in found.pairs]
-	same = sum(
-		pair.first_difference is None and not stops
-		for pair, stops in zip(found.pairs, broken, strict=True)
-	)
+	same = sum(pair.first_difference is None and not stops for pair, stops in zip(found.pairs, broken, strict=True))
 
 	def among(some: int) -> str:
 		if count == 1:

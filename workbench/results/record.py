@@ -182,15 +182,12 @@ class Record:
 	def row(self, name: str) -> Row:
 		if name not in self.rows:
 			raise StudyError(
-				f"This study has no variant {name!r}.{did_you_mean(name, self.rows)} "
-				f"It has: {', '.join(self.rows)}."
+				f"This study has no variant {name!r}.{did_you_mean(name, self.rows)} It has: {', '.join(self.rows)}."
 			)
 		return self.rows[name]
 
 	def measured_row(self, name: str) -> Row:
 		row = self.row(name)
 		if not row.ok:
-			raise StudyError(
-				f"Variant {name!r} has no results: it is {row.status}. {row.note}".strip()
-			)
+			raise StudyError(f"Variant {name!r} has no results: it is {row.status}. {row.note}".strip())
 		return row

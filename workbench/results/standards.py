@@ -49,15 +49,11 @@ class ByTask:
 
 	def loss(self, row: Row) -> tuple[float, ...]:
 		"""Lower is better."""
-		return tuple(
-			math.inf if math.isnan(v) else v for v in (_answers(row).harm, row.scores.error)
-		)
+		return tuple(math.inf if math.isnan(v) else v for v in (_answers(row).harm, row.scores.error))
 
 	def quality(self, row: Row) -> str:
 		task, answers = self.task, _answers(row)
-		harm, low, high = (
-			harm_text(task, v) for v in (answers.harm, answers.harm_low, answers.harm_high)
-		)
+		harm, low, high = (harm_text(task, v) for v in (answers.harm, answers.harm_low, answers.harm_high))
 		text = f"{_caveats(row)}harm {harm}"
 		if self.judgement(row) == UNSURE and low != high and math.isfinite(answers.harm_high):
 			text += f" (from {low} to {high})"

@@ -94,8 +94,7 @@ def _read(file: IO[bytes], what: str) -> Any:
 			return with_padding(found) if isinstance(found, Record) else found
 	except _DAMAGE as error:
 		raise StudyError(
-			f"{what} is not a study, or is damaged or cut off ({error}). "
-			"A study is a file that study.save() wrote."
+			f"{what} is not a study, or is damaged or cut off ({error}). A study is a file that study.save() wrote."
 		) from error
 
 
@@ -154,9 +153,7 @@ def _decode(value: Any, archive: zipfile.ZipFile, read: set[int]) -> Any:
 	if tag in _TYPES:
 		# A later release may add fields within a format version, and types for them.
 		known = content["dict"].keys() & {field.name for field in dataclasses.fields(_TYPES[tag])}
-		return _TYPES[tag](
-			**{name: _decode(content["dict"][name], archive, read) for name in known}
-		)
+		return _TYPES[tag](**{name: _decode(content["dict"][name], archive, read) for name in known})
 	content = _decode(content, archive, read)
 	if tag == "float":
 		return float(content)

@@ -204,9 +204,6 @@ def _class_name(record: Record, number: int | None) -> str | int | None:
 
 
 def candidates_table(found: Optimization) -> pd.DataFrame:
-	rows = [
-		(one.name, one.result, one.latency_ms, one.figure, one.effective, one.note)
-		for one in found.engines
-	]
+	rows = [(one.name, one.result, one.latency_ms, one.figure, one.effective, one.note) for one in found.engines]
 	columns = ["variant", "result", "latency_ms", found.measure, "effective", "note"]
 	return pd.DataFrame(rows, columns=columns).set_index("variant")

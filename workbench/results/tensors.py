@@ -49,9 +49,7 @@ class KeptTensor:
 	def real_at(self, position: int) -> np.ndarray | None:
 		return dict(self._each(self.real, position)).get(position)
 
-	def _each(
-		self, arrays: Sequence[np.ndarray | None], only: int | None = None
-	) -> Iterator[tuple[int, np.ndarray]]:
+	def _each(self, arrays: Sequence[np.ndarray | None], only: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
 		end = 0
 		for at, (batch, array) in enumerate(zip(self.batches, arrays, strict=False)):
 			start = end
@@ -122,6 +120,5 @@ def move_to_disk(tensors: Iterable[KeptTensor]) -> None:
 			file.flush()
 			parts = np.split(np.asarray(np.memmap(file, mode="r")), np.cumsum(sizes)[:-1])
 			tensor.batches[moved:] = [
-				part.view(batch.dtype).reshape(batch.shape)
-				for part, batch in zip(parts, held, strict=True)
+				part.view(batch.dtype).reshape(batch.shape) for part, batch in zip(parts, held, strict=True)
 			]

@@ -81,9 +81,7 @@ def _not_overruled(record: Record, close: list[Row]) -> list[Row]:
 	"""A simulation stands in for a GPU, and makes way where one has run."""
 	ran = [_plan(row) for row in record.measured if row.device != "cpu"]
 	real_is_close = any(row.device != "cpu" for row in close)
-	return [
-		row for row in close if row.backend != "sim" or not (real_is_close or _plan(row) in ran)
-	]
+	return [row for row in close if row.backend != "sim" or not (real_is_close or _plan(row) in ran)]
 
 
 def _plan(row: Row) -> list[object]:
@@ -101,12 +99,9 @@ def _recommendation(record: Record, close: list[Row]) -> tuple[Row, str]:
 		smallest = min(row.size_mb for row in sized)
 		small = [row for row in sized if row.size_mb <= _SAME_SIZE * smallest]
 		best = min(small, key=standard.loss)
-		claim = (
-			"smallest variant that stays" if len(small) == 1 else "most accurate small variant, and"
-		)
+		claim = "smallest variant that stays" if len(small) == 1 else "most accurate small variant, and"
 		return best, (
-			f"{quoted(best)} is the {claim} close to the reference: "
-			f"{best.size_mb:.3g} MB, {standard.quality(best)}."
+			f"{quoted(best)} is the {claim} close to the reference: {best.size_mb:.3g} MB, {standard.quality(best)}."
 		)
 	best, claim = _fastest(record, timed)
 	timing = best.timings[0]

@@ -57,12 +57,7 @@ class WorstKeeper:
 		self._same_sizes &= all(pair.got[n].nbytes == pair.expected[n].nbytes for n in names)
 		errors = np.array([pair.errors(name) for name in names])
 		rows = {*np.argsort(-errors.max(0), kind="stable")[:MOST_SAMPLES], *errors.argmax(1)}
-		new = [
-			WorstSample(
-				self._start + int(at), dict(zip(names, errors[:, at].tolist(), strict=True))
-			)
-			for at in rows
-		]
+		new = [WorstSample(self._start + int(at), dict(zip(names, errors[:, at].tolist(), strict=True))) for at in rows]
 		ranked = sorted(self.samples + new, key=lambda s: (-s.errors[s.output], s.position))
 		leaders = {n: max(ranked, key=lambda s: (s.errors[n], -s.position)) for n in names}
 		self.samples, input_room, output_room = [], self._input_bytes, self._output_bytes

@@ -57,9 +57,7 @@ def combine(
 	"""Put one model's studies from several machines in one table and plot."""
 	listed = list(studies.values()) if isinstance(studies, Mapping) else studies
 	if not isinstance(listed, list | tuple) or not listed:
-		raise StudyError(
-			"combine takes a list of studies or their files, or a dict of them by name."
-		)
+		raise StudyError("combine takes a list of studies or their files, or a dict of them by name.")
 	records = [one.record if isinstance(one, Study) else load_record(one) for one in listed]
 	names = list(map(str, studies) if isinstance(studies, Mapping) else map(_hardware, records))
 	names = [f"{one} #{at}" if names.count(one) > 1 else one for at, one in enumerate(names, 1)]

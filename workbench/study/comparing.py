@@ -64,12 +64,8 @@ def _prepare(
 		chosen = checks.checked_variants(loaded, variants)
 	ranges = checked_profiles(loaded, profiles)
 	every_range = [*ranges, *(one for variant in chosen for one in variant.profiles or ())]
-	samples = preview_data(
-		loaded, data, labels, profiles=every_range, seed=seed, task=task, layout=layout
-	)
-	calibration = (
-		None if calibration is None else to_samples(loaded, calibration, layout=samples.layout)
-	)
+	samples = preview_data(loaded, data, labels, profiles=every_range, seed=seed, task=task, layout=layout)
+	calibration = None if calibration is None else to_samples(loaded, calibration, layout=samples.layout)
 	base = Setup(
 		loaded,
 		samples,
@@ -129,9 +125,7 @@ def _takes_options(function: Callable[..., Result]) -> Callable[..., Result]:
 	@functools.wraps(function)
 	def checked(*args: Any, **keywords: Any) -> Result:
 		for name in keywords.keys() - known.keys():
-			raise TypeError(
-				f"{function.__name__}() has no option {name!r}.{did_you_mean(name, known)}"
-			)
+			raise TypeError(f"{function.__name__}() has no option {name!r}.{did_you_mean(name, known)}")
 		return function(*args, **keywords)
 
 	checked.__signature__ = own.replace(parameters=list(known.values()))  # type: ignore[attr-defined]

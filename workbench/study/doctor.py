@@ -28,10 +28,7 @@ def diagnosis() -> str:
 	offers = available()
 	offers.index = pd.Index(offers["backend"] + ":" + offers["precision"])
 	names = list(offers.index[offers["available"]])
-	trials = {
-		kind: compare(_probe(*parts), names, latency=False).record.rows
-		for kind, parts in _PROBES.items()
-	}
+	trials = {kind: compare(_probe(*parts), names, latency=False).record.rows for kind, parts in _PROBES.items()}
 	cells, reasons = {}, defaultdict(list)
 	for name, offer in offers.iterrows():
 		cells[name], reason = "-", offer["reason"]
@@ -41,9 +38,7 @@ def diagnosis() -> str:
 			cells[name], reason = _judge({kind: trials[kind][name] for kind in kinds})
 		if reason:
 			reasons[reason.replace(offer["precision"], "PRECISION")].append((name, reason))
-	grid = offers.assign(cell=pd.Series(cells)).pivot(
-		index="backend", columns="precision", values="cell"
-	)
+	grid = offers.assign(cell=pd.Series(cells)).pivot(index="backend", columns="precision", values="cell")
 	grid = grid.loc[offers["backend"].unique(), offers["precision"].unique()]
 	lines = [f"{name}: {value}" for name, value in engines.describe_machine().items()]
 	lines += ["", grid.rename_axis(index=None, columns=None).to_string(), ""]
@@ -61,9 +56,7 @@ def _judge(trials: dict[str, Row]) -> tuple[str, str]:
 	rows = list(trials.values())
 	if all(row.status == "unavailable" for row in rows):
 		return "ready", ""
-	broken = {
-		k: row for k, row in trials.items() if not row.ok or row.scores.error > _WORKING_ERROR
-	}
+	broken = {k: row for k, row in trials.items() if not row.ok or row.scores.error > _WORKING_ERROR}
 	if not broken:
 		asked = rows[0].name.partition(":")[2]
 		exact = asked in rows[0].effective.split()[:2]
@@ -75,8 +68,7 @@ def _judge(trials: dict[str, Row]) -> tuple[str, str]:
 
 def _probe(takes: str, gives: str, operator: str, shape: tuple[int, ...]) -> onnx.ModelProto:
 	model = onnx.parser.parse_model(
-		f'<ir_version: 10, opset_import: ["": 21]> probe ({takes}) => ({gives}) '
-		f"{{ y = {operator}(x, w) }}"
+		f'<ir_version: 10, opset_import: ["": 21]> probe ({takes}) => ({gives}) {{ y = {operator}(x, w) }}'
 	)
 	weights = np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
 	model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))

@@ -29,9 +29,7 @@ def roles_in(state: StudyState) -> Roles:
 def checked_length(max_new_tokens: Any) -> int:
 	whole = isinstance(max_new_tokens, Integral) and not isinstance(max_new_tokens, bool)
 	if not whole or max_new_tokens < 1:
-		raise StudyError(
-			f"max_new_tokens is {max_new_tokens!r}, but must be a whole number from 1 up."
-		)
+		raise StudyError(f"max_new_tokens is {max_new_tokens!r}, but must be a whole number from 1 up.")
 	return int(max_new_tokens)
 
 
@@ -75,9 +73,7 @@ def generate(
 	got = expected if name == REFERENCE else write(variant, name, 0.5)
 	pairs = [
 		compare_texts(label, lead, ours, theirs, prepared.tokenizer)
-		for label, lead, ours, theirs in zip(
-			prepared.labels, _leads(decoder), expected, got, strict=True
-		)
+		for label, lead, ours, theirs in zip(prepared.labels, _leads(decoder), expected, got, strict=True)
 	]
 	return Generation(pairs, max_new_tokens, not roles.source, decoder.limit, notes, key)
 

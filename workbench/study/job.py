@@ -37,15 +37,10 @@ class Step(NamedTuple):
 class Job(Generic[Study]):
 	"""What `wb.start` returns. `study` holds the rows that have finished so far."""
 
-	def __init__(
-		self, study: Study, names: Iterable[str], work: Work, watcher: Progress | None
-	) -> None:
+	def __init__(self, study: Study, names: Iterable[str], work: Work, watcher: Progress | None) -> None:
 		"""With a `watcher` the work is done here and now, and without one in the background."""
 		self.study = study
-		self._steps = {
-			name: Step("done", 1.0) if name in study.record.rows else Step("waiting", 0.0)
-			for name in names
-		}
+		self._steps = {name: Step("done", 1.0) if name in study.record.rows else Step("waiting", 0.0) for name in names}
 		self._work = work
 		self._pool = WorkerPool()
 		self._finished = threading.Event()

@@ -129,9 +129,7 @@ def build(
 	if samples and chosen.recipe.calibrates:  # padding must not set the scales
 		samples = to_samples(loaded, samples, layout=settle_layout(loaded, samples).layout)
 	with watch(progress) as report:
-		return engines.build_engine(
-			loaded, chosen, calibration=samples, profiles=ranges, progress=report
-		)
+		return engines.build_engine(loaded, chosen, calibration=samples, profiles=ranges, progress=report)
 
 
 def checked_profiles(model: Model, profiles: Profiles) -> tuple[Profile, ...]:

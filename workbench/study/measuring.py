@@ -33,9 +33,7 @@ class Measurement:
 		self._setup, self._evaluation, self._pool = setup, evaluation, pool
 		self._reporter, self._publish = reporter, publish
 
-	def run(
-		self, record: Record, wanted: Sequence[Variant], all_rows: Mapping[str, Variant]
-	) -> None:
+	def run(self, record: Record, wanted: Sequence[Variant], all_rows: Mapping[str, Variant]) -> None:
 		"""Give each wanted variant a row, unless it has a good one already."""
 		missing = [one for one in wanted if not _is_ok(record, one.name)]
 		reference = self._setup.reference
@@ -53,9 +51,7 @@ class Measurement:
 			self._start_workers(everyone)
 			self._measure_errors(record, missing, publish)
 			if self._setup.timed_feeds:
-				timer = Timekeeper(
-					self._setup, self._evaluation, self._pool, everyone, self._reporter
-				)
+				timer = Timekeeper(self._setup, self._evaluation, self._pool, everyone, self._reporter)
 				timer.time(record.rows, self._publish)
 		except (Cancelled, KeyboardInterrupt) as stop:
 			if REFERENCE not in record.rows:
@@ -72,9 +68,7 @@ class Measurement:
 			if not engines.why_unavailable(variant, self._evaluation.model):
 				self._pool.worker(engines.worker_environment(variant))
 
-	def _measure_errors(
-		self, record: Record, missing: list[Variant], publish: Callable[[Row], None]
-	) -> None:
+	def _measure_errors(self, record: Record, missing: list[Variant], publish: Callable[[Row], None]) -> None:
 		"""Variants leave `missing` as they get their rows. No extra worker outlives this."""
 		maker, feeds = RowMaker(self._setup, self._evaluation, self._pool), self._setup.timed_feeds
 		with Builders(self._evaluation, missing, self._pool, self._reporter, feeds) as builders:

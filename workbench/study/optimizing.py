@@ -108,9 +108,7 @@ def _waves(state: StudyState, variants: Variants | None) -> tuple[Waves, list[Va
 	for variant in given:
 		state.own_variant(variant, "optimize")
 		if not engines.BACKENDS[variant.backend].timed:
-			raise StudyError(
-				f"{variant.name} is simulated, so it has no speed. Name variants of real back ends."
-			)
+			raise StudyError(f"{variant.name} is simulated, so it has no speed. Name variants of real back ends.")
 		if reason := engines.why_unavailable(variant, model):
 			raise UnavailableError(f"{variant.name} cannot run here. {reason}")
 	return [given], []
@@ -223,18 +221,14 @@ class _InWorkers:
 			raise
 		except WorkbenchError as error:
 			names = ", ".join(f"`{variant.name}`" for variant in variants[1:])
-			self.caveats.append(
-				f"No mix of {names} was tried, as timing its layers failed. {error}"
-			)
+			self.caveats.append(f"No mix of {names} was tried, as timing its layers failed. {error}")
 			return []
 
 	def confirm(self, contender: Contender) -> None:
 		variant = contender.variant
 		self._ensure_expected(variant)
 		try:
-			contender.check, caveats = self._call(
-				variant, tasks.check_budget, variant, self._budget
-			)
+			contender.check, caveats = self._call(variant, tasks.check_budget, variant, self._budget)
 		except Cancelled:
 			raise
 		except WorkbenchError as error:

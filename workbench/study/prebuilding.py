@@ -180,9 +180,7 @@ class Builders:
 		while True:
 			self._report()
 			with self._changed:
-				if free := [
-					one for one in waiting if self._keys.get(one.name) not in self._running
-				]:
+				if free := [one for one in waiting if self._keys.get(one.name) not in self._running]:
 					left = self._open if self.started else {}
 					variant = min(free, key=lambda one: self._keys.get(one.name) in left)
 					if self._open.pop(self._keys.get(variant.name, ""), None):
@@ -282,9 +280,7 @@ def _worth_building(evaluation: Evaluation, variants: Sequence[Variant]) -> dict
 	return dict(list(keys.items())[:room])
 
 
-def _single_profiles(
-	evaluation: Evaluation, variants: Sequence[Variant]
-) -> Iterator[tuple[Variant, Profile]]:
+def _single_profiles(evaluation: Evaluation, variants: Sequence[Variant]) -> Iterator[tuple[Variant, Profile]]:
 	"""A process builds every profile and then compiles one at a time. Others can get ahead."""
 	if evaluation.model.size_bytes < _SLOW_KERNELS_BYTES:
 		return

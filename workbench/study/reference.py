@@ -17,9 +17,7 @@ from workbench.results.record import Row
 from .tasks import score_reference
 
 
-def measure_callable(
-	evaluation: Evaluation, function: Callable[..., Any], progress: Progress
-) -> Row:
+def measure_callable(evaluation: Evaluation, function: Callable[..., Any], progress: Progress) -> Row:
 	evaluation.set_reference(partial(_outputs, evaluation.model, function), progress)
 	row = score_reference(evaluation)
 	row.backend, row.device, row.effective = "python", "unknown", "unknown"

@@ -75,15 +75,9 @@ def load_study(
 	loaded = dataclasses.replace(loaded, architecture=record.model.architecture)
 	profiles = tuple(map(Profile.from_dict, record.profiles))
 	judged_by = _saved_task(record, task)
-	everything = _matching_data(
-		record, with_class_names(loaded, judged_by), data, profiles, labels, judged_by
-	)
+	everything = _matching_data(record, with_class_names(loaded, judged_by), data, profiles, labels, judged_by)
 	measured = _with_saved_labels(record, everything.take(record.data.indices))
-	calibrating = (
-		everything
-		if calibration is None
-		else to_samples(loaded, calibration, layout=everything.layout)
-	)
+	calibrating = everything if calibration is None else to_samples(loaded, calibration, layout=everything.layout)
 	if calibrating.store.fingerprint != record.data.calibration_fingerprint:
 		raise StudyError("Pass as calibration= the same samples that this study was calibrated on.")
 	calibrating = calibrating.take(record.data.calibration_indices)
@@ -125,9 +119,7 @@ def _saved_task(record: Record, given: Any) -> Task:
 	if info is None:
 		return task
 	if info.is_function != bool(task.function):
-		what = (
-			"a function. Pass it as task=" if info.is_function else f"{info.name}. Leave task= out"
-		)
+		what = "a function. Pass it as task=" if info.is_function else f"{info.name}. Leave task= out"
 		raise StudyError(f"This study's task was {what}.")
 	if (
 		given is not None
@@ -155,9 +147,7 @@ def _matching_data(
 			samples = synthetic_samples(model, seed=record.seed, profiles=ranges, layout=layout)
 			if samples.store.fingerprint == record.data.fingerprint:
 				return samples
-		for source in (
-			() if record.data.synthetic else _orders(model.samples if data is None else data)
-		):
+		for source in () if record.data.synthetic else _orders(model.samples if data is None else data):
 			try:
 				samples = to_samples(model, source, labels, layout, takes_classes(model, task))
 			except DataError as error:
@@ -165,9 +155,7 @@ def _matching_data(
 				continue
 			if samples.store.fingerprint == record.data.fingerprint:
 				return samples
-	raise StudyError(
-		f"Pass as data= the same samples that this study was made from, all of them.{problem}"
-	)
+	raise StudyError(f"Pass as data= the same samples that this study was made from, all of them.{problem}")
 
 
 def _layouts(record: Record, model: Model) -> Iterator[Layout]:
@@ -196,9 +184,7 @@ def _orders(data: Any) -> Iterator[Any]:
 def _with_saved_labels(record: Record, measured: Samples) -> Samples:
 	saved = record.data
 	if saved.labels is not None:
-		labels = Labels.of_some(
-			saved.labels, measured.indices, measured.store.count, saved.labels_given
-		)
+		labels = Labels.of_some(saved.labels, measured.indices, measured.store.count, saved.labels_given)
 		return dataclasses.replace(measured, all_labels=labels)
 	if not saved.labels_fingerprint:
 		return dataclasses.replace(measured, all_labels=None)

@@ -33,9 +33,7 @@ class RowMaker:
 		if not self._evaluation.has_expected:
 			self._run_reference(progress, keep=False)  # the study shows the row that it has
 
-	def row(
-		self, variant: Variant, progress: Progress, failure: WorkbenchError | None = None
-	) -> Row:
+	def row(self, variant: Variant, progress: Progress, failure: WorkbenchError | None = None) -> Row:
 		"""`failure` is how a build that was made ahead has ended."""
 		if reason := engines.why_unavailable(variant, self._evaluation.model):
 			return unfinished_row(variant, "unavailable", reason)

@@ -213,9 +213,7 @@ def checked_metrics(metrics: Mapping[str, Metric] | None) -> dict[str, Metric]:
 def checked_schedule(warmup: int | None, runs: int | None, time_budget: float) -> Schedule:
 	for name, count, least in (("warmup", warmup, 0), ("runs", runs, 1)):
 		if count is not None and not (_is_whole(count) and least <= count <= _MOST_RUNS):
-			raise StudyError(
-				f"{name} is {count!r}, but must be a whole number from {least} to {_MOST_RUNS:,}."
-			)
+			raise StudyError(f"{name} is {count!r}, but must be a whole number from {least} to {_MOST_RUNS:,}.")
 	if not isinstance(time_budget, int | float) or not 0 < time_budget < math.inf:
 		raise StudyError(f"time_budget is {time_budget!r}, but must be seconds above zero.")
 	return Schedule(warmup, runs, time_budget)

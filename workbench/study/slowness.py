@@ -23,9 +23,7 @@ def were_found_for(causes: pd.DataFrame, other: Row | None, batch: int | None) -
 	return same_rival and batch in (None, causes.attrs["batch"])
 
 
-def paired_timings(
-	record: Record, row: Row, other: Row | None, batch: int | None
-) -> dict[str, Timing]:
+def paired_timings(record: Record, row: Row, other: Row | None, batch: int | None) -> dict[str, Timing]:
 	ours = _timing(row, batch)
 	other = other or _rival(record, row)
 	if other is row:
@@ -59,9 +57,7 @@ def _environment(row: Row) -> Environment:
 
 def _timing(row: Row, batch: int | None) -> Timing:
 	if not row.timings or not engines.BACKENDS[row.backend].has_graph:
-		raise StudyError(
-			f"{row.name} has no timed layers. Only trt and ort rows do, in a study with latency."
-		)
+		raise StudyError(f"{row.name} has no timed layers. Only trt and ort rows do, in a study with latency.")
 	found = [timing for timing in row.timings if batch in (None, timing.batch)]
 	if not found:
 		sizes = sorted({timing.batch for timing in row.timings})
@@ -79,9 +75,7 @@ def find_causes(
 	"""`timings` are those of the slow row, and of the one that it is held against."""
 	(setup, evaluation), (ours, theirs) = live, timings.values()
 	if not setup.timed_feeds or ours.shapes != theirs.shapes:
-		raise StudyError(
-			f"{' and '.join(timings)} were not timed here at one shape. Run wb.compare with both."
-		)
+		raise StudyError(f"{' and '.join(timings)} were not timed here at one shape. Run wb.compare with both.")
 	variants = [variant_of(name).replace(name=name) for name in timings]
 	first, second = map(engines.worker_environment, variants)
 	feeds, sides = setup.timed_feeds[ours.position], []

@@ -100,9 +100,7 @@ class StudyState:
 				raise UnavailableError(f"{variant.name} cannot run here. {reason}")
 			RowMaker(setup, evaluation, pool).ensure_expected(report)
 			environment = engines.worker_environment(variant)
-			return pool.call(
-				environment, task, evaluation, variant, *args, progress=report, **callbacks
-			)
+			return pool.call(environment, task, evaluation, variant, *args, progress=report, **callbacks)
 
 	def publish(self, row: Row) -> None:
 		# A new dict each time, as another thread may be reading the old one.
@@ -125,9 +123,7 @@ class StudyState:
 				)
 		return new
 
-	def measure(
-		self, new: Sequence[Variant], pool: WorkerPool, reporter: Callable[[str], Progress]
-	) -> None:
+	def measure(self, new: Sequence[Variant], pool: WorkerPool, reporter: Callable[[str], Progress]) -> None:
 		with self.work(pool), ending_the_early_on_error():
 			self.remember(*new)
 			everyone = {variant.name: variant for variant in [*self.variants, *new]}
@@ -145,9 +141,7 @@ class StudyState:
 		with suppress(Cancelled):
 			report("probing the layout", None)
 			environment = engines.worker_environment(reference)
-			self.setup = setup.settle(
-				pool.call(environment, settle_layout, setup.model, setup.samples)
-			)
+			self.setup = setup.settle(pool.call(environment, settle_layout, setup.model, setup.samples))
 			self.evaluation, self.record = self.setup.begin(self.setup.sets_apart(variants))
 
 	def evaluation_for(self, new: Sequence[Variant]) -> Evaluation:
@@ -173,9 +167,7 @@ class StudyState:
 			return False
 		assert self._divided is not None
 		record = self._divided[1]
-		if analysed := sorted(
-			{*self.record.layers, *self.record.blame, *self.record.layer_samples}
-		):
+		if analysed := sorted({*self.record.layers, *self.record.blame, *self.record.layer_samples}):
 			record.notes.append(
 				f"The layers and blame of {', '.join(analysed)} were dropped, as they came from "
 				"samples that now calibrate. Ask for them again."

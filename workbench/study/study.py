@@ -45,9 +45,7 @@ _NEW_TOKENS = 32
 class Study:
 	"""What `compare` returns. Wherever a method takes a variant, its name will do."""
 
-	def __init__(
-		self, record: Record, setup: Setup | None = None, evaluation: Evaluation | None = None
-	):
+	def __init__(self, record: Record, setup: Setup | None = None, evaluation: Evaluation | None = None):
 		self._state = StudyState(record, setup, evaluation)
 
 	@property
@@ -129,9 +127,7 @@ class Study:
 
 		if not self.live:
 			return StudyPlots(self.record)
-		return StudyPlots(
-			self.record, self.layers, blame=self.blame, inspect=self.inspect, why_slow=self.why_slow
-		)
+		return StudyPlots(self.record, self.layers, blame=self.blame, inspect=self.inspect, why_slow=self.why_slow)
 
 	def assert_close(self, variant: str | Variant, rtol: float = 1e-3, atol: float = 1e-5) -> None:
 		"""Raise AssertionError unless every value is within `atol + rtol * |reference|`."""
@@ -170,9 +166,7 @@ class Study:
 			raise StudyError(f"by is {by!r}, but must be 'node' or 'module'.")
 		name = self.record.measured_row(str(variant)).name
 		if name not in self.record.layers:
-			found = self._state.in_worker(
-				analysis.analyse_layers, self._state.variant(name), progress=progress
-			)
+			found = self._state.in_worker(analysis.analyse_layers, self._state.variant(name), progress=progress)
 			self.record.layers = self.record.layers | {name: found}
 		found = self.record.layers[name]
 		table = analysis.group_by_module(found.table) if by == "module" else found.table
@@ -182,16 +176,12 @@ class Study:
 		"""The causes of a variant's error, ranked by the harm that each does alone."""
 		name = self.record.measured_row(str(variant)).name
 		if name not in self.record.blame:
-			found = self._state.in_worker(
-				analysis.find_blame, self._state.variant(name), progress=progress
-			)
+			found = self._state.in_worker(analysis.find_blame, self._state.variant(name), progress=progress)
 			self.record.blame = self.record.blame | {name: found}
 		causes = self.record.blame[name]
 		return shown(causes, causes.attrs.get("notes", ()))
 
-	def inspect(
-		self, variant: str | Variant, node: str, *, progress: bool | Progress = True
-	) -> LayerSample:
+	def inspect(self, variant: str | Variant, node: str, *, progress: bool | Progress = True) -> LayerSample:
 		"""One node's output beside its exact values, with a histogram."""
 		name = self.record.measured_row(str(variant)).name
 		known = self.record.layer_samples.get(name, {})
@@ -251,9 +241,7 @@ class Study:
 		as_saved = found and prompts is None and length in (_NEW_TOKENS, found.max_new_tokens)
 		if found is None or self.live or not as_saved:
 			with self._state.work() as pool, watch(progress) as report:
-				found = generating.generate(
-					self._state, name, prompts, length, tokenizer, pool, report
-				)
+				found = generating.generate(self._state, name, prompts, length, tokenizer, pool, report)
 			self.record.generations = self.record.generations | {name: found}
 		notes = [generations.conclusion(found, name), *found.notes]
 		return shown(generations.generation_table(found, name), notes)
@@ -287,9 +275,7 @@ class Study:
 		except (Cancelled, KeyboardInterrupt):
 			if not updates:
 				raise
-			note = (
-				"The search was cancelled. This is its best plan; study.add(variant) measures it."
-			)
+			note = "The search was cancelled. This is its best plan; study.add(variant) measures it."
 			stopped = dataclasses.replace(updates[-1], outcome=CANCELLED, notes=[note])
 			name = name or unused_name(f"{start.name} unfinished", self.record.rows)
 			tuned = self._keep_search(stopped, start, name)
@@ -350,9 +336,7 @@ class Study:
 
 	# Files
 
-	def export(
-		self, variant: str | Variant, path: PathLike, *, progress: bool | Progress = True
-	) -> Path:
+	def export(self, variant: str | Variant, path: PathLike, *, progress: bool | Progress = True) -> Path:
 		"""Write the typed graph (.onnx), the engine (.engine) or the bare TensorRT plan (.plan).
 
 		The file is loaded again and run. A warning says so if it does not give its row's error.

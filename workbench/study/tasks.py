@@ -76,17 +76,13 @@ def score_reference(evaluation: Evaluation) -> Row:
 	return row
 
 
-def mismatch(
-	evaluation: Evaluation, variant: Variant, rtol: float, atol: float, progress: Progress
-) -> str | None:
+def mismatch(evaluation: Evaluation, variant: Variant, rtol: float, atol: float, progress: Progress) -> str | None:
 	with build(evaluation, variant, progress) as engine:
 		pairs = evaluation.pairs(runner(engine), progress)
 		return closeness.find_mismatch(closeness.fresh_outputs(pairs), rtol, atol)
 
 
-def open_engine(
-	evaluation: Evaluation, variant: Variant, is_reference: bool, progress: Progress
-) -> bool:
+def open_engine(evaluation: Evaluation, variant: Variant, is_reference: bool, progress: Progress) -> bool:
 	"""Have the engine ready for timing, and say whether there is room for another."""
 	key = _key(variant, is_reference)
 	if key not in _open:
@@ -166,9 +162,7 @@ def calibrate(evaluation: Evaluation, variant: Variant, progress: Progress) -> N
 	progress("waiting", 0.0)
 
 
-def prebuild(
-	evaluation: Evaluation, variant: Variant, feeds: Sequence[Arrays], progress: Progress
-) -> None:
+def prebuild(evaluation: Evaluation, variant: Variant, feeds: Sequence[Arrays], progress: Progress) -> None:
 	"""Leave the engine in the disk cache, with the kernels for each shape that it will see."""
 	with build(evaluation, variant, progress) as engine:
 		progress("compiling kernels", None)

@@ -127,9 +127,7 @@ def same_speed(first: Timing, second: Timing) -> bool:
 	return is_known(ratio, first, second) and not differs(ratio)
 
 
-def time_in_turns(
-	clocks: Mapping[str, Clock], schedule: Schedule, progress: Progress = ignore
-) -> dict[str, Timing]:
+def time_in_turns(clocks: Mapping[str, Clock], schedule: Schedule, progress: Progress = ignore) -> dict[str, Timing]:
 	block_sizes = {name: _warm_up(clock, schedule.warmup) for name, clock in clocks.items()}
 	blocks: dict[str, list[list[float]]] = {name: [] for name in clocks}
 	fixed_blocks = _split(schedule.runs) if schedule.runs else None
@@ -152,10 +150,7 @@ def time_in_turns(
 		else:
 			done = min((time.perf_counter() - started) / budget, rounds / _FEWEST_ROUNDS)
 	turns = uuid.uuid4().hex
-	return {
-		name: Timing(np.concatenate(taken), _medians(taken), turns)
-		for name, taken in blocks.items()
-	}
+	return {name: Timing(np.concatenate(taken), _medians(taken), turns) for name, taken in blocks.items()}
 
 
 def _warm_up(clock: Clock, calls: int | None) -> int:

@@ -81,9 +81,7 @@ class Workbench(ui.VBox):
 		]
 		self._pages, self._page = {page.title: page for page in pages}, pages[0]
 		self._open_page = ui.Box()
-		self._tabs = {
-			title: button(activity, title, partial(self._click_tab, title)) for title in self._pages
-		}
+		self._tabs = {title: button(activity, title, partial(self._click_tab, title)) for title in self._pages}
 		self._heading, self._notice = Words("", "pwb-grow"), Words("", "pwb-status")
 		self._run = button(activity, "Run", partial(press_run, state), button_style="primary")
 		self._cancel = button(activity, "Cancel", activity.cancel)

@@ -90,9 +90,7 @@ def offer(picker: Any, options: Iterable[Any], default: Any = None) -> None:
 	picker.index = next((values.index(value) for value in wanted if value in values), None)
 
 
-def offer_variables(
-	picker: ui.Dropdown, kind: Callable[[Any], bool], none: str, chosen: str | None
-) -> None:
+def offer_variables(picker: ui.Dropdown, kind: Callable[[Any], bool], none: str, chosen: str | None) -> None:
 	"""The chosen name stays on show after its variable has gone."""
 	names = {name: name for name in notebook.variables(kind)}
 	if chosen and chosen not in names:

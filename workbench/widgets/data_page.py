@@ -106,10 +106,7 @@ class DataPage(ChoicePage):
 
 def _preview(samples: Samples) -> str:
 	batch = next(samples.batches(_PREVIEWED))
-	feeds = {
-		name: batch.feeds[name] if name in batch.inputs.whole else array
-		for name, array in batch.inputs.items()
-	}
+	feeds = {name: batch.feeds[name] if name in batch.inputs.whole else array for name, array in batch.inputs.items()}
 	labels, names = samples.take(slice(_PREVIEWED)).labels, samples.class_names or ()
 	glimpses = samples.glimpses
 	gallery = "".join(
@@ -138,9 +135,7 @@ def _preview(samples: Samples) -> str:
 def _listed(glimpses: tuple[Glimpse, ...]) -> str:
 	shown = ["source", "text", *["label"] * any(one.label for one in glimpses)]
 	style = {"source": "pwb-name"}
-	rows = [
-		[markup.text_cell(getattr(one, n), style.get(n, "")) for n in shown] for one in glimpses
-	]
+	rows = [[markup.text_cell(getattr(one, n), style.get(n, "")) for n in shown] for one in glimpses]
 	return markup.table(dict.fromkeys(["from", "sample", "label"][: len(shown)], ""), rows)
 
 

@@ -93,9 +93,7 @@ class ExportPage(Page):
 		if self._picked and self._picked[0] is self.study and self._picked[1] in names:
 			self._variant.value = self._picked[1]
 		elif names:
-			self._variant.value = (
-				best or [r for r in worst_first(record) if r.name in names][-1]
-			).name
+			self._variant.value = (best or [r for r in worst_first(record) if r.name in names][-1]).name
 		for suffix, (_, method, _) in _FILES.items():
 			parts = [record.model.name, *[self._variant.value or ""] * (method == "export")]
 			suggestion = re.sub(r"\W+", "-", " ".join(parts)).strip("-") + suffix

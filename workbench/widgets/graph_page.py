@@ -48,9 +48,7 @@ class GraphPage(Page):
 		self.offer_variants(self._variant, only=lambda one: one.has_nodes)
 		study, name = self.study, self._variant.value
 		record = study.record
-		parts: list[Any] = [
-			held.get(name) for held in (record.layers, record.blame, record.layer_samples)
-		]
+		parts: list[Any] = [held.get(name) for held in (record.layers, record.blame, record.layer_samples)]
 		changed = [new is not old for new, old in zip(parts, self._drawn, strict=True)]
 		waiting = "This draws the network once its layers are measured."
 		self._help.show("" if parts[0] else hint(waiting if study.live else NEEDS_MODEL))

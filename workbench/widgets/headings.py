@@ -22,9 +22,7 @@ def of_choices(state: WidgetState) -> str:
 	if (model := state.model) is None:
 		return titled("Precision Workbench", "choose a model")
 	samples = state.samples
-	details = [
-		"no data yet" if samples is None else describe(samples) + _origin(state.choices.data)
-	]
+	details = ["no data yet" if samples is None else describe(samples) + _origin(state.choices.data)]
 	details.append(counted(len(state.variants), "variant"))
 	if state.study is None or state.outdated or any(_pending(state)):
 		details.append("press Run")

@@ -91,16 +91,10 @@ class LayersPage(Page):
 		can_keep = self.study.live and name and record.rows[name].has_own_nodes
 		reveal(self._keep_all, bool(can_keep) and view != _GROWTH and bool(self._blamed()))
 		count = {_HEATMAP: 1, _CAUSES: 8}.get(view)
-		self._causes.show(
-			summary.blame_table(record, name, count) if count and name in record.blame else ""
-		)
+		self._causes.show(summary.blame_table(record, name, count) if count and name in record.blame else "")
 		if not record.layers or (view == _CAUSES and name not in record.blame):
 			self._plot.clear()
-			waiting = (
-				"This measures what each layer adds to the error."
-				if self.study.live
-				else NEEDS_MODEL
-			)
+			waiting = "This measures what each layer adds to the error." if self.study.live else NEEDS_MODEL
 			self._notes.show(hint(waiting if name else "No variant with layers has run."))
 			return
 		draw: dict[str, Callable[[], Figure]] = {
@@ -141,16 +135,13 @@ class LayersPage(Page):
 		found = layer.iloc[0]
 		figures = [f"{words} <b>{number(found[column])}</b>" for column, words in _FIGURES.items()]
 		figures += [
-			f"{words} <b>{number(100 * found[key])}%</b>"
-			for key, words in _SHARES.items()
-			if found.get(key, 0) > 0
+			f"{words} <b>{number(100 * found[key])}%</b>" for key, words in _SHARES.items() if found.get(key, 0) > 0
 		]
 		sample = record.layer_samples.get(name, {}).get(node)
 		self._about.show(
 			f'<p class="pwb-heading"><b>{escape(layer_names(layer)[0])}</b> '
 			f"in {markup.variant_label(record, name)}, as {escape(str(found['precision']))}"
-			f"</p><p>{' · '.join(figures)}</p>"
-			+ ("" if sample or self.study.live else hint(NEEDS_MODEL))
+			f"</p><p>{' · '.join(figures)}</p>" + ("" if sample or self.study.live else hint(NEEDS_MODEL))
 		)
 		reveal(self._keep_button, record.rows[name].has_own_nodes)
 		self._keep_button.disabled = not self.study.live or found["precision"] == "fp32"
@@ -226,6 +217,4 @@ class LayersPage(Page):
 		chosen, kept = state.choices.variants.keeping(base, nodes, rows)
 		state.choose("variants", lambda _: chosen)
 		earlier = len(kept.keep) - len(base.keep) > len(nodes)
-		state.activity.say(
-			f"`{kept.name}` keeps {described} in fp32{', with those kept before' * earlier}."
-		)
+		state.activity.say(f"`{kept.name}` keeps {described} in fp32{', with those kept before' * earlier}.")

@@ -44,14 +44,10 @@ class ModelPage(ChoicePage):
 	def __init__(self, state: WidgetState) -> None:
 		super().__init__(state)
 		reload = partial(state.reload, "model")
-		source = choice(
-			[*[PASSED] * bool(state.choices.model.passed), EXAMPLE, HUB, FILE, VARIABLE]
-		)
+		source = choice([*[PASSED] * bool(state.choices.model.passed), EXAMPLE, HUB, FILE, VARIABLE])
 		self._bundled = field(ui.Dropdown, "Example", options=list(wb.list_examples()))
 		kinds = "an .onnx, .pt2 or TorchScript file, a transformers folder, or a saved .study"
-		self._file = PathPicker(
-			state.activity, "Model file", kinds, _SUFFIXES, reload, is_pretrained
-		)
+		self._file = PathPicker(state.activity, "Model file", kinds, _SUFFIXES, reload, is_pretrained)
 		self._hub = text_box("Hub name", placeholder="owner/name", _dom_classes=["pwb-grow"])
 		self._variable = field(ui.Dropdown, "Module")
 		self._example = field(ui.Dropdown, "Example input")

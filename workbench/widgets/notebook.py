@@ -44,9 +44,7 @@ def after_each_cell(method: Callable[[], None]) -> None:
 def is_model(value: Any) -> bool:
 	if isinstance(value, types.FunctionType):
 		return value.__module__ == "__main__"
-	return isinstance(value, wb.Model) or _is_one_of(
-		value, "Module", "ExportedProgram", "ModelProto"
-	)
+	return isinstance(value, wb.Model) or _is_one_of(value, "Module", "ExportedProgram", "ModelProto")
 
 
 def is_data(value: Any) -> bool:

@@ -76,9 +76,7 @@ class OptimizePage(Page):
 		if chosen.ok:
 			text = f"Its row is <b>{name}</b>, on the Summary and Export tabs."
 		else:
-			text = (
-				f'<a data-pick="{name}" tabindex="0">Add it to the results</a>.' * self.study.live
-			)
+			text = f'<a data-pick="{name}" tabindex="0">Add it to the results</a>.' * self.study.live
 		text += " A longer time limit lets it try more." * (found.outcome == OUT_OF_TIME)
 		plan = escape(repr(self._variant(chosen.name)))
 		return f"{text}<details><summary>Its plan, as code</summary><pre>{plan}</pre></details>"

@@ -33,9 +33,7 @@ class PathPicker(ui.VBox):
 		self._entries.observe(activity.guard(self._picked), "value")
 		self._listing, self._folder = False, Path()
 		browse = button(activity, "Browse", self._browse, icon="folder-open")
-		super().__init__(
-			[row(self.text, browse, button(activity, "Open", self._open)), self._entries]
-		)
+		super().__init__([row(self.text, browse, button(activity, "Open", self._open)), self._entries])
 
 	def _open(self) -> None:
 		reveal(self._entries, False)

@@ -54,9 +54,7 @@ class SummaryPage(Page):
 		record = self.study.record
 		found = summary.verdict_html(verdict(record, with_calls=False), _onward(record))
 		self._verdict.show("" if self.state.results and self.state.results.measuring else found)
-		self._table.show(
-			summary.summary_table(record, detailed=self._detailed.value) if record.rows else ""
-		)
+		self._table.show(summary.summary_table(record, detailed=self._detailed.value) if record.rows else "")
 		reveal(self._measure, bool(record.task and record.measured))
 		if record.measured:
 			self._plot.draw(self.study.plot.tradeoff, _MEASURES[self._measure.value])
@@ -147,9 +145,7 @@ class TensorPickers:
 		# The worst of the later samples come last, and are always listed.
 		first, later = tensors.positions[: tensors.count], tensors.positions[tensors.count :]
 		positions = [at for at in first if at < _MOST_LISTED or at == wanted] + later
-		samples = [
-			(heatmaps.describe_sample(record, at).removeprefix("sample "), at) for at in positions
-		]
+		samples = [(heatmaps.describe_sample(record, at).removeprefix("sample "), at) for at in positions]
 		offer(self.sample, [("all" if tensors.are_vectors else "the worst", None), *samples])
 		channels = [(str(at), at) for at in range(tensors.channels)]
 		offer(self.channel, [("worst of all", None), *channels])
@@ -221,9 +217,7 @@ class SamplesPage(Page):
 	def __init__(self, state: WidgetState, errors: ErrorsPage) -> None:
 		super().__init__(state)
 		self._variant = field(ui.Dropdown, "Variant")
-		self._table = Markup(
-			state.activity.guard(errors.show_sample), ("variant", "output", "picked")
-		)
+		self._table = Markup(state.activity.guard(errors.show_sample), ("variant", "output", "picked"))
 		self.watch(self._variant)
 		about = Words(hint("The samples with the largest error. Click one to see where it lies."))
 		self.children = [row(self._variant, about), self._table]

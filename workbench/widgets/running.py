@@ -90,8 +90,7 @@ def _extend_opened(state: WidgetState) -> tuple[wb.Job, Results]:
 		raise wb.WorkbenchError(NEEDS_MODEL)
 	if not state.variants:
 		raise wb.WorkbenchError(
-			"This study has nothing new to measure. Keep a layer on the Layers tab, or choose a "
-			"model on the Model tab."
+			"This study has nothing new to measure. Keep a layer on the Layers tab, or choose a model on the Model tab."
 		)
 	return _extend(state.results, state.variants)
 
@@ -106,9 +105,7 @@ def _extend(results: Results, variants: list[wb.Variant]) -> tuple[wb.Job, Resul
 def _options_digest(model: wb.Model, options: Arguments) -> object:
 	"""What the calibration samples and the task hold, which their names do not tell."""
 	given = code.values(options)
-	calibration = (
-		"calibration" in given and wb.preview_data(model, given["calibration"]).fingerprint
-	)
+	calibration = "calibration" in given and wb.preview_data(model, given["calibration"]).fingerprint
 	return calibration, usercode.dumps(given.get("task"))
 
 

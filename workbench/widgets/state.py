@@ -37,9 +37,7 @@ class WidgetState:
 	it is held against the present choices each time it is read.
 	"""
 
-	def __init__(
-		self, choices: Choices, changed: Callable[[], None], turn_to: Callable[[str], None]
-	) -> None:
+	def __init__(self, choices: Choices, changed: Callable[[], None], turn_to: Callable[[str], None]) -> None:
 		self.choices, self.changed, self.turn_to = choices, changed, turn_to
 		self.activity = Activity(changed)
 		self.results: Results | None = None
@@ -86,9 +84,7 @@ class WidgetState:
 		if (results := self.results) is None:
 			return []
 		then, now, model, data = results.choices, self.choices, self.model, self._present_data()
-		if then.model.key != now.model.key or (
-			model and model.fingerprint != results.study.record.model.fingerprint
-		):
+		if then.model.key != now.model.key or (model and model.fingerprint != results.study.record.model.fingerprint):
 			return ["model"]
 		if results.samples_digest is None:
 			return []

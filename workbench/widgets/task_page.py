@@ -57,9 +57,7 @@ class TaskPage(ChoicePage):
 
 	def _last_run(self, record: Record | None) -> str:
 		if record is None or (record.task is None and self.study.live):
-			return hint(
-				"After a run, this tab shows the task and the layout that it used, and why."
-			)
+			return hint("After a run, this tab shows the task and the layout that it used, and why.")
 		if record.task is None:
 			return hint("This study was saved with no task, so it is judged by relative error.")
 		doubt = "This task is a guess, and every judgement rests on it. If it is wrong, name it."

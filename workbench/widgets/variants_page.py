@@ -97,9 +97,7 @@ class VariantsPage(ChoicePage):
 		self.bind(calibrator=calibrator, calibration=self._calibration, smooth=smooth)
 		self.bind(rest=rest, keep=keep, fp32_sums=fp32_sums)
 		self.bind(weights=weights, block=block, symmetric=symmetric)
-		newer = {
-			variant: cell for variant, cell in self._cells.items() if variant.precision in _NEWER
-		}
+		newer = {variant: cell for variant, cell in self._cells.items() if variant.precision in _NEWER}
 		usual = {variant: cell for variant, cell in self._cells.items() if variant not in newer}
 		self._more = folded(f"More formats: {', '.join(_NEWER)}", _grid(newer))
 		self._grid = ui.VBox([_grid(usual), self._more])

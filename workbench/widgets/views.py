@@ -57,9 +57,7 @@ class Markup(anywidget.AnyWidget):
 	_esm = static_file("page.js") + widget_file("markup.js")
 	value = traitlets.Unicode().tag(sync=True)
 
-	def __init__(
-		self, on_pick: Callable[..., None] | None = None, keys: Sequence[str] = ("picked",)
-	) -> None:
+	def __init__(self, on_pick: Callable[..., None] | None = None, keys: Sequence[str] = ("picked",)) -> None:
 		"""`on_pick` gets these of the element's `data-` values; "picked" is its `data-pick`."""
 		super().__init__()
 		if on_pick:

@@ -42,24 +42,16 @@ FOR_CLICKS = {
 	"or name the task with task=.": "or name the task on the Task tab.",
 	"If that is wrong, name the task.": "If that is wrong, name it on the Task tab.",
 	"Name another task, or pass a function as the task.": "Choose another on the Task tab.",
-	"needs a budget: task=wb.Task(my_function, budget=0.02).": (
-		"needs a budget: type one on the Task tab."
-	),
+	"needs a budget: task=wb.Task(my_function, budget=0.02).": ("needs a budget: type one on the Task tab."),
 	"or a lower threshold: task=": "or set a lower threshold in a copy of Show code: task=",
 	"If that is wrong, say so with layout=.": f"If that is wrong, {_IN_CODE}.",
-	"If that is wrong, pass layout=": (
-		"If that is wrong, copy Show code into a cell and add layout="
-	),
+	"If that is wrong, pass layout=": ("If that is wrong, copy Show code into a cell and add layout="),
 	"along another axis, say so with layout=.": f"along another axis, {_IN_CODE}.",
 	"Pass layout= to say which axis counts samples.": f"If another axis counts them, {_IN_CODE}.",
 	"What each axis counts, in the words that layout= takes.": "What each axis counts.",
 	# Variants and shapes
-	"Try rest='bf16' or rest='fp32'.": (
-		"On the Variants tab, set “Layers that are not quantized” to bf16 or fp32."
-	),
-	"which smooth= can even out.": (
-		"which “Move outliers into the weights”, on the Variants tab, can even out."
-	),
+	"Try rest='bf16' or rest='fp32'.": ("On the Variants tab, set “Layers that are not quantized” to bf16 or fp32."),
+	"which smooth= can even out.": ("which “Move outliers into the weights”, on the Variants tab, can even out."),
 	"rest='fp16' puts them in fp16 too.": (
 		"“Layers that are not quantized”, on the Variants tab, can put them in fp16 too."
 	),
@@ -69,9 +61,7 @@ FOR_CLICKS = {
 	"With accumulate='fp32',": "With “Add up fp16 products in fp32”, on the Variants tab,",
 	"Give whole shapes with `shapes=`.": "Type whole shapes into Other shapes.",
 	"Build with a wider profile: profiles=[wb.Profile(...)].": "Widen it on the Shapes tab.",
-	"and latency=False skips the timing. Add a variant": (
-		"and the Shapes tab can switch timing off. Tick a variant"
-	),
+	"and latency=False skips the timing. Add a variant": ("and the Shapes tab can switch timing off. Tick a variant"),
 	# Generating
 	"Pass tokenizer=, or prompts that are token ids.": "Name one under Tokenizer, or type ids.",
 	"are token ids. Pass tokenizer=.": "are token ids. To read them, name one under Tokenizer.",

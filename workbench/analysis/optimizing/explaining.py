@@ -62,9 +62,7 @@ class Explanation:
 	def _conclusion(self, best: Contender) -> str:
 		assert best.timing is not None
 		count = sum(math.isfinite(one.ms) for one in self.search.contenders)
-		among = (
-			f"Of the {count} engines that the search timed" if count > 1 else "With no rival timed"
-		)
+		among = f"Of the {count} engines that the search timed" if count > 1 else "With no rival timed"
 		speed = f"{best.ms:.3g} ms at batch {best.timing.batch}"
 		within = f"within the budget ({self._goal})" + " on synthetic data" * self.synthetic
 		others = [one for one in self.search.contenders if one.standing and one is not best]
@@ -80,8 +78,7 @@ class Explanation:
 			lead = f"{among}, `{best.name}` {place} {within}: it takes {speed}"
 		if ahead := fastest([one for one in others if one.may_beat(best)]):
 			return (
-				f"{lead}. `{ahead.name}` was timed at {ahead.ms:.3g} ms, but the search stopped "
-				"before it was checked."
+				f"{lead}. `{ahead.name}` was timed at {ahead.ms:.3g} ms, but the search stopped before it was checked."
 			)
 		if rival is None:
 			return f"{lead}."
@@ -114,9 +111,7 @@ class Explanation:
 		timed = [one for one in self.search.contenders if math.isfinite(one.ms) and one is not best]
 		slower = [one for one in timed if one.uniform and one.quantized and best.beats(one)]
 		if slower and not best.quantized:
-			ratios = (
-				f"`{c.name}` takes {best.speedup_over(c).middle:.2f}× as long" for c in slower
-			)
+			ratios = (f"`{c.name}` takes {best.speedup_over(c).middle:.2f}× as long" for c in slower)
 			yield f"Fewer bits need not be faster: {', and '.join(ratios)}."
 		mixes = [one for one in timed if not one.uniform and not one.missed]
 		if (first := fastest(mixes)) and not first.may_beat(best):
@@ -151,9 +146,7 @@ class Explanation:
 		assert best.check is not None
 		misses = best.check.after_misses or any(one.missed for one in self.search.contenders)
 		check = dataclasses.replace(best.check, after_misses=misses)
-		return evidence(
-			check, best.variant, self.budget, self.synthetic, self._figure, f"`{best.name}`"
-		)
+		return evidence(check, best.variant, self.budget, self.synthetic, self._figure, f"`{best.name}`")
 
 	def _miss(self, one: Contender) -> str:
 		check = one.check
@@ -164,9 +157,7 @@ class Explanation:
 			return f"its {self._measure} is {self._figure(check.score)}."
 		if math.isnan(check.unseen):
 			return f"it is not confirmed. {check.reason}".rstrip()
-		reach = f", and may be up to {self._figure(check.upper)}" * (
-			check.upper > self.budget.limit
-		)
+		reach = f", and may be up to {self._figure(check.upper)}" * (check.upper > self.budget.limit)
 		text = f"it is not confirmed: its {self._measure} is {self._figure(check.unseen)}{reach}."
 		return f"{text} {check.reason}".rstrip()
 
@@ -212,18 +203,14 @@ class Explanation:
 			return (times.variant.backend, times.variant.precision) == (own.backend, own.precision)
 
 		def rank(times: LayerTimes) -> tuple[bool, float]:
-			return not is_chosen(times), min(
-				map(times.expected_ms, [times.whole, *times.suggested()])
-			)
+			return not is_chosen(times), min(map(times.expected_ms, [times.whole, *times.suggested()]))
 
 		own = best.variant
 		times = min((one for one in self.search.layer_times if one.groups), key=rank, default=None)
 		if times is None or not is_chosen(times):
 			return [] if times is None or best.quantized else times.groups
 		kept = select_nodes(self.graph, own.keep)
-		return [
-			dataclasses.replace(one, quantized=len(set(one.nodes) - kept)) for one in times.groups
-		]
+		return [dataclasses.replace(one, quantized=len(set(one.nodes) - kept)) for one in times.groups]
 
 	def _is_over(self, one: Contender) -> bool:
 		return one.check is not None and one.check.score > self.budget.limit
@@ -245,7 +232,4 @@ class Explanation:
 def _with_times(group: LayerGroup) -> str:
 	count = len(group.nodes)
 	layers = f"`{group.label}`" + f" and {count - 1:,} more like it" * (count > 1)
-	return (
-		f"{layers} ({group.weights}): {group.low_ms:.3g} ms, against {group.float_ms:.3g} ms in "
-		f"{group.rest}"
-	)
+	return f"{layers} ({group.weights}): {group.low_ms:.3g} ms, against {group.float_ms:.3g} ms in {group.rest}"

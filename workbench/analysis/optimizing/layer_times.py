@@ -98,9 +98,7 @@ def time_groups(
 			)
 			for names in _alike(plan, variant.precision, nodes)
 		]
-		found.append(
-			LayerTimes(variant, groups, floats.ms, frozenset(plan.formats), frozenset(plan.at_risk))
-		)
+		found.append(LayerTimes(variant, groups, floats.ms, frozenset(plan.formats), frozenset(plan.at_risk)))
 	return found
 
 
@@ -128,9 +126,7 @@ def _alike(plan: Plan, precision: str, nodes: dict[str, ir.Node]) -> list[list[s
 		readers[layer.data].append(name)
 
 	def form(name: str) -> tuple[object, ...]:
-		sizes = (
-			size if isinstance(size, int) else 0 for size in nodes[name].outputs[0].shape or ()
-		)
+		sizes = (size if isinstance(size, int) else 0 for size in nodes[name].outputs[0].shape or ())
 		return layers[name].op_type, layers[name].shape, layers[name].groups, *sizes
 
 	groups: defaultdict[object, list[str]] = defaultdict(list)

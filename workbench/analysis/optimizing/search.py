@@ -149,10 +149,7 @@ class Optimizer:
 		self._measure(contenders, USUAL)
 		standing = [one for one in contenders if one.standing]
 		if first := fastest(standing):
-			unclear = (
-				first.speedup_over(one).middle > 1 + RESOLUTION and not first.beats(one)
-				for one in standing
-			)
+			unclear = (first.speedup_over(one).middle > 1 + RESOLUTION and not first.beats(one) for one in standing)
 			if any(unclear):
 				self._measure(contenders, CAREFUL)
 		for one in contenders:
@@ -178,8 +175,7 @@ class Optimizer:
 	def _try_mixes(self, families: list[LayerTimes]) -> None:
 		tried = [{times.whole: self.enter(times.variant)} for times in families]
 		proposed = [
-			[mix for mix in times.suggested() if times.expected_ms(mix) < _NEAR * self._best_ms]
-			for times in families
+			[mix for mix in times.suggested() if times.expected_ms(mix) < _NEAR * self._best_ms] for times in families
 		]
 		for _ in range(1 + _MOST_REFINEMENTS):
 			for times, mixes, known in zip(families, proposed, tried, strict=True):

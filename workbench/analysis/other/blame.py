@@ -32,9 +32,7 @@ def blame_differences(graphs: TwoGraphs) -> pd.DataFrame:
 		_KEPT_BYTES / graphs.workload.total_bytes,
 	)
 	order = np.random.default_rng(evaluation.seed).permutation(len(evaluation.samples))
-	samples = evaluation.samples.take(
-		np.sort(order[: int(np.clip(fitting, _FEWEST_SAMPLES, _MOST_SAMPLES))])
-	)
+	samples = evaluation.samples.take(np.sort(order[: int(np.clip(fitting, _FEWEST_SAMPLES, _MOST_SAMPLES))]))
 	exact = {batch: graphs.source_values(batch) for batch in graphs.batches(samples)}
 
 	def assess(outputs: dict[Batch, Arrays]) -> Damage:
@@ -52,9 +50,7 @@ def blame_differences(graphs: TwoGraphs) -> pd.DataFrame:
 			return WRECKED
 
 	causes: dict[str, Damage] = {}
-	for done, (name, found) in enumerate(
-		zip(stretches, in_parallel(alone, stretches), strict=True)
-	):
+	for done, (name, found) in enumerate(zip(stretches, in_parallel(alone, stretches), strict=True)):
 		graphs.progress("trying layers one at a time", done / len(stretches))
 		causes |= {name: found} if found else {}
 	ranked = sorted(causes, key=partial(_rank, causes))
@@ -65,9 +61,7 @@ def blame_differences(graphs: TwoGraphs) -> pd.DataFrame:
 		nodes = [graphs.other.layers[one].name for one in stretches[name].positions]
 		figures = found.harm, found.effect, math.nan
 		rows.append([layer.name, layer.module, layer.op, cause, *figures, explanation, nodes])
-	whole = assess(
-		{b: graphs.match.results(graphs.other.results(graphs.its_values(b))) for b in exact}
-	)
+	whole = assess({b: graphs.match.results(graphs.other.results(graphs.its_values(b))) for b in exact})
 	notes = [
 		f"Each cause is a part of {graphs.variant.name} that was put alone into the source, on "
 		f"{len(samples):,} of the {len(evaluation.samples):,} samples. Its harm is "

@@ -40,9 +40,7 @@ class Differences:
 		#: The narrowest format in each of its steps.
 		self.formats = [
 			min(
-				{planned.get(layer.name, "fp32")}.union(
-					*(formats_of(nodes[n]) for n in layer.members)
-				),
+				{planned.get(layer.name, "fp32")}.union(*(formats_of(nodes[n]) for n in layer.members)),
 				key=lambda name: FORMATS[name].bits if name in FORMATS else 0,
 			)
 			for layer in graphs.other.layers
@@ -85,11 +83,7 @@ class Differences:
 			"rounding" if number in HALVES else "quantized layer",
 			f"{label} computes in {number}.",
 		)
-		if not (
-			number in HALVES
-			or graphs.plan
-			or any("Quantize" in layers[one].op for one in stretch.positions)
-		):
+		if not (number in HALVES or graphs.plan or any("Quantize" in layers[one].op for one in stretch.positions)):
 			cause, text = "weight rounding", f"The weights of {label} are rounded to {number}."
 		error = graphs.distance(name, graphs.first, values, graphs.exact).error
 		if error <= _USUAL_ERROR.get(FORMATS[number].bits if number in FORMATS else 0, 0.5):
@@ -114,20 +108,14 @@ class Differences:
 		graphs = self._graphs
 		if not _has_matrix(graphs.other, at):
 			return False
-		weight = max(
-			(one for one in graphs.steps[at].operands if isinstance(one, np.ndarray)), key=np.size
-		)
+		weight = max((one for one in graphs.steps[at].operands if isinstance(one, np.ndarray)), key=np.size)
 		forms = [
 			form
 			for one in graphs.source_stretch(name).positions
 			for own in graphs.source.steps[one].weights
-			for form in _forms(
-				own, weight, graphs.source.layers[one].op, graphs.other.layers[at].op
-			)
+			for form in _forms(own, weight, graphs.source.layers[one].op, graphs.other.layers[at].op)
 		]
-		return bool(forms) and all(
-			np.corrcoef(weight.ravel(), form.ravel())[0, 1] < _UNRELATED for form in forms
-		)
+		return bool(forms) and all(np.corrcoef(weight.ravel(), form.ravel())[0, 1] < _UNRELATED for form in forms)
 
 	def _sides(self, name: str) -> list[tuple[Program, list[int]]]:
 		"""Its steps and the source's, without those that only move values."""
@@ -136,11 +124,7 @@ class Differences:
 		return [
 			(
 				one,
-				[
-					at
-					for at in part.positions
-					if one.layers[at].op not in _MOVES or one.steps[at].weights
-				],
+				[at for at in part.positions if one.layers[at].op not in _MOVES or one.steps[at].weights],
 			)
 			for one, part in sides
 		]
@@ -151,11 +135,7 @@ class Differences:
 	def has_unused_change(self, name: str) -> bool:
 		"""A weight can differ where these samples do not reach, as in a table of embeddings."""
 		at, *more = self._graphs.stretch(name).positions
-		return (
-			not more
-			and _weight_count(self._graphs.other, at) > 1
-			and bool(self._changed_weight(name))
-		)
+		return not more and _weight_count(self._graphs.other, at) > 1 and bool(self._changed_weight(name))
 
 	def _changed_weight(self, name: str, tolerance: float = _SAME_WEIGHT) -> Difference | None:
 		"""Only where both take the same steps, as folding one into another changes weights too."""
@@ -163,12 +143,8 @@ class Differences:
 		if [other.layers[at].op for at in its] != [source.layers[at].op for at in ours]:
 			return None
 		for at, own in zip(its, ours, strict=True):
-			for changed in _changes(
-				other.steps[at].weights, source.steps[own].weights, tolerance, other.layers[at].op
-			):
-				text = (
-					f"A weight of {self._graphs.label(at)} differs from the source's in {changed}."
-				)
+			for changed in _changes(other.steps[at].weights, source.steps[own].weights, tolerance, other.layers[at].op):
+				text = f"A weight of {self._graphs.label(at)} differs from the source's in {changed}."
 				return Difference(at, "other weights", text)
 		return None
 
@@ -181,9 +157,7 @@ class Differences:
 		)
 		given, scale, *zero = step.arguments(values)
 		maker = graphs.other.producer.get(step.inputs[0])
-		what = (
-			f"Input `{step.inputs[0]}`" if maker is None else f"The result of {graphs.label(maker)}"
-		)
+		what = f"Input `{step.inputs[0]}`" if maker is None else f"The result of {graphs.label(maker)}"
 		codes, exact = values[step.outputs[0]], graphs.exact[graphs.shared[name].name]
 		text = f"{what} is rounded to {number}"
 		if np.size(scale) > 1 or codes.dtype.kind not in "iu" or not exact.any():
@@ -191,9 +165,7 @@ class Differences:
 		limits, scale = np.iinfo(codes.dtype), scale.item()
 		low, high = (np.array([limits.min, limits.max]) - (zero[0].item() if zero else 0)) * scale
 		peak, median = float(np.abs(exact).max()), float(np.median(np.abs(exact[exact != 0])))
-		clipped = graphs.distance(
-			name, graphs.first, {name: np.clip(given, low, high)}, graphs.exact
-		)
+		clipped = graphs.distance(name, graphs.first, {name: np.clip(given, low, high)}, graphs.exact)
 		if clipped.error > MOSTLY * graphs.distance(name, graphs.first, values, graphs.exact).error:
 			ends = f"{figure(low)} and {figure(high)}"
 			return Difference(
@@ -205,8 +177,7 @@ class Differences:
 		return Difference(
 			at,
 			cause,
-			f"{text}: one step is {figure(scale)}, and half the nonzero values are under "
-			f"{figure(median)}.",
+			f"{text}: one step is {figure(scale)}, and half the nonzero values are under {figure(median)}.",
 		)
 
 	def _of_other_operators(self, name: str, stretch: Stretch) -> Difference:
@@ -240,9 +211,7 @@ def _forms(own: np.ndarray, like: np.ndarray, *operators: str) -> list[np.ndarra
 	return [form for form in forms if form.shape == like.shape]
 
 
-def _changes(
-	its: list[np.ndarray], ours: list[np.ndarray], tolerance: float, op: str
-) -> Iterator[str]:
+def _changes(its: list[np.ndarray], ours: list[np.ndarray], tolerance: float, op: str) -> Iterator[str]:
 	for weight, own in zip(its, ours, strict=False):
 		forms = _forms(own, weight, op)
 		if any(np.array_equal(weight, form, equal_nan=True) for form in forms):

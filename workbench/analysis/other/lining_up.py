@@ -51,9 +51,7 @@ class Side(NamedTuple):
 
 	def made_from(self, name: str) -> list[str]:
 		steps, layers = self.program.steps, self.program.layers
-		readers = (
-			at for at in self.program.readers[name] if layers[at].op not in ("Shape", "Size")
-		)
+		readers = (at for at in self.program.readers[name] if layers[at].op not in ("Shape", "Size"))
 		return [one for at in readers for one in steps[at].outputs]
 
 	def before_rounding(self, name: str) -> str | None:
@@ -102,11 +100,7 @@ def find_counterparts(
 		if same := same or _in_the_same_place(source, other, found, taken, name):
 			found[name] = Counterpart(same, "position")
 			taken.add(same)
-		elif (
-			name in floats
-			and name not in taken
-			and source.values[name].shape == other.values[name].shape
-		):
+		elif name in floats and name not in taken and source.values[name].shape == other.values[name].shape:
 			found[name] = Counterpart(name, "name")
 			taken.add(name)
 	return {name: found[name] for name in other.values if name in found}
@@ -131,8 +125,7 @@ def _nearest(
 	telling = other.values[its[0]].size >= _FEWEST_VALUES
 	cost = np.maximum(errors, _TIE) * np.where(named, weight, 1)
 	candidates = sorted(
-		(cost[i, j], not alike[i, j], i, j)
-		for i, j in np.argwhere(named | (mutual & (errors < near) & telling))
+		(cost[i, j], not alike[i, j], i, j) for i, j in np.argwhere(named | (mutual & (errors < near) & telling))
 	)
 	found, used = {}, set()
 	for *_, i, j in candidates:
@@ -142,18 +135,14 @@ def _nearest(
 	return found
 
 
-def _after_rounding(
-	batch: Batch, source: Side, other: Side, found: dict[str, Counterpart], name: str
-) -> str | None:
+def _after_rounding(batch: Batch, source: Side, other: Side, found: dict[str, Counterpart], name: str) -> str | None:
 	"""A Q/DQ pair gives its input again, or does the work of a Relu or Clip that it replaced."""
 	before = other.before_rounding(name)
 	if before is None or before not in found or len(other.made_from(before)) > 1:
 		return None
 	ours = found[before].name
 	options = [ours, *(n for n in source.made_from(ours) if source.op(n) in ("Relu", "Clip"))]
-	return options[
-		_errors(batch, [other.values[name]], [source.values[n] for n in options]).argmin()
-	]
+	return options[_errors(batch, [other.values[name]], [source.values[n] for n in options]).argmin()]
 
 
 def _in_the_same_place(
@@ -171,9 +160,7 @@ def _in_the_same_place(
 	return same.pop() if len(same) == 1 else None
 
 
-def swapped_outputs(
-	batch: Batch, source: Side, other: Side, outputs: dict[str, str]
-) -> dict[str, str]:
+def swapped_outputs(batch: Batch, source: Side, other: Side, outputs: dict[str, str]) -> dict[str, str]:
 	"""Those of its outputs that are far nearer to another of the source's than to their match."""
 	found = {}
 	for its, own in outputs.items():

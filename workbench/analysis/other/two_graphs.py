@@ -183,9 +183,7 @@ class TwoGraphs:
 			before = self.shared
 			self.shared = find_counterparts(self.first, source, Side(self.other, its), ends, near)
 			self._drop_masks(its, ends)
-			kept = {
-				n for n, one in self.shared.items() if n in before and before[n].name == one.name
-			}
+			kept = {n for n, one in self.shared.items() if n in before and before[n].name == one.name}
 			self._drop_false_pairs(its, {*ends, *kept})
 			if done + 1 == len(_ROUNDS) or before.keys() == kept == self.shared.keys():
 				return
@@ -247,9 +245,7 @@ def _graph_model(variant: Variant) -> Model:
 	return held
 
 
-def _stretch(
-	producer: dict[str, int], steps: list[Step], name: str, stops: Collection[str]
-) -> Stretch:
+def _stretch(producer: dict[str, int], steps: list[Step], name: str, stops: Collection[str]) -> Stretch:
 	positions, starts, pending = set(), [], [producer[name]]
 	for at in pending:
 		if at not in positions:

@@ -85,9 +85,7 @@ class BoundSessionRunner(CudaRunner):
 
 	def _laid_out(self, feeds: Values) -> Values:
 		return {
-			name: as_array(feeds[name]).copy(order="C")
-			if name in self.host_inputs
-			else feeds[name].contiguous()
+			name: as_array(feeds[name]).copy(order="C") if name in self.host_inputs else feeds[name].contiguous()
 			for name in self._inputs
 		}
 

@@ -31,7 +31,4 @@ def kernel_times(work: Callable[[], Sequence[range]]) -> list[float]:
 	if not kernels:
 		return [math.nan] * len(spans)
 	starts, times = zip(*kernels, strict=True)
-	return [
-		sum(times[bisect_left(starts, span.start) : bisect_left(starts, span.stop)])
-		for span in spans
-	]
+	return [sum(times[bisect_left(starts, span.start) : bisect_left(starts, span.stop)]) for span in spans]

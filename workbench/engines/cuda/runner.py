@@ -135,8 +135,7 @@ class CudaRunner(Runner):
 
 	def place(self, feeds: Values) -> Values:
 		return {
-			name: value if name in self.host_inputs else as_tensor(value).to(self._gpu)
-			for name, value in feeds.items()
+			name: value if name in self.host_inputs else as_tensor(value).to(self._gpu) for name, value in feeds.items()
 		}
 
 	@contextmanager
@@ -146,8 +145,7 @@ class CudaRunner(Runner):
 				yield
 		except torch.OutOfMemoryError as error:
 			raise EngineError(
-				f"{self.device} is out of memory. Use a smaller batch or profile, "
-				"or close other engines."
+				f"{self.device} is out of memory. Use a smaller batch or profile, or close other engines."
 			) from error
 
 	@contextmanager

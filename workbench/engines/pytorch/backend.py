@@ -38,8 +38,7 @@ class PyTorch(Backend):
 			return next(filter(None, lacking), None) or machine.why_no_cuda_torch()
 		if precision in ("tf32", "fp8"):
 			return (
-				f"PyTorch needs an NVIDIA GPU for {precision}. "
-				f"Use sim:{precision} to see the error that it would give."
+				f"PyTorch needs an NVIDIA GPU for {precision}. Use sim:{precision} to see the error that it would give."
 			)
 		if variant.mode == "graph":
 			return f"A CUDA graph needs an NVIDIA GPU. Use torch:{precision}+compile on the CPU."
@@ -63,9 +62,7 @@ def _why_not_quantized(precision: str, model: Model | None) -> str | None:
 	if precision not in ("int8", "fp8"):
 		return f"The torch back end quantizes to int8 and fp8 only. Use sim:{precision}."
 	if machine.installed_version("torchao") is None:
-		return (
-			"PyTorch quantizes through torchao, which is not installed. Run `pip install torchao`."
-		)
+		return "PyTorch quantizes through torchao, which is not installed. Run `pip install torchao`."
 	if model and model.torch_source and model.torch_source.kind != "python":
 		return (
 			"TorchScript and exported programs have no nn.Linear for torchao to quantize. "

@@ -98,9 +98,7 @@ def _own_tensors(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
 
 
 def cast_floats(values: Any, dtype: torch.dtype | None) -> Any:
-	return tree_map_only(
-		torch.Tensor, lambda t: t.to(dtype=dtype) if t.is_floating_point() else t, values
-	)
+	return tree_map_only(torch.Tensor, lambda t: t.to(dtype=dtype) if t.is_floating_point() else t, values)
 
 
 def _cast_around(module: torch.nn.Module, path: str, dtype: torch.dtype) -> None:
@@ -116,9 +114,7 @@ def _cast_around(module: torch.nn.Module, path: str, dtype: torch.dtype) -> None
 		)
 
 
-def _convert_graph(
-	module: torch.fx.GraphModule, device: str, dtype: torch.dtype | None, kept: list[str]
-) -> None:
+def _convert_graph(module: torch.fx.GraphModule, device: str, dtype: torch.dtype | None, kept: list[str]) -> None:
 	"""An exported program has devices and types written into its graph, and no modules to hook."""
 
 	def is_kept(node: torch.fx.Node) -> bool:

@@ -61,9 +61,7 @@ def quantize(
 ) -> tuple[str, tuple[str, ...]]:
 	"""Quantize `root` in place, and return a summary and notes."""
 	chosen, left = _choose(root, model, precision, kept)
-	reasons = [
-		f"{some_of(map(repr, dict.fromkeys(names)))} ({reason})" for reason, names in left.items()
-	]
+	reasons = [f"{some_of(map(repr, dict.fromkeys(names)))} ({reason})" for reason, names in left.items()]
 	if not chosen:
 		why = f"It leaves {'; '.join(reasons)}" if left else "The model has no layer with a weight"
 		raise BuildError(

@@ -86,9 +86,7 @@ class Module:
 					f"{self.device}): {type(error).__name__}: {str(error).strip()[:600]}"
 				) from error
 			return {
-				name: result.to(
-					self.device, dtype, copy=True, memory_format=torch.contiguous_format
-				)
+				name: result.to(self.device, dtype, copy=True, memory_format=torch.contiguous_format)
 				for (name, dtype), result in zip(self._output_types, results, strict=True)
 			}
 

@@ -50,10 +50,7 @@ class TensorRT(Backend):
 
 	def why_unavailable(self, variant: Variant, model: Model | None) -> str | None:
 		if self.device(variant) == "cpu":
-			return (
-				f"TensorRT runs only on an NVIDIA GPU. Use sim:{variant.precision} to see its "
-				"error on the CPU."
-			)
+			return f"TensorRT runs only on an NVIDIA GPU. Use sim:{variant.precision} to see its error on the CPU."
 		for name in variant.recipe.formats.intersection(DYNAMIC):
 			return f"TensorRT takes no range from a whole input in each call. Use ort:{name}."
 		for precision in (variant.precision, *variant.recipe.formats, variant.recipe.base):
@@ -83,9 +80,7 @@ class TensorRT(Backend):
 		# Standard TensorRT picks its kernels by timing them, which needs a quiet GPU.
 		return library.load().compiles_at_run_time
 
-	def trace_layers(
-		self, time_calls: Callable[[int], object], kinds: Mapping[str, str]
-	) -> list[dict[str, float]]:
+	def trace_layers(self, time_calls: Callable[[int], object], kinds: Mapping[str, str]) -> list[dict[str, float]]:
 		calls = kernel_trace.traced_calls(time_calls)
 		return list(filter(None, (kernel_trace.layer_times(kinds, call) for call in calls)))
 
@@ -162,9 +157,7 @@ def _load(built: Built, device: str, cache_file: PathLike | None = None) -> Runn
 	return runner
 
 
-def what_really_runs(
-	arithmetic: effective.Arithmetic, gpu: machine.Gpu | None
-) -> tuple[str, tuple[str, ...]]:
+def what_really_runs(arithmetic: effective.Arithmetic, gpu: machine.Gpu | None) -> tuple[str, tuple[str, ...]]:
 	summary, notes, formats, fp32_products = arithmetic
 	lib = library.load()
 	if "tf32" in formats:

@@ -46,9 +46,7 @@ def parse(graph: ir.Model) -> Parsed:
 	return Parsed(builder, network, rejected, (parser, files))
 
 
-def build_plan(
-	graph: ir.Model, variant: Variant, profiles: Sequence[Profile], progress: Progress = ignore
-) -> bytes:
+def build_plan(graph: ir.Model, variant: Variant, profiles: Sequence[Profile], progress: Progress = ignore) -> bytes:
 	lib = library.load()
 	progress("parsing", None)
 	parsed = parse(graph)
@@ -112,9 +110,7 @@ def _set_range(native: Any, tensor: Any, profile: Profile) -> None:
 		)
 	ranges = [list(extent) for extent in profile.ranges[tensor.name]]
 	try:
-		(native.set_shape_input if tensor.is_shape_tensor else native.set_shape)(
-			tensor.name, *ranges
-		)
+		(native.set_shape_input if tensor.is_shape_tensor else native.set_shape)(tensor.name, *ranges)
 	except (ValueError, RuntimeError) as error:
 		raise BuildError(f"TensorRT refuses the {what} {ranges} for {tensor.name!r}.") from error
 

@@ -40,9 +40,7 @@ class KernelCache:
 
 	def refresh(self, native: Any) -> None:
 		"""Add to a runtime cache what other processes have stored since."""
-		if len(content := self._read()) not in (0, self._stored_bytes) and native.deserialize(
-			content
-		):
+		if len(content := self._read()) not in (0, self._stored_bytes) and native.deserialize(content):
 			self._stored_bytes = len(content)
 
 	def merge(self, native: Any) -> None:

@@ -63,8 +63,5 @@ def why_not_on(gpu: Gpu, variant: Variant, model: Model | None) -> str | None:
 		return f"{lib.name} has no {name} on this GPU ({gpu}). Use sim:{name} to see its error."
 	multiplies = model and any("Conv" not in op for op in effective.PRODUCTS & set(model.operators))
 	if rtx and multiplies and variant.recipe.formats == {"fp32"} and not variant.model:
-		return (
-			f"TensorRT-RTX has no fp32 matrix product on this GPU ({gpu}). Use trt:fp16, or "
-			f"install {STANDARD}."
-		)
+		return f"TensorRT-RTX has no fp32 matrix product on this GPU ({gpu}). Use trt:fp16, or install {STANDARD}."
 	return None

@@ -21,9 +21,7 @@ class Chain(Runner):
 		self.device = device
 		self.size_bytes = sum(link.runner.size_bytes for link in links)
 		self._links = list(links)
-		self._routers = [
-			Router(inputs, runner.profiles, runner.shape_inputs) for runner, inputs in links
-		]
+		self._routers = [Router(inputs, runner.profiles, runner.shape_inputs) for runner, inputs in links]
 		self._outputs = outputs
 		self._last_ms: float | None = None
 

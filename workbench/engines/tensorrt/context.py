@@ -64,9 +64,7 @@ class Context:
 		"""Point the context at these inputs, and at new outputs of known size, which it returns."""
 		native = self.native
 		if route.profile != native.active_optimization_profile:
-			self._check(
-				native.set_optimization_profile_async(route.profile, stream), "switch profile"
-			)
+			self._check(native.set_optimization_profile_async(route.profile, stream), "switch profile")
 			native.set_device_memory(self._activations.data_ptr(), self._activations.nbytes)
 		self._bound = {port.name: _conform(feeds[port.name], port) for port in self._inputs}
 		for name, value in self._bound.items():
@@ -85,9 +83,7 @@ class Context:
 				self._allocator = self._allocator or _allocator(self._activations.device)
 				native.set_output_allocator(port.name, self._allocator)
 			elif not port.on_host:
-				outputs[port.name] = self._activations.new_empty(
-					shape, dtype=torch_dtype(port.dtype)
-				)
+				outputs[port.name] = self._activations.new_empty(shape, dtype=torch_dtype(port.dtype))
 				self._set_address(port.name, outputs[port.name])
 		return outputs
 
@@ -102,8 +98,7 @@ class Context:
 		"""All outputs of the last execution."""
 		self.let_go()
 		return {
-			port.name: known[port.name] if port.name in known else self._allocator.take(port)
-			for port in self._outputs
+			port.name: known[port.name] if port.name in known else self._allocator.take(port) for port in self._outputs
 		}
 
 	def _infer_shapes(self) -> None:
@@ -152,9 +147,7 @@ def _allocator(device: torch.device) -> Any:
 			self._memory[name] = torch.empty(max(size, 1), dtype=torch.uint8, device=device)
 			return self._memory[name].data_ptr()
 
-		def reallocate_output_async(
-			self, name: str, memory: int, size: int, alignment: int, stream: int
-		) -> int:
+		def reallocate_output_async(self, name: str, memory: int, size: int, alignment: int, stream: int) -> int:
 			return self.reallocate_output(name, memory, size, alignment)
 
 		def notify_shape(self, name: str, shape: Any) -> None:

@@ -39,9 +39,7 @@ def partition(graph: ir.Model, profiles: Sequence[Profile]) -> tuple[list[Part],
 		outside |= leaving
 
 
-def _must_leave(
-	piece: ir.Model, corners: list[list[Shapes]], profiles: Sequence[Profile]
-) -> set[str]:
+def _must_leave(piece: ir.Model, corners: list[list[Shapes]], profiles: Sequence[Profile]) -> set[str]:
 	def readers(names: set[str]) -> set[str]:
 		found = (n for n in piece.graph if any(value.name in names for value in _reads(n)))
 		return {str(node.name) for node in found}
@@ -70,9 +68,7 @@ def _must_leave(
 	return readers({one.name for one in inputs if one.is_shape_tensor} - given)
 
 
-def _profiles(
-	piece: ir.Model, corners: list[list[Shapes]], profiles: Sequence[Profile]
-) -> tuple[Profile, ...]:
+def _profiles(piece: ir.Model, corners: list[list[Shapes]], profiles: Sequence[Profile]) -> tuple[Profile, ...]:
 	ranged = []
 	for profile, three in zip(profiles, corners, strict=True):
 		ranges: dict[str, Any] = {}
@@ -110,9 +106,7 @@ def _split(graph: ir.Model, outside: set[str]) -> list[tuple[bool, ir.Model]]:
 	return pieces
 
 
-def _extract(
-	graph: ir.Model, members: list[ir.Node], outputs: list[ir.Value], staged: set[ir.Node]
-) -> ir.Model:
+def _extract(graph: ir.Model, members: list[ir.Node], outputs: list[ir.Value], staged: set[ir.Node]) -> ir.Model:
 	"""The members as a model of their own, with a copy of each constant that they read."""
 	nodes, waiting = set(members), list(members)
 	inputs: dict[ir.Value, None] = {}

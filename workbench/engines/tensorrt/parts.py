@@ -43,9 +43,7 @@ def build_parts(request: Request) -> Built:
 	model, variant = request.model, request.variant
 	load_plugins(variant.plugins)
 	# A hook's effect cannot be known, and the user's own timing cache must see a real build.
-	reusable = variant.on_network is None and (
-		variant.cache_file is None or library.load().compiles_at_run_time
-	)
+	reusable = variant.on_network is None and (variant.cache_file is None or library.load().compiles_at_run_time)
 	options = variant.workspace, variant.optimization_level, variant.fallback, variant.device
 	subject = (
 		model.fingerprint,
@@ -90,9 +88,7 @@ def _recall(key: str | None) -> Built | None:
 	return Built(files, settings, cached=True) if whole else None
 
 
-def _partition_for_fallback(
-	model: Model, plan: Plan, profiles: Sequence[Profile]
-) -> tuple[Plan, list[Part]]:
+def _partition_for_fallback(model: Model, plan: Plan, profiles: Sequence[Profile]) -> tuple[Plan, list[Part]]:
 	"""The parts, or none if TensorRT takes the whole graph, and the plan that they follow."""
 	parts, outside = partition(lower_typed(model, plan), profiles)
 	# ONNX Runtime would compute 16-bit nodes in fp32 anyway, or not at all.

@@ -83,8 +83,7 @@ class PlanRunner(CudaRunner):
 		outputs = context.collect(known)
 		self._keep_kernels(route)
 		return {
-			spec.name: as_tensor(outputs[spec.name]).to(self._gpu, torch_dtype(spec.dtype))
-			for spec in self.outputs
+			spec.name: as_tensor(outputs[spec.name]).to(self._gpu, torch_dtype(spec.dtype)) for spec in self.outputs
 		}
 
 	def recordable(self, feeds: Values, route: Route) -> Work | None:
@@ -157,9 +156,7 @@ class PlanRunner(CudaRunner):
 	def _configure(self, family: str, cache_file: PathLike | None) -> None:
 		lib = library.load()
 		self._config = self._engine.create_runtime_config()
-		self._config.set_execution_context_allocation_strategy(
-			lib.trt.ExecutionContextAllocationStrategy.USER_MANAGED
-		)
+		self._config.set_execution_context_allocation_strategy(lib.trt.ExecutionContextAllocationStrategy.USER_MANAGED)
 		self._kernels = None
 		if lib.compiles_at_run_time:
 			# By default a new shape runs on slow stand-ins while its own kernels compile.

@@ -19,9 +19,7 @@ def annotate(graph: ir.Model, profiles: Sequence[Profile]) -> tuple[ir.Model, li
 	"""Return a copy with types and shapes, and the known shapes at each min, opt and max."""
 	graph = graph.clone()
 	extents = [
-		{name: three[corner] for name, three in profile.ranges.items()}
-		for profile in profiles
-		for corner in range(3)
+		{name: three[corner] for name, three in profile.ranges.items()} for profile in profiles for corner in range(3)
 	]
 	seen = [_run_foreign_nodes(graph, one) for one in extents or [{}]]
 	values = ir.convenience.create_value_mapping(graph.graph)

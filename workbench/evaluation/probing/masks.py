@@ -47,9 +47,7 @@ def probe_mask(batch: Batch, name: str, run: RunFeeds) -> tuple[Layout, list[str
 		for stretch in _stretches(batch.feeds[companion].shape[axis], senses):
 			trials = _trials(batch, (name, companion), axis, stretch, run)
 			if trials and (hiding := _hiding(*trials)):
-				return _with_mask(layout, name, (companion, axis), hiding), _contrary(
-					layout, name, hiding.sense
-				)
+				return _with_mask(layout, name, (companion, axis), hiding), _contrary(layout, name, hiding.sense)
 			influential |= bool(trials) and all(trial.leak for trial in trials)
 	one = layout.of_input[name]
 	if one.role != roles.MASK:
@@ -103,8 +101,7 @@ class _Trial:
 		return [
 			axis
 			for axis in self.axes(output)
-			if _only_blank(values, axis, self.stretch)
-			or (moved.any() and not moved_outside(moved, axis, self.stretch))
+			if _only_blank(values, axis, self.stretch) or (moved.any() and not moved_outside(moved, axis, self.stretch))
 		]
 
 
@@ -123,10 +120,7 @@ def _senses(values: np.ndarray) -> tuple[str, ...]:
 		return roles.LENGTHS, ""
 	if values.ndim != 2 or values.shape[1] < 2:
 		return ()
-	if (
-		values.dtype.kind == "f"
-		and real_positions(roles.ADDITIVE, values, values.shape[1]) is not None
-	):
+	if values.dtype.kind == "f" and real_positions(roles.ADDITIVE, values, values.shape[1]) is not None:
 		return roles.ADDITIVE, ""
 	binary = real_positions(roles.REAL, values, values.shape[1]) is not None
 	return (roles.REAL, roles.PADDING) if binary else ()
@@ -153,9 +147,7 @@ def _stretches(length: int, senses: tuple[str, ...]) -> list[slice]:
 	return [last] if roles.LENGTHS in senses or middle == last else [middle, last]
 
 
-def _trials(
-	batch: Batch, names: tuple[str, str], axis: int, stretch: slice, run: RunFeeds
-) -> list[_Trial]:
+def _trials(batch: Batch, names: tuple[str, str], axis: int, stretch: slice, run: RunFeeds) -> list[_Trial]:
 	mask, companion = names
 	changed = disturbed(batch.feeds[companion], along(axis, stretch))
 	length, senses = batch.feeds[companion].shape[axis], _senses(batch.inputs[mask])
@@ -166,9 +158,7 @@ def _trials(
 		real = np.ones((batch.rows or 1, length), bool)
 		real[:, stretch] = not sense
 		marking, old = mask_values(sense or senses[0], real), batch.feeds[mask]
-		marking = (
-			np.moveaxis(marking, 0, batch.layout.batched[mask]) if marking.ndim > 1 else marking
-		)
+		marking = np.moveaxis(marking, 0, batch.layout.batched[mask]) if marking.ndim > 1 else marking
 		feeds = batch.feeds | {mask: np.ascontiguousarray(marking.reshape(old.shape), old.dtype)}
 		try:
 			before, after = run(feeds), run(feeds | {companion: changed})
@@ -199,9 +189,7 @@ def _with_mask(layout: Layout, name: str, companion: tuple[str, int], hiding: _T
 			found.append(_masked_by(one, name, [0]))
 		elif one.batch_axis is not None and not (one.given and one.masked):
 			axes = hiding.padded_axes(output)
-			found.append(
-				_masked_by(one, name, [a for a in axes if not one.given or a in one.sequence_axes])
-			)
+			found.append(_masked_by(one, name, [a for a in axes if not one.given or a in one.sequence_axes]))
 	return layout.updated(found)
 
 

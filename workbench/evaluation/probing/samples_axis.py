@@ -35,11 +35,7 @@ def probe_outputs(batch: Batch, run: RunFeeds) -> Layout:
 		elif moved is not None and _is_folded(moved, rows):
 			evidence = "A change to one sample moves only its share of axis 0."
 			found.append(replace(_with_batch_axis(one, 0, evidence), folded=True))
-		elif (
-			moved is not None
-			and one.batch_axis is not None
-			and rows in moved.shape[one.batch_axis :][:1]
-		):
+		elif moved is not None and one.batch_axis is not None and rows in moved.shape[one.batch_axis :][:1]:
 			mixing = mixing or f"a change to one sample moves the others in output '{name}'"
 		else:
 			evidence = "In a probe run, no axis followed the samples."
@@ -50,9 +46,7 @@ def probe_outputs(batch: Batch, run: RunFeeds) -> Layout:
 def time_first_inputs(batch: Batch, run: RunFeeds) -> list[TensorLayout]:
 	"""Where rows mix: the inputs whose second axis holds independent samples, if it does."""
 	layout = batch.layout
-	inputs = [
-		layout.of_input[name] for name in layout.batched if layout.of_input[name].role == DATA
-	]
+	inputs = [layout.of_input[name] for name in layout.batched if layout.of_input[name].role == DATA]
 	arrays = [batch.feeds[one.name] for one in inputs]
 	sequences = all(a.ndim == 3 or (a.ndim == 2 and a.dtype.kind in "iu") for a in arrays)
 	if not inputs or not sequences or any(one.given or one.batch_axis for one in inputs):

@@ -38,9 +38,7 @@ def known_layout(model: Model, samples: Samples) -> Settled | None:
 	if (content := cache.read(_CACHE, _key(model, samples))) is None:
 		return None
 	tensors, mixing, notes = json.loads(content)
-	return Settled(
-		Layout(model.inputs, tuple(TensorLayout(**one) for one in tensors), mixing), notes
-	)
+	return Settled(Layout(model.inputs, tuple(TensorLayout(**one) for one in tensors), mixing), notes)
 
 
 def settle_layout(model: Model, samples: Samples) -> Settled:
@@ -107,9 +105,7 @@ def _probe(model: Model, samples: Samples, run: RunFeeds) -> Settled:
 def _time_first(model: Model, samples: Samples, inputs: list[TensorLayout]) -> Samples | None:
 	given = [one for one in samples.layout.tensors if one.given]
 	try:
-		return (
-			to_samples(model, samples, layout=layout_of(model, given + inputs)) if inputs else None
-		)
+		return to_samples(model, samples, layout=layout_of(model, given + inputs)) if inputs else None
 	except DataError:  # the labels count the first axis
 		return None
 

@@ -18,9 +18,7 @@ _EDGES = ("left", "top", "right", "bottom")
 
 
 class BoxChanges:
-	def __init__(
-		self, sample: int, frame: Frame, before: Boxes, after: Boxes, threshold: float
-	) -> None:
+	def __init__(self, sample: int, frame: Frame, before: Boxes, after: Boxes, threshold: float) -> None:
 		"""Boxes under the threshold only tell how near to it a gained or lost one came."""
 		self._sample, self._frame = sample, frame
 		self._faint = [one[one.scores <= threshold] for one in (before, after)]
@@ -60,9 +58,7 @@ class BoxChanges:
 	def _row(
 		self, names: Vocabulary, change: str, box: Boxes, before: Boxes | None, after: Boxes | None
 	) -> dict[str, Any]:
-		words = [
-			None if one is None else names.name(int(one.classes[0])) for one in (before, after)
-		]
+		words = [None if one is None else names.name(int(one.classes[0])) for one in (before, after)]
 		scores = [
 			_faint_score(box, faint) if one is None else float(one.scores[0])
 			for one, faint in zip((before, after), self._faint, strict=True)

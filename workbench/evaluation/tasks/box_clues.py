@@ -204,9 +204,7 @@ def _anchor_counts(look: Look) -> set[int]:
 
 
 def _likeliest(look: Look, names: Iterable[str], pattern: str) -> str | None:
-	return min(
-		names, key=lambda n: (n != look.task.output, not look.named(n, pattern)), default=None
-	)
+	return min(names, key=lambda n: (n != look.task.output, not look.named(n, pattern)), default=None)
 
 
 def _shape(look: Look, output: str) -> tuple[int, ...]:

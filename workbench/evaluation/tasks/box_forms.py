@@ -111,9 +111,7 @@ class Queries(Dense):
 
 	@property
 	def words(self) -> str:
-		scores = (
-			"probabilities" if self.activation == AS_GIVEN else f"scores for a {self.activation}"
-		)
+		scores = "probabilities" if self.activation == AS_GIVEN else f"scores for a {self.activation}"
 		if self.background is not None:
 			scores += f", the {'last' if self.background else 'first'} for no object"
 		first, second = self.outputs

@@ -90,9 +90,7 @@ def mean_average_precision(pictures: Sequence[tuple[Truth, Boxes]]) -> float:
 				key: value,
 			}
 			for at, (corners, numbers, values) in enumerate(sides)
-			for box, number, value in zip(
-				_with_sizes(corners).tolist(), numbers.tolist(), values.tolist(), strict=True
-			)
+			for box, number, value in zip(_with_sizes(corners).tolist(), numbers.tolist(), values.tolist(), strict=True)
 		]
 		found = COCO()
 		found.dataset = {

@@ -20,9 +20,7 @@ class Boxes:
 	slots: np.ndarray
 
 	@classmethod
-	def ranked(
-		cls, corners: np.ndarray, scores: np.ndarray, classes: np.ndarray, slots: np.ndarray
-	) -> "Boxes":
+	def ranked(cls, corners: np.ndarray, scores: np.ndarray, classes: np.ndarray, slots: np.ndarray) -> "Boxes":
 		"""A box with a NaN in it shrinks to a point, and so overlaps no sound one."""
 		corners = np.clip(corners.astype(np.float64), -_FARTHEST, _FARTHEST)
 		corners[np.isnan(corners).any(axis=1)] = 0

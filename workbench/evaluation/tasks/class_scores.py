@@ -94,9 +94,7 @@ def softmax(scores: np.ndarray) -> np.ndarray:
 		return np.exp(scores - _log_sum(scores)[..., None])
 
 
-def enlarged_probabilities(
-	ours: np.ndarray, exact: np.ndarray, factor: float, axis: int | None
-) -> np.ndarray:
+def enlarged_probabilities(ours: np.ndarray, exact: np.ndarray, factor: float, axis: int | None) -> np.ndarray:
 	"""With the error enlarged before the softmax along `axis`, or with none before the sigmoid.
 
 	Near 0 or 1, a probability itself hardly moves until the answer turns.
@@ -150,8 +148,7 @@ def _with_infinities(ours: np.ndarray, exact: np.ndarray) -> dict[str, np.ndarra
 		centre = np.where(possible, values, 0).sum(1, keepdims=True) / possible.sum(1)[:, None]
 		found[name] = np.square(np.where(possible, values - centre, 0)).sum(1)
 	return {
-		name: np.where(unknown, 0, np.nan_to_num(values, nan=np.inf, posinf=np.inf))
-		for name, values in found.items()
+		name: np.where(unknown, 0, np.nan_to_num(values, nan=np.inf, posinf=np.inf)) for name, values in found.items()
 	}
 
 

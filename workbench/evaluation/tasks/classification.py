@@ -74,10 +74,7 @@ class Classification(Judge):
 			found.probabilities = class_scores.sum_to_one(values, found.axis)
 		found.tokens = next(iter(look.token_inputs), None)
 		found.misses_labels = found.mode == BEST and _misses_labels(values, look.many_labels)
-		if (
-			found.tokens
-			and look.batch.inputs[found.tokens].shape == values[: look.batch.count].shape[:-1]
-		):
+		if found.tokens and look.batch.inputs[found.tokens].shape == values[: look.batch.count].shape[:-1]:
 			found.unmarked_padding = padding.unmarked_note(look.start, found.tokens)
 		return found
 
@@ -220,9 +217,7 @@ class Classification(Judge):
 			classes, lost = before[:, 0], before[:, 0] != after[:, 0]
 		for name, chosen in (("given", classes), ("lost", classes[lost])):
 			numbers, counts = np.unique(chosen, return_counts=True)
-			tally.so_far.update(
-				{(name, int(n)): int(c) for n, c in zip(numbers, counts, strict=True)}
-			)
+			tally.so_far.update({(name, int(n)): int(c) for n, c in zip(numbers, counts, strict=True)})
 
 	def _lost_class(self, tally: Tally) -> tuple[str, str] | None:
 		"""A rare class can vanish within the budget, and is often the one that matters."""
@@ -240,9 +235,7 @@ class Classification(Judge):
 		if not self.probabilities:
 			return super().enlarged(ours, exact, factor)
 		axis = 1 if exact.shape[2:] == (1, 1) else self.axis
-		return class_scores.enlarged_probabilities(
-			ours, exact, factor, axis if self.mode == BEST else None
-		)
+		return class_scores.enlarged_probabilities(ours, exact, factor, axis if self.mode == BEST else None)
 
 	def _with_classes(self, values: np.ndarray) -> np.ndarray:
 		if values.ndim == 4 and values.shape[2:] == (1, 1):
@@ -265,9 +258,7 @@ class Classification(Judge):
 
 	def _word(self, answer: np.ndarray) -> Any:
 		if len(answer) > 1:
-			return ", ".join(
-				str(self.vocabulary.name(int(at))) for at in np.flatnonzero(answer > 0)
-			)
+			return ", ".join(str(self.vocabulary.name(int(at))) for at in np.flatnonzero(answer > 0))
 		is_one_flag = self.mode == FLAGS and len(self.vocabulary.class_names) != 2
 		return answer[0].item() if is_one_flag else self.vocabulary.name(int(answer[0]))
 
@@ -309,10 +300,7 @@ def _misses_labels(scores: np.ndarray, labels: np.ndarray) -> bool:
 	labels = labels[: len(scores)]
 	if scores.ndim != 2 or labels.shape != scores.shape[:1] or labels.dtype.kind not in "iu":
 		return False
-	return (
-		len(labels) >= _FEWEST_TO_TELL
-		and np.mean(scores.argmax(1) == labels) <= 1 / scores.shape[1]
-	)
+	return len(labels) >= _FEWEST_TO_TELL and np.mean(scores.argmax(1) == labels) <= 1 / scores.shape[1]
 
 
 def _has_flags(look: Look, output: str, values: np.ndarray) -> bool:

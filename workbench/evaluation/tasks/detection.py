@@ -75,9 +75,7 @@ class Detection(Judge):
 		labels = np.asarray(batch.labels)
 		if not all(isinstance(label, Mapping) for label in labels):
 			raise self.misfit(batch, WANTED)
-		if self.picture is None and any(
-			self.form.relative != ("class_labels" in one) for one in labels
-		):
+		if self.picture is None and any(self.form.relative != ("class_labels" in one) for one in labels):
 			raise TaskError(
 				"The labels and the model's boxes differ in unit (pixels, or 0 to 1), and no input "
 				"is a picture whose size would convert them. Give the labels in the model's unit."

@@ -80,9 +80,7 @@ class Embedding(Judge):
 	def targets(self, batch: Batch, expected: BySample) -> np.ndarray:
 		labels = np.asarray(batch.labels)
 		named = labels.dtype.kind in "US"
-		if labels.size != batch.count or not (
-			named or (labels.dtype != object and are_whole(labels))
-		):
+		if labels.size != batch.count or not (named or (labels.dtype != object and are_whole(labels))):
 			raise self.misfit(batch, "one class, as a number or a name")
 		return labels.ravel()
 
@@ -93,9 +91,7 @@ class Embedding(Judge):
 			return
 		real = pair.real(self.output)
 		before, after = (self._unit(one[self.output], real) for one in (pair.expected, pair.got))
-		tally.count(
-			sample=pair.samples(self.output)[:room], before=before[:room], after=after[:room]
-		)
+		tally.count(sample=pair.samples(self.output)[:room], before=before[:room], after=after[:room])
 		if self.labelled:
 			tally.count(label=self.targets(pair.batch, pair.expected)[:room])
 

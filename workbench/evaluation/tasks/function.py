@@ -123,8 +123,7 @@ def arguments_of(function: Callable[..., float], labelled: bool) -> tuple[str, .
 			found.append(name)
 		elif required:
 			raise TaskError(
-				f"The task's function takes `{name}`, but can be given only "
-				f"{', '.join(ARGUMENTS)}, by name."
+				f"The task's function takes `{name}`, but can be given only {', '.join(ARGUMENTS)}, by name."
 			)
 	if "outputs" not in found:
 		raise TaskError("The task's function must take `outputs`, or it would measure nothing.")

@@ -61,9 +61,7 @@ class Image(Regression):
 
 	@property
 	def notes(self) -> list[str]:
-		note = (
-			"The targets are bytes and the outputs end near 1, so the targets are divided by 255."
-		)
+		note = "The targets are bytes and the outputs end near 1, so the targets are divided by 255."
 		return [note] * (self.labelled and self.targets_in_bytes)
 
 	def survey(self, batch: Batch, expected: BySample) -> None:
@@ -86,8 +84,7 @@ class Image(Regression):
 		"""Whether each channel follows the same channel of the input, in the first sample."""
 		sides = look.batch.inputs[picture][:1], look.outputs[self.output][:1]
 		source, result = (
-			np.moveaxis(as_floats(one), channel_axis(one.shape) or 0, 0).reshape(-1, *_size(one))
-			for one in sides
+			np.moveaxis(as_floats(one), channel_axis(one.shape) or 0, 0).reshape(-1, *_size(one)) for one in sides
 		)
 		if len(source) != len(result):
 			return False

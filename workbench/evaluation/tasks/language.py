@@ -126,9 +126,7 @@ class Language(Judge):
 		class_scores.count_scores(tally, found, real)
 		if targets is not None:
 			known = real & (targets >= 0)
-			tally.count(
-				known=per_sample(known), right=per_sample(known & (found["after"] == targets))
-			)
+			tally.count(known=per_sample(known), right=per_sample(known & (found["after"] == targets)))
 		self._show(pair, tally, found, real)
 
 	def outcome(self, tally: Tally) -> Outcome:
@@ -150,9 +148,7 @@ class Language(Judge):
 	def notes(self) -> list[str]:
 		found = list(self.unmarked_padding)
 		if self.labelled and self.shifts:
-			found.append(
-				"The labels equal the tokens read, so they are shifted: each is a next token."
-			)
+			found.append("The labels equal the tokens read, so they are shifted: each is a next token.")
 		if self.own_tokens and not self.labelled:
 			found.append(f"Perplexity is taken on the next tokens of '{self.tokens}'.")
 		return found
@@ -191,9 +187,7 @@ class Language(Judge):
 		real = np.where(real_tokens(batch, self.tokens), tokens.astype(np.int64), -1)
 		return np.pad(real[:, 1:], ((0, 0), (0, 1)), constant_values=-1)
 
-	def _show(
-		self, pair: Pair, tally: Tally, found: dict[str, np.ndarray], real: np.ndarray
-	) -> None:
+	def _show(self, pair: Pair, tally: Tally, found: dict[str, np.ndarray], real: np.ndarray) -> None:
 		before, after, samples = found["before"], found["after"], pair.samples(self.output)
 		changed, vocabulary = before != after, self.vocabulary
 

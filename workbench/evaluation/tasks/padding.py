@@ -25,11 +25,7 @@ def unmarked_note(batch: Batch, tokens: str | None) -> list[str]:
 	read = batch.inputs[tokens]
 	runs = _at_the_end(read == read[:, -1:]).sum(1)
 	ends = read[runs >= _RUN, -1]
-	if (
-		len(ends) < 2
-		or len(set(ends)) > 1
-		or (batch.labels is not None and np.min(batch.labels) < 0)
-	):
+	if len(ends) < 2 or len(set(ends)) > 1 or (batch.labels is not None and np.min(batch.labels) < 0):
 		return []
 	return [
 		f"Rows of '{tokens}' end in runs of token {ends[0]}, which looks like padding. Nothing "

@@ -182,9 +182,7 @@ class Regression(Judge):
 			yield [*map(as_floats, values), marks]
 
 
-def _squared_errors(
-	got: np.ndarray, exact: np.ndarray, real: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _squared_errors(got: np.ndarray, exact: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 	"""Their sums and counts, by sample and column."""
 	real = real & np.isfinite(exact)
 	with np.errstate(all="ignore"):

@@ -103,13 +103,9 @@ class Segmentation(Judge):
 		elif labels.ndim == maps.ndim and self.axis:
 			labels = np.moveaxis(labels, self.axis, 1)
 			one_hot = self.cut is None and labels.shape[1] == self.classes and are_whole(labels)
-			labels = (
-				labels.argmax(1, keepdims=True) if one_hot and sum_to_one(labels, 1) else labels
-			)
+			labels = labels.argmax(1, keepdims=True) if one_hot and sum_to_one(labels, 1) else labels
 		if labels.ndim != maps.ndim or labels.shape[1] != maps.shape[1] or not are_whole(labels):
-			raise self.misfit(
-				batch, f"a map of class numbers, such as one of shape {maps.shape[2:]}"
-			)
+			raise self.misfit(batch, f"a map of class numbers, such as one of shape {maps.shape[2:]}")
 		labels = labels.astype(np.int64)
 		if self.cut is not None:  # a mask is saved as 0 and 1, or as 0 and 255
 			check_classes(labels[(labels >= 0) & (labels != _VOID)], 2)
@@ -170,9 +166,7 @@ class Segmentation(Judge):
 		"""(samples, layers, ...) of class numbers: a layer for each mask, or else just one."""
 		if is_discrete(values):
 			return values.astype(np.int64).reshape(len(values), 1, *np.squeeze(values[0]).shape)
-		scores = as_floats(
-			values[:, None] if self.axis is None else np.moveaxis(values, self.axis, 1)
-		)
+		scores = as_floats(values[:, None] if self.axis is None else np.moveaxis(values, self.axis, 1))
 		if self.cut is None:
 			return choices(scores, 1)[:, None]
 		return np.where(np.isnan(scores), NO_ANSWER, self._numbered(scores > self.cut))
@@ -180,17 +174,13 @@ class Segmentation(Judge):
 	def _numbered(self, masks: np.ndarray) -> np.ndarray:
 		return masks * np.arange(1, masks.shape[1] + 1).reshape(-1, *[1] * (masks.ndim - 2))
 
-	def _overlaps(
-		self, first: np.ndarray, second: np.ndarray, counted: np.ndarray
-	) -> tuple[np.ndarray, np.ndarray]:
+	def _overlaps(self, first: np.ndarray, second: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 		"""Each sample's intersection and union by class. The last column is for no class."""
 
 		def count(maps: np.ndarray, where: np.ndarray) -> np.ndarray:
 			maps = np.where((maps < 0) | (maps >= self.classes), self.classes, maps)
 			rows = zip(maps, where, strict=True)
-			return np.array(
-				[np.bincount(m[at], minlength=self.classes + 1) for m, at in rows], "i4"
-			)
+			return np.array([np.bincount(m[at], minlength=self.classes + 1) for m, at in rows], "i4")
 
 		shared = count(first, counted & (first == second))
 		return shared, count(first, counted) + count(second, counted) - shared
@@ -199,8 +189,7 @@ class Segmentation(Judge):
 		changed = before != after
 		moves, counts = np.unique([before[changed], after[changed]], axis=1, return_counts=True)
 		return [
-			{"before": self._name(moves[0, at]), "after": self._name(moves[1, at])}
-			| {"pixels": counts[at]}
+			{"before": self._name(moves[0, at]), "after": self._name(moves[1, at])} | {"pixels": counts[at]}
 			for at in np.argsort(-counts, kind="stable")
 		]
 

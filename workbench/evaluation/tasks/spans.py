@@ -44,11 +44,7 @@ class Spans(Judge):
 		shapes = {values.shape, look.first[end].shape}
 		alike = (name for name in look.token_inputs if {look.batch.inputs[name].shape} == shapes)
 		tokens = next(alike, None)
-		return (
-			cls(outputs=(output, end), vocabulary=look.vocabulary, tokens=tokens)
-			if tokens
-			else None
-		)
+		return cls(outputs=(output, end), vocabulary=look.vocabulary, tokens=tokens) if tokens else None
 
 	def clue(self, look: Look) -> Clue | None:
 		return Clue(SURE + 0.2, f"it and '{self.outputs[1]}' score each token of '{self.tokens}'")
@@ -73,9 +69,7 @@ class Spans(Judge):
 			return [self._text(pair.batch, row, *side[row]) for side in (before, after)]
 
 		def change(row: int) -> dict[str, Any]:
-			return dict(
-				zip(("sample", "before", "after"), [samples[row], *texts(row)], strict=True)
-			)
+			return dict(zip(("sample", "before", "after"), [samples[row], *texts(row)], strict=True))
 
 		def exhibit(row: int) -> Exhibit:
 			old, new = texts(row)
@@ -95,13 +89,9 @@ class Spans(Judge):
 	def _compare(self, pair: Pair, output: str, tally: Tally) -> dict[str, np.ndarray]:
 		"""Padding cannot be chosen."""
 		real = True if (marks := pair.real(output)) is None else marks
-		got, expected = (
-			np.where(real, side[output], -np.inf) for side in (pair.got, pair.expected)
-		)
+		got, expected = (np.where(real, side[output], -np.inf) for side in (pair.got, pair.expected))
 		rows = np.ones(len(got), bool)
-		found = class_scores.compare_scores(
-			got, expected, rows, probabilities=False, detailed=False
-		)
+		found = class_scores.compare_scores(got, expected, rows, probabilities=False, detailed=False)
 		class_scores.count_scores(tally, found, rows)
 		return found
 

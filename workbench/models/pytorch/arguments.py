@@ -33,8 +33,7 @@ def read_example(source: Restored, example: Any) -> tuple[dict[str, Any], int]:
 	taken = set(named) | set(kwargs)
 	extra = len(args) - len(named)
 	names = named + [
-		unique_name(f"input_{at}" if len(args) > 1 else "input", taken)
-		for at in range(len(named), len(named) + extra)
+		unique_name(f"input_{at}" if len(args) > 1 else "input", taken) for at in range(len(named), len(named) + extra)
 	]
 	arguments = dict(zip(names, args, strict=False))
 	if source.program is None:  # a program takes its keywords in the order that it was given them
@@ -51,9 +50,7 @@ def _parameters(source: Restored) -> list[inspect.Parameter]:
 	call = source.call
 	if isinstance(call, torch.jit.ScriptModule):
 		names = [argument.name for argument in call.forward.schema.arguments[1:]]
-		return [
-			_Parameter(name.partition(".")[0], _Parameter.POSITIONAL_OR_KEYWORD) for name in names
-		]
+		return [_Parameter(name.partition(".")[0], _Parameter.POSITIONAL_OR_KEYWORD) for name in names]
 	try:
 		function = call.forward if isinstance(call, torch.nn.Module) else call
 		return list(inspect.signature(function).parameters.values())
@@ -73,9 +70,7 @@ def _split(example: Any, parameters: list[inspect.Parameter]) -> tuple[list[Any]
 		return bool(names & set(value)) or not value or (not required and len(variadic) > 0)
 
 	if isinstance(example, Mapping):
-		return (
-			([], dict(example)) if are_keywords(example) or len(required) > 1 else ([example], {})
-		)
+		return ([], dict(example)) if are_keywords(example) or len(required) > 1 else ([example], {})
 	if type(example) not in (tuple, list):
 		return [example], {}
 	if len(example) == 2 and type(example[0]) is tuple and are_keywords(example[1]):
@@ -87,9 +82,7 @@ def _split(example: Any, parameters: list[inspect.Parameter]) -> tuple[list[Any]
 	return list(example), {}
 
 
-def _check_keywords(
-	kwargs: dict[str, Any], positional: dict[str, Any], parameters: list[inspect.Parameter]
-) -> None:
+def _check_keywords(kwargs: dict[str, Any], positional: dict[str, Any], parameters: list[inspect.Parameter]) -> None:
 	names = [parameter.name for parameter in parameters]
 	takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters)
 	for name in kwargs:
@@ -105,9 +98,7 @@ def _to_tensors(source: Restored, example: Any) -> Any:
 	networks = source.networks or [source.call]
 	modules = [one for one in networks if isinstance(one, torch.nn.Module)]
 	weights = [w for one in modules for w in one.parameters(True)]
-	weights = weights or [
-		w for one in modules for w in one.buffers(True) if w.dtype == torch.float64
-	]
+	weights = weights or [w for one in modules for w in one.buffers(True) if w.dtype == torch.float64]
 	floats = next((w.dtype for w in weights if w.is_floating_point()), torch.float32)
 
 	def convert(value: Any) -> Any:
@@ -140,14 +131,10 @@ def _from_lists(name: str, value: Any) -> Any:
 	try:
 		return np.atleast_2d(value)
 	except ValueError as error:
-		raise ModelError(
-			f"The rows of {name!r} differ in length. Call the tokenizer with `padding=True`."
-		) from error
+		raise ModelError(f"The rows of {name!r} differ in length. Call the tokenizer with `padding=True`.") from error
 
 
-def _random_input(
-	shape: tuple[int, ...], name: str, networks: list[Any], floats: torch.dtype
-) -> torch.Tensor:
+def _random_input(shape: tuple[int, ...], name: str, networks: list[Any], floats: torch.dtype) -> torch.Tensor:
 	layers = [m for n in networks if isinstance(n, torch.nn.Module) for m in n.modules()]
 	first = next((m for m in layers if any(True for _ in m.parameters(recurse=False))), None)
 	embeds = getattr(first, "original_name", type(first).__name__).endswith("Embedding")

@@ -32,9 +32,7 @@ class Operations(TorchFunctionMode):
 		self._calls: list[Any] = []
 		self._origins = WeakIdKeyDictionary({one: f"input {at}" for at, one in enumerate(inputs)})
 
-	def __torch_function__(
-		self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-	) -> Any:
+	def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
 		operands = pytree.tree_map_only(torch.Tensor, self._origin, (args, kwargs))
 		self._calls.append((getattr(function, "__name__", ""), operands))
 		result = function(*args, **kwargs or {})
@@ -77,9 +75,7 @@ def _is_alike(got: torch.Tensor, expected: torch.Tensor) -> bool:
 		return torch.equal(got, expected)
 	tolerance = max(_TOLERANCE, 4 * torch.finfo(expected.dtype).eps)
 	error = size = 0.0
-	for pieces in zip(
-		*(one.flatten().split(_PIECE_VALUES) for one in (got, expected)), strict=True
-	):
+	for pieces in zip(*(one.flatten().split(_PIECE_VALUES) for one in (got, expected)), strict=True):
 		ours, theirs = (piece.double().nan_to_num(0, 0, 0) for piece in pieces)
 		error = math.hypot(error, (ours - theirs).norm().item())
 		size = math.hypot(size, theirs.norm().item())

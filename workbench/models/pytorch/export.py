@@ -114,14 +114,10 @@ def _refusal(flat: FlatModule, inputs: Tensors, outputs: Ranks, axes: Axes) -> s
 	return None if ranks == list(outputs.values()) else "the rank of an output changes"
 
 
-def _capture(
-	flat: FlatModule, inputs: Tensors, outputs: Ranks, axes: Axes
-) -> tuple[ir.Model, list[str]]:
+def _capture(flat: FlatModule, inputs: Tensors, outputs: Ranks, axes: Axes) -> tuple[ir.Model, list[str]]:
 	# The exporter takes an axis of length 1 for a constant.
 	longer = axis_rules.stretched(inputs, axes, below=2)
-	auto = tuple(
-		dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) or None for name in inputs
-	)
+	auto = tuple(dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) or None for name in inputs)
 	recurrent.prepare(flat)
 	exported = _run_exporter(flat, _copies(longer), (auto,) if axes else None)
 	names = _finish(exported.model, inputs, outputs, axes)
@@ -140,9 +136,7 @@ def _capture(
 	return exported.model, notes
 
 
-def _trace(
-	flat: FlatModule, inputs: Tensors, outputs: Ranks, axes: Axes
-) -> tuple[ir.Model, list[str]]:
+def _trace(flat: FlatModule, inputs: Tensors, outputs: Ranks, axes: Axes) -> tuple[ir.Model, list[str]]:
 	traced = torch.jit.trace(flat, _copies(inputs), check_trace=False, strict=False)
 	# This exporter calls an axis dynamic whether or not the trace has fixed it.
 	other = axis_rules.varied(inputs, axes)

@@ -50,9 +50,7 @@ def read_file(file: Path, kind: str) -> Any:
 			if kind == "program":
 				return torch.export.load(content)
 			by_torch = zipfile.is_zipfile(file) or content.peek(4)[2:4] == b"\x8a\n"
-			held = (
-				torch.load(content, "cpu", weights_only=False) if by_torch else pickle.load(content)
-			)
+			held = torch.load(content, "cpu", weights_only=False) if by_torch else pickle.load(content)
 	except Exception as error:
 		raise ModelError(f"PyTorch {torch.__version__} cannot read '{file}': {error}") from error
 	parts = held.values() if isinstance(held, Mapping) else [held]
@@ -134,18 +132,14 @@ def _export(source: Any, example: Any, dynamic: Any, name: str | None) -> Model:
 			if copy.program is not None:
 				graph, notes = export.export_program(copy.program, inputs, outputs)
 			else:
-				graph, notes = export.export_module(
-					flat, inputs, outputs, dynamic, kind == "script"
-				)
+				graph, notes = export.export_module(flat, inputs, outputs, dynamic, kind == "script")
 			scratch = onnx_source.snapshot(graph)
 			# The exporter's rewrite rules hold on to their last graph, and through it to these.
 			for tensor in copy.tensors:
 				tensor.data = tensor.new_empty(0)
 			if key and not any(export.TRACED_NOTE in note for note in notes):
 				_write_cached(key, scratch, notes)
-	notes += [
-		f"{n!r}, a {held}, is left out of the outputs." for n, held in describer.skipped.items()
-	]
+	notes += [f"{n!r}, a {held}, is left out of the outputs." for n, held in describer.skipped.items()]
 	if huggingface.decoder_start(copy.call, arguments) is not None:
 		notes.append(huggingface.DECODER_NOTE)
 	if isinstance(source, torch.nn.Module) and getattr(source, "training", False):
@@ -207,17 +201,13 @@ def _run_example(flat: FlatModule, inputs: axes.Tensors, signature: CallSignatur
 		lines = str(error).strip().splitlines() or [""]
 		cause = lines[-1] if "TorchScript" in lines[0] else lines[0]
 		keyed = [n for n, tree in signature.parameters.items() if tree["kind"] == "dict"]
-		hint = (
-			f" The dict was passed as the argument {keyed[0]!r}, not as keywords." if keyed else ""
-		)
+		hint = f" The dict was passed as the argument {keyed[0]!r}, not as keywords." if keyed else ""
 		raise ModelError(
 			f"The model fails on the example ({given}) with {type(error).__name__}: {cause}{hint}"
 		) from error
 
 
-def _repeats(
-	flat: FlatModule, inputs: axes.Tensors, signature: CallSignature, first: axes.Tensors
-) -> bool:
+def _repeats(flat: FlatModule, inputs: axes.Tensors, signature: CallSignature, first: axes.Tensors) -> bool:
 	"""Whether a second call gives the `first` tensors again."""
 	first, describer = {name: tensor.clone() for name, tensor in first.items()}, trees.Describer()
 	describer.describe(_run_example(flat, inputs, signature), "output", top=True)

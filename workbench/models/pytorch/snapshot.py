@@ -37,9 +37,7 @@ def keep(source: Any, folder: Path) -> tuple[Kind, str | None]:
 	if isinstance(source, torch.export.ExportedProgram):
 		torch.export.save(source, file)
 		stacks = [node.meta.get("nn_module_stack") for node in source.graph.nodes]
-		return "program", Contents(
-			[str(source), stacks, source.state_dict, source.constants]
-		).digest
+		return "program", Contents([str(source), stacks, source.state_dict, source.constants]).digest
 	if isinstance(source, torch.jit.ScriptModule | torch.jit.ScriptFunction):
 		source.save(str(file))
 		return "script", cache.file_digest(file).hex()

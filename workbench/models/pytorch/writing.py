@@ -19,8 +19,7 @@ _READS = (
 def written(network: Any, feeds: Arrays) -> tuple[list[list[int]], str]:
 	"""Each sample's tokens, from the start token up to the end token, and a note."""
 	tensors = {
-		name: torch.tensor(one, dtype=network.dtype if one.dtype.kind == "f" else None)
-		for name, one in feeds.items()
+		name: torch.tensor(one, dtype=network.dtype if one.dtype.kind == "f" else None) for name, one in feeds.items()
 	}
 	limits = map(network.config.to_dict().get, ("max_target_positions", "max_position_embeddings"))
 	with quietly():
@@ -35,6 +34,4 @@ def written(network: Any, feeds: Arrays) -> tuple[list[list[int]], str]:
 		).sequences.numpy()
 	ended = np.isin(rows, network.generation_config.eos_token_id)
 	ended[:, 0] = False  # BART starts with its end token
-	return [
-		row[: end.argmax() or None].tolist() for row, end in zip(rows, ended, strict=True)
-	], _READS
+	return [row[: end.argmax() or None].tolist() for row, end in zip(rows, ended, strict=True)], _READS

@@ -63,10 +63,7 @@ def fit_weights(plan: Plan, samples: Samples, open_graph: OpenGraph, progress: P
 		release_memory()
 		for at, group in enumerate(part):
 			progress(stage, (done + (len(part) + at) / 2) / len(missing))
-			matrices = {
-				node: _matrix(one, readers[one.layer.weight]())
-				for node, one in group.roundings.items()
-			}
+			matrices = {node: _matrix(one, readers[one.layer.weight]()) for node, one in group.roundings.items()}
 			packed = _fit(matrices, moments[group.site], str(plan.recipe.weights))
 			cache.write(_KIND, group.key, packed)
 			_keep(plan, group, packed, files)

@@ -22,9 +22,7 @@ class Matrix:
 	@property
 	def blocks(self) -> np.ndarray:
 		"""As (rows, blocks, inputs in a block). Without blocks, each row is one."""
-		return self.weight.reshape(
-			len(self.weight), -1, self.rounding.block or self.weight.shape[1]
-		)
+		return self.weight.reshape(len(self.weight), -1, self.rounding.block or self.weight.shape[1])
 
 	def scales(self, clipping: float = 1.0) -> Scales:
 		"""With steps shaped (rows, blocks)."""

@@ -40,9 +40,7 @@ class PixelBlocks(Rewrite):
 		weight = _folded_weight(weight, steps)
 		add = partial(_add, editor, node)
 		editor.write_before(node)
-		picture = (
-			add("Pad", "padded", operand(node, 0), padding) if any(padding) else operand(node, 0)
-		)
+		picture = add("Pad", "padded", operand(node, 0), padding) if any(padding) else operand(node, 0)
 		blocks, grid = _blocks(add, picture, channels + spare, steps)
 		node.attributes.clear()
 		if tuple(kernel) == steps:
@@ -67,14 +65,10 @@ def _folded_weight(weight: np.ndarray, steps: tuple[int, ...]) -> np.ndarray:
 	outputs, channels, height, width = weight.shape
 	rows, columns = height // steps[0], width // steps[1]
 	split = weight.reshape(outputs, channels, rows, steps[0], columns, steps[1])
-	return np.ascontiguousarray(split.transpose(0, 1, 3, 5, 2, 4)).reshape(
-		outputs, -1, rows, columns
-	)
+	return np.ascontiguousarray(split.transpose(0, 1, 3, 5, 2, 4)).reshape(outputs, -1, rows, columns)
 
 
-def _add(
-	editor: Editor, node: ir.Node, op_type: str, purpose: str, *inputs: Any, **options: Any
-) -> ir.Value:
+def _add(editor: Editor, node: ir.Node, op_type: str, purpose: str, *inputs: Any, **options: Any) -> ir.Value:
 	"""Write a node that serves `node`. An input may be a list of integers."""
 	name = f"{node.name}/{purpose}"
 	values = [editor.integers(v, f"{name}_by") if isinstance(v, list) else v for v in inputs]
@@ -93,9 +87,7 @@ def _blocks(
 	return add("Transpose", "moved", split, perm=[0, 2, 4, 1, 3, 5]), grid
 
 
-def _to_matrix_product(
-	node: ir.Node, blocks: ir.Value, grid: ir.Value, weight: np.ndarray, editor: Editor
-) -> None:
+def _to_matrix_product(node: ir.Node, blocks: ir.Value, grid: ir.Value, weight: np.ndarray, editor: Editor) -> None:
 	add, result = partial(_add, editor, node), node.outputs[0]
 	node.op_type = "MatMul"
 	node.replace_input_with(0, add("Reshape", "blocks", blocks, [0, -1, len(weight)]))

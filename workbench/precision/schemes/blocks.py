@@ -63,9 +63,7 @@ class BlockScheme(Scheme, ABC):
 		"""`grid.round` as nodes."""
 
 	@abstractmethod
-	def write_rows(
-		self, editor: Editor, codes: ir.Value, scales: Scales, within: Format
-	) -> ir.Value:
+	def write_rows(self, editor: Editor, codes: ir.Value, scales: Scales, within: Format) -> ir.Value:
 		"""The typed weight, from codes and scales that have their blocks along the rows."""
 
 	def write_weight(
@@ -92,18 +90,14 @@ class BlockScheme(Scheme, ABC):
 		steps = self.block_steps(np.abs(blocks).max(1, keepdims=True), step.scale)
 		return self.grid.round(blocks, steps).reshape(array.shape)
 
-	def simulate_input(
-		self, editor: Editor, value: ir.Value, step: Step, within: Format, rounded: Round
-	) -> ir.Value:
+	def simulate_input(self, editor: Editor, value: ir.Value, step: Step, within: Format, rounded: Round) -> ir.Value:
 		ops = Ops(editor, f"{value.name}/{self.grid.name}")
 		codes, steps = self.write_blocks(ops, value, step.scale)
 		result = shaped_like(ops, ops.Mul(codes, steps), value)
 		result.shape = value.shape
 		return rounded(result)
 
-	def write_blocks(
-		self, ops: Ops, value: ir.Value, overall: ir.Value | float
-	) -> tuple[ir.Value, ir.Value]:
+	def write_blocks(self, ops: Ops, value: ir.Value, overall: ir.Value | float) -> tuple[ir.Value, ir.Value]:
 		"""The codes and the steps in float32, a row for each block."""
 		blocks = ops.Reshape(ops.Cast(value, to=FLOAT), [-1, self.block])
 		steps = self.write_steps(ops, ops.ReduceMax(ops.Abs(blocks), [1]), overall)

@@ -32,9 +32,7 @@ class _Static(Scheme):
 		scale = editor.constant(np.asarray(step.scale).astype(within.dtype.numpy()), label)
 		return self._pair(editor, value, scale, scale, step.zero)
 
-	def simulate_input(
-		self, editor: Editor, value: ir.Value, step: Step, within: Format, rounded: Round
-	) -> ir.Value:
+	def simulate_input(self, editor: Editor, value: ir.Value, step: Step, within: Format, rounded: Round) -> ir.Value:
 		if within.name not in HALVES:
 			return super().simulate_input(editor, value, step, within, rounded)
 		# QuantizeLinear divides in the type of its scale.
@@ -43,9 +41,7 @@ class _Static(Scheme):
 		one = editor.constant(np.ones((), "f"), f"{value.name}/one")
 		return rounded(self._pair(editor, steps, one, scale, step.zero))
 
-	def _pair(
-		self, editor: Editor, value: ir.Value, down: ir.Value, up: ir.Value, zero: int
-	) -> ir.Value:
+	def _pair(self, editor: Editor, value: ir.Value, down: ir.Value, up: ir.Value, zero: int) -> ir.Value:
 		dtype, label = self.grid.dtype, f"{value.name}/{self.grid.name}"
 		point = editor.constant(np.asarray(zero).astype(dtype.numpy()), f"{label}_zero")
 		codes = editor.node("QuantizeLinear", [value, down, point], label, dtype)

@@ -47,9 +47,7 @@ class Mxfp8(BlockScheme):
 	def write_rounding(self, ops: Ops, steps: ir.Value) -> ir.Value:
 		return to_fp8_and_back(ops, steps)
 
-	def write_rows(
-		self, editor: Editor, codes: ir.Value, scales: Scales, within: Format
-	) -> ir.Value:
+	def write_rows(self, editor: Editor, codes: ir.Value, scales: Scales, within: Format) -> ir.Value:
 		exponents = (np.log2(scales.steps).round() + _BIAS).astype(_EXPONENT.numpy())
 		stored = editor.constant(exponents, f"{codes.name}_scale")
 		return self._dequantized(editor, codes, stored, within)
@@ -70,9 +68,7 @@ class Mxfp8(BlockScheme):
 		scales = self.one_for_each_block(ops, ops.Add(_exponent(ops, steps), _BIAS), value)
 		return [ops.Cast(shaped_like(ops, codes, value), to=FP8), ops.Cast(scales, to=_EXPONENT)]
 
-	def _dequantized(
-		self, editor: Editor, codes: ir.Value, scales: ir.Value, within: Format
-	) -> ir.Value:
+	def _dequantized(self, editor: Editor, codes: ir.Value, scales: ir.Value, within: Format) -> ir.Value:
 		def body(ops: Ops, codes: ir.Value, scales: ir.Value) -> list[ir.Value]:
 			steps = ops.Pow(2.0, ops.Sub(ops.Cast(scales, to=FLOAT), _BIAS))
 			blocks = ops.Reshape(ops.Cast(codes, to=FLOAT), [-1, self.block])

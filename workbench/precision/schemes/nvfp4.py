@@ -57,9 +57,7 @@ class Nvfp4(BlockScheme):
 		gap = ops.Where(ops.Less(size, 2.0), 0.5, ops.Where(ops.Less(size, 4.0), 1.0, 2.0))
 		return ops.Mul(ops.Round(ops.Div(inside, gap)), gap)
 
-	def write_rows(
-		self, editor: Editor, codes: ir.Value, scales: Scales, within: Format
-	) -> ir.Value:
+	def write_rows(self, editor: Editor, codes: ir.Value, scales: Scales, within: Format) -> ir.Value:
 		stored = _SCALE.codes(scales.steps / np.float32(scales.overall))
 		block_scales = editor.constant(stored, f"{codes.name}_scale")
 		overall = editor.constant(np.asarray(scales.overall, "f"), f"{codes.name}_overall")
@@ -88,8 +86,6 @@ class Nvfp4(BlockScheme):
 	) -> ir.Value:
 		label = f"{codes.name}_dq"
 		steps = editor.node("DequantizeLinear", [scales, overall], f"{label}_steps", FLOAT)
-		result = editor.node(
-			"DequantizeLinear", [codes, steps], label, FLOAT, axis=-1, block_size=self.block
-		)
+		result = editor.node("DequantizeLinear", [codes, steps], label, FLOAT, axis=-1, block_size=self.block)
 		result.shape = codes.shape
 		return result if within.dtype == FLOAT else editor.cast(result, within.dtype, label)

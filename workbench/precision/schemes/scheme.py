@@ -101,9 +101,7 @@ class Scheme:
 	def write_input(self, editor: Editor, value: ir.Value, step: Step, within: Format) -> ir.Value:
 		return value
 
-	def simulate_input(
-		self, editor: Editor, value: ir.Value, step: Step, within: Format, rounded: Round
-	) -> ir.Value:
+	def simulate_input(self, editor: Editor, value: ir.Value, step: Step, within: Format, rounded: Round) -> ir.Value:
 		"""`write_input` in float32, with operators that ONNX Runtime has on any CPU."""
 		return rounded(self.write_input(editor, value, step, FORMATS["fp32"]))
 

@@ -11,9 +11,7 @@ from workbench.precision import needs_calibration
 from .trial import Trial
 
 
-def origin(
-	evaluation: Evaluation, variant: Variant, effective: str, trials: Sequence[Trial]
-) -> dict[str, Any]:
+def origin(evaluation: Evaluation, variant: Variant, effective: str, trials: Sequence[Trial]) -> dict[str, Any]:
 	"""JSON data. It holds no folder's name, as the file may go to anyone."""
 	model, samples = evaluation.model, evaluation.calibration
 	settings = {key: value for key, value in variant.to_dict().items() if key != "cache_file"}
@@ -24,9 +22,7 @@ def origin(
 	}
 	used_samples = variant.recipe.guards_rest or needs_calibration(model, variant.recipe)
 	runtimes = (
-		{"library": trial.reader.library, "settings": trial.reader.settings}
-		for trial in trials
-		if trial.agrees
+		{"library": trial.reader.library, "settings": trial.reader.settings} for trial in trials if trial.agrees
 	)
 	return {
 		"source": {

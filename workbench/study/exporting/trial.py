@@ -53,8 +53,7 @@ class Trial(NamedTuple):
 		what = f"output '{self.output}'" if self.output else "the file"
 		part = f", on the first {self.first:,} samples" * bool(self.first)
 		return (
-			f"In {self.reader}, {what} has an error of {self.error:.2g}, against "
-			f"{self.row_error:.2g} in its row{part}."
+			f"In {self.reader}, {what} has an error of {self.error:.2g}, against {self.row_error:.2g} in its row{part}."
 		)
 
 
@@ -74,10 +73,7 @@ def try_in(reader: Reader, evaluation: Evaluation, row: Scores) -> Trial:
 		return Trial(reader, failure=str(error))
 	first = samples if samples < len(evaluation.samples) else 0
 	several = len(row.by_output) > 1
-	trials = [
-		Trial(reader, one.error, _error(row, one.name, batches), first, one.name * several)
-		for one in outputs
-	]
+	trials = [Trial(reader, one.error, _error(row, one.name, batches), first, one.name * several) for one in outputs]
 	return min(trials, key=lambda one: (one.is_harmless, one.agrees, one.hides, -one.error))
 
 

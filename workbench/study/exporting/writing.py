@@ -25,10 +25,7 @@ from .trial import Trial, is_as_good
 #: onnx.reference loops in Python, so it gets only small models and batches.
 _REFERENCE_WEIGHT_BYTES, _REFERENCE_BATCH_BYTES = 2**22, 2**18
 _OWN_TYPES = "a runtime that computes in the file's own types, such as TensorRT"
-_FP16_SUMS = (
-	"Its row adds up fp16 products in fp16, as TensorRT does. A runtime that adds them up in fp32 "
-	"errs less."
-)
+_FP16_SUMS = "Its row adds up fp16 products in fp16, as TensorRT does. A runtime that adds them up in fp32 errs less."
 
 
 def write_engine(export: Export, progress: Progress, trying: Callable[[str], None]) -> list[str]:
@@ -46,9 +43,7 @@ def write_engine(export: Export, progress: Progress, trying: Callable[[str], Non
 		else:
 			engine.save(path, origin=origin(evaluation, variant, effective, [trial]))
 	if export.effective not in ("", effective):
-		said.append(
-			f"The study measured {export.effective}, but the engine is {effective}. {trial}"
-		)
+		said.append(f"The study measured {export.effective}, but the engine is {effective}. {trial}")
 	elif not trial.agrees:
 		said += [str(trial), *_on_chance(export)]
 	if variant.backend == "trt" and TF32_SWITCH in os.environ:

@@ -55,9 +55,7 @@ class DataChoice:
 
 	@property
 	def _columns(self) -> tuple[str, str]:
-		return (
-			(self.input_column.strip(), self.label_column.strip()) if self.has_columns else ("", "")
-		)
+		return (self.input_column.strip(), self.label_column.strip()) if self.has_columns else ("", "")
 
 	@property
 	def is_automatic(self) -> bool:
@@ -92,9 +90,7 @@ class DataChoice:
 				"data": self.path if self.source == FILE else self.folder,
 				"labels": self.labels_path,
 			}
-			found = {
-				role: code.literal(typed.path(one)) for role, one in paths.items() if one.strip()
-			}
+			found = {role: code.literal(typed.path(one)) for role, one in paths.items() if one.strip()}
 		else:
 			return {"data": code.literal("synthetic")}
 		inputs, label = self._columns

@@ -95,9 +95,7 @@ def _profile(model: wb.Model, samples: Samples, given: TypedProfile, number: int
 		batch = samples.layout.batched.get(spec.name)
 		# Any other axis may be empty, as a cache of earlier tokens is at first.
 		return tuple(
-			typed.size(text(axis, end), f"The {end} of `{axis}`", int(at == batch))
-			if isinstance(axis, str)
-			else axis
+			typed.size(text(axis, end), f"The {end} of `{axis}`", int(at == batch)) if isinstance(axis, str) else axis
 			for at, axis in enumerate(spec.shape or ())
 		)
 
@@ -140,9 +138,7 @@ def _check_data(model: wb.Model, samples: Samples, profiles: Sequence[wb.Profile
 
 def _check_timed(shapes: Shapes, samples: Samples, profiles: Sequence[wb.Profile]) -> None:
 	if any(shapes[name][axis] == 0 for name, axis in samples.layout.batched.items()):
-		raise wb.WorkbenchError(
-			f"The shape {shapes_text(shapes)} has a batch of 0, so there is nothing to time."
-		)
+		raise wb.WorkbenchError(f"The shape {shapes_text(shapes)} has a batch of 0, so there is nothing to time.")
 	if profiles and not any(profile.fits(shapes) for profile in profiles):
 		raise wb.WorkbenchError(
 			f"The shape to time, {shapes_text(shapes)}, lies outside every profile. "

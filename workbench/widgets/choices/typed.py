@@ -22,9 +22,7 @@ def numbers(typed: str, what: str, default: float) -> float | list[float]:
 	try:
 		found = [float(word) for word in words(typed)] or [default]
 	except ValueError as error:
-		raise WorkbenchError(
-			f"{what} is {typed!r}. Type one number, or one for each channel."
-		) from error
+		raise WorkbenchError(f"{what} is {typed!r}. Type one number, or one for each channel.") from error
 	return found if len(found) > 1 else found[0]
 
 
@@ -40,8 +38,6 @@ def share(typed: str, *, in_percent: bool = False) -> float:
 	try:
 		value = float(text.removesuffix("%"))
 	except ValueError as error:
-		raise WorkbenchError(
-			f"The budget is {text!r}. Type a number, such as 0.01 or 1%."
-		) from error
+		raise WorkbenchError(f"The budget is {text!r}. Type a number, such as 0.01 or 1%.") from error
 	# Without the rounding, 0.7% would be 0.006999999999999999 in Show code.
 	return float(f"{value / 100:.12g}") if in_percent or text.endswith("%") else value
