@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import workbench as wb
 from tests.graphs import mlp, model_from_text, root_of_square
+from tests.runtimes import torchscript
 from workbench.cli import app
 from workbench.study.progress_bar import watch
 
@@ -65,7 +66,7 @@ def test_a_typed_shape_sets_the_synthetic_data_and_the_timing(tmp_path):
 def test_a_torchscript_file_needs_only_a_shape(tmp_path):
 	import torch
 
-	torch.jit.trace(torch.nn.Linear(5, 2), torch.ones(1, 5)).save(tmp_path / "net.ts")
+	torchscript().trace(torch.nn.Linear(5, 2), torch.ones(1, 5)).save(tmp_path / "net.ts")
 	options = ["--shape", "(1 5)", "--no-latency", "--max-error", 1e-5]
 	assert run("compare", tmp_path / "net.ts", "ort:fp32", *options).exit_code == 0
 

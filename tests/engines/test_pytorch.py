@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.engines.models import gpu, module_and_model, rel_error, rows
+from tests.runtimes import torchscript
 from workbench.engines import Variant, build_engine, reference_variant, why_unavailable
 from workbench.engines.pytorch.arithmetic import arithmetic
 from workbench.errors import EngineError, VariantError
@@ -31,7 +32,7 @@ def overflowing(kind):
 	example = (torch.ones(4, 16),)
 	if kind == "program":
 		return load_model(torch.export.export(net, example))
-	return load_model(torch.jit.trace(net, example) if kind == "script" else net, example=example)
+	return load_model(torchscript().trace(net, example) if kind == "script" else net, example=example)
 
 
 @pytest.mark.parametrize("device", DEVICES)

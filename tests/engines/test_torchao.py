@@ -12,6 +12,7 @@ from torch import nn
 
 import workbench as wb
 from tests.engines.models import gpu, module_and_model, rel_error, rows
+from tests.runtimes import torchscript
 from workbench.engines import Variant, build_engine, machine, parse_variant, why_unavailable
 from workbench.errors import BuildError, StudyError, VariantError
 from workbench.models import load_model
@@ -195,7 +196,7 @@ def test_a_model_with_no_layer_to_quantize_fails_with_the_reason():
 
 def test_what_is_missing_is_named(monkeypatch):
 	module, model = three_layers()
-	traced = load_model(torch.jit.trace(module, torch.ones(4, 64)), example=torch.ones(4, 64))
+	traced = load_model(torchscript().trace(module, torch.ones(4, 64)), example=torch.ones(4, 64))
 	assert "Load the nn.Module" in why_unavailable(INT8, traced)
 	monkeypatch.setattr(machine, "installed_version", {"torch": "2.11"}.get)
 	assert "pip install torchao" in why_unavailable(INT8, model)

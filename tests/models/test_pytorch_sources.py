@@ -13,10 +13,11 @@ import pytest
 import torch
 from torch import nn
 
+from tests.runtimes import torchscript
 from workbench.engines import open_graph
 from workbench.errors import DataError, ModelError
 from workbench.models import CallSignature, load_model, module_path, needs_example
-from workbench.models.pytorch import export
+from workbench.models.pytorch import export, loading
 from workbench.models.pytorch.contents import Contents
 
 Pair = namedtuple("Pair", "low high")
@@ -132,7 +133,17 @@ def test_a_functions_captured_modules_and_tensors_are_copied_and_follow_a_cast()
 	assert drop.training and offset.dtype == torch.float32
 
 
+def test_a_pytorch_without_torchscript_says_so(monkeypatch, tmp_path):
+	monkeypatch.setattr(export, "HAS_TORCHSCRIPT", False)
+	monkeypatch.delattr(torch.jit, "trace", raising=False)
+	with pytest.raises(ModelError, match=r"not be traced instead: PyTorch .* has no TorchScript"):
+		load_model(lambda x: x * 3 if x.sum() > 0 else x, torch.ones(2, 3))
+	with pytest.raises(ModelError, match="no TorchScript"):
+		loading.read_file(tmp_path, "script")
+
+
 def test_a_branch_on_values_is_traced_with_a_note():
+	torchscript()
 	model = load_model(lambda x, unused: x * 2 if x.sum() > 0 else x, (torch.ones(2, 3),) * 2)
 	assert "traced" in model.notes[0]
 	assert_both_sides_give(model, torch.full((5, 3), 2.0), torch.ones(5, 3), torch.ones(5, 3))
@@ -166,7 +177,7 @@ def test_an_exported_program_may_have_keywords_constants_and_none():
 @pytest.mark.parametrize("way", ["script", "trace"])
 def test_torchscript_loads_from_a_file_and_a_typed_shape(tmp_path, way):
 	net, x = small_cnn(), torch.randn(5, 3, 8, 8)
-	scripted = torch.jit.script(net) if way == "script" else torch.jit.trace(net.eval(), x)
+	scripted = torchscript().script(net) if way == "script" else torchscript().trace(net.eval(), x)
 	scripted.save(str(tmp_path / "net.jit"))
 	assert needs_example(tmp_path / "net.jit")
 	for source in (scripted, tmp_path / "net.jit"):
@@ -178,7 +189,7 @@ def test_torchscript_loads_from_a_file_and_a_typed_shape(tmp_path, way):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_trace_made_in_training_mode_is_refused():
-	traced = torch.jit.trace(small_cnn(), torch.ones(2, 3, 8, 8), check_trace=False)
+	traced = torchscript().trace(small_cnn(), torch.ones(2, 3, 8, 8), check_trace=False)
 	with pytest.raises(ModelError, match="traced in training mode"):
 		load_model(traced, "2x3x8x8")
 

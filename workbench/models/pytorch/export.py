@@ -28,6 +28,8 @@ Ranks = dict[str, int]
 OPSET = 20
 _USUAL_BATCHES = 1024
 TRACED_NOTE = "It was traced instead, so any branch on a tensor's value follows the example."
+HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
+NO_TORCHSCRIPT = f"PyTorch {torch.__version__} has no TorchScript, as 2.13 had"
 
 
 @contextmanager
@@ -255,7 +257,8 @@ def _cause(error: BaseException | None) -> str:
 
 
 def _export_error(error: Exception | None) -> ModelError:
+	untried = "" if HAS_TORCHSCRIPT else f" It could not be traced instead: {NO_TORCHSCRIPT}."
 	return ModelError(
 		f"PyTorch cannot export the model to ONNX ({_cause(error)}). Replace the operation that "
-		"it names, or load the part of the model that comes before it."
+		f"it names, or load the part of the model that comes before it.{untried}"
 	)

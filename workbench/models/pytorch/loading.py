@@ -43,6 +43,8 @@ _CACHE = "exports"
 
 
 def read_file(file: Path, kind: str) -> Any:
+	if kind == "script" and not export.HAS_TORCHSCRIPT:
+		raise ModelError(f"{export.NO_TORCHSCRIPT}. Install that to read '{file}', or pass the module or a .pt2 file.")
 	try:
 		with export.quietly(), file.open("rb") as content:
 			if kind == "script":
