@@ -25,6 +25,7 @@ from tests.graphs import mlp
 from workbench import cache, files
 from workbench.cli.outcome import refuse_to_overwrite
 from workbench.data.labels import class_numbers
+from workbench.engines.tensorrt import builder
 from workbench.models import hub
 from workbench.study.workers import WorkerDied, WorkerPool
 
@@ -116,6 +117,11 @@ def test_a_worker_prints_any_character_whatever_the_console():
 
 	with WorkerPool() as pool, pytest.raises(WorkerDied, match=r"exit code 7\). 李 ✓"):
 		pool.call({"PYTHONIOENCODING": "cp1252"}, last_words)
+
+
+def test_tensorrt_parses_in_a_temporary_folder_that_is_not_ascii(home, monkeypatch):
+	monkeypatch.setattr(tempfile, "tempdir", str(home))
+	assert builder.parse(wb.load(mlp()).graph()).rejected == {}
 
 
 def test_a_folder_in_use_is_deleted_later_or_by_the_next_process(tmp_path, monkeypatch):

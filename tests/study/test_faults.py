@@ -116,7 +116,8 @@ def test_cancel_keeps_finished_rows_and_ends_the_worker(model, x, tmp_path):
 	assert job.study.add("sim:fp16").table().loc["sim:fp16", "status"] == "ok"
 
 
-@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("blow", [signal.SIGINT, 9])
+@pytest.mark.skipif(os.name == "nt", reason="sends signals")
 def test_no_worker_outlives_an_interrupted_or_killed_script(blow, tmp_path):
 	marker = tmp_path / "pid"
 	script = f"""
