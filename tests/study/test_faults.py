@@ -16,6 +16,8 @@ from workbench.study import tasks, timing, workers
 
 VARIANTS = ["ort:fp32", "sim:bf16", "sim:fp16"]
 
+SIGKILL = 9  # Windows has no such name
+
 
 def on_bf16(action):
 	"""A metric, which runs in the worker, that acts once it sees bf16's error."""
@@ -48,7 +50,7 @@ def is_gone(pid):
 @pytest.mark.parametrize(
 	("action", "words"),
 	[
-		(lambda: os.kill(os.getpid(), signal.SIGKILL), "killed"),
+		(lambda: os.kill(os.getpid(), SIGKILL), "killed"),
 		(lambda: os.kill(os.getpid(), signal.SIGSEGV), "crashed"),
 		(lambda: np.ones(2**50), "out of memory"),
 		(lambda: 1 / 0, "ZeroDivisionError"),
@@ -116,7 +118,7 @@ def test_cancel_keeps_finished_rows_and_ends_the_worker(model, x, tmp_path):
 	assert job.study.add("sim:fp16").table().loc["sim:fp16", "status"] == "ok"
 
 
-@pytest.mark.parametrize("blow", [signal.SIGINT, 9])
+@pytest.mark.parametrize("blow", [signal.SIGINT, SIGKILL])
 @pytest.mark.skipif(os.name == "nt", reason="sends signals")
 def test_no_worker_outlives_an_interrupted_or_killed_script(blow, tmp_path):
 	marker = tmp_path / "pid"
@@ -160,7 +162,7 @@ def test_two_kernels_share_one_cache(tmp_path):
 @pytest.mark.parametrize(
 	("fault", "exit_code"),
 	[
-		("numpy.save = lambda *a, **k: os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL),
+		("numpy.save = lambda *a, **k: os._exit(9)", 9),
 		# A limit on file size fails a write just as a full disk does.
 		("resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))", 1),
 	],
