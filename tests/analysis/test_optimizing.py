@@ -75,7 +75,7 @@ class Script:
 
 	def time_groups(self, variants):
 		groups = [
-			LayerGroup(nodes, name, "8 → 8", "int8", "fp16", self.profile[name], 10) for name, nodes in GROUPS.items()
+			LayerGroup(nodes, name, "8 to 8", "int8", "fp16", self.profile[name], 10) for name, nodes in GROUPS.items()
 		]
 		return [LayerTimes(variant, groups, 30, NODES) for variant in variants[1:]]
 
@@ -191,9 +191,9 @@ def test_a_real_profile_groups_layers_by_shape_and_a_mix_builds_as_asked():
 	variants = [Variant("ort", "fp32"), Variant("ort", "int8")]
 	(times,) = time_groups(evaluation, variants, {"x": rows(4)}, ignore)
 	assert {group.weights: group.nodes for group in times.groups} == {
-		"16 → 256": ["first"],
-		"256 → 256": ["up", "down"],
-		"4 → 4": ["narrow0", "narrow1", "narrow2"],
+		"16 to 256": ["first"],
+		"256 to 256": ["up", "down"],
+		"4 to 4": ["narrow0", "narrow1", "narrow2"],
 	}
 	assert times.groups[1].float_ms > 0 and times.groups[1].low_ms > 0
 	with evaluation.build(times.mixed(frozenset([1]), evaluation.model.graph()), ignore) as engine:

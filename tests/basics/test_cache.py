@@ -42,12 +42,14 @@ def test_clearing_spares_the_users_own_files(folder):
 def test_writers_that_race_never_leave_a_mixture():
 	contents = [bytes([value]) * 200_000 for value in range(4)]
 
+	allowed = contents + [None] * (os.name == "nt")  # there, an entry that is being replaced is a miss
+
 	def write_then_read(content):
 		cache.write("kind", "key", content)
 		return cache.read("kind", "key")
 
 	with ThreadPoolExecutor(4) as pool:
-		assert all(found in contents for found in pool.map(write_then_read, contents * 10))
+		assert all(found in allowed for found in pool.map(write_then_read, contents * 10))
 
 
 def test_keys_keep_their_parts_apart():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -75,6 +76,14 @@ def test_compare_on_a_cp1252_console(home):
 	assert "1×16" in err and r"\u6a21\u578b.onnx" in err
 	assert "模型.onnx" in (home / "报告.html").read_text("utf-8")
 	assert any((home / ".cache/precision-workbench").iterdir())
+
+
+def test_our_own_texts_can_be_printed_in_cp1252():
+	"""A script has no console of ours. Left out are the files that draw, or that read such symbols."""
+	for file in Path(wb.__file__).parent.rglob("*.py"):
+		if {"plots", "widgets", "console.py", "wiring.py", "delimited.py", "shapes.py"}.isdisjoint(file.parts):
+			code = re.sub(r'(?s)""".*?"""|#[^\n]*', "", file.read_text("utf-8"))
+			assert code.encode("cp1252", "ignore").decode("cp1252") == code, file
 
 
 def test_doctor_on_a_cp1252_console(home):

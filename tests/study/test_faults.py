@@ -50,7 +50,7 @@ def is_gone(pid):
 @pytest.mark.parametrize(
 	("action", "words"),
 	[
-		(lambda: os.kill(os.getpid(), SIGKILL), "killed"),
+		(lambda: os.kill(os.getpid(), SIGKILL), "crashed" if os.name == "nt" else "killed"),
 		(lambda: os.kill(os.getpid(), signal.SIGSEGV), "crashed"),
 		(lambda: np.ones(2**50), "out of memory"),
 		(lambda: 1 / 0, "ZeroDivisionError"),
@@ -63,14 +63,16 @@ def test_a_worker_that_breaks_costs_one_row(model, x, action, words):
 	assert table.loc["ort:fp32", "latency_ms"] > 0
 
 
-def test_a_worker_killed_while_timing_costs_one_latency_and_no_error(model, x):
+@pytest.mark.parametrize("step", ["timing", "warming up"])
+def test_a_worker_killed_while_timing_costs_one_latency_and_no_error(model, x, step):
 	killed = []
 
 	def kill_once(stage, fraction):
-		if "timing" in stage and not killed:
+		if step in stage and not killed:
 			killed.extend(workers._running)
 			for worker in killed:
 				worker._process.kill()
+				worker._process.wait()
 
 	table = wb.compare(model, ["ort:fp32", "ort:int8"], data=x, runs=4, progress=kill_once).table()
 	assert table["rel_error"].notna().all()
@@ -167,6 +169,7 @@ def test_two_kernels_share_one_cache(tmp_path):
 		("resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))", 1),
 	],
 )
+@pytest.mark.skipif(os.name == "nt", reason="limits a resource")
 def test_a_save_that_is_cut_short_leaves_the_earlier_file(model, x, tmp_path, fault, exit_code):
 	path = wb.compare(model, ["sim:fp16"], data=x, latency=False).save(tmp_path / "a.study")
 	before = path.read_bytes()

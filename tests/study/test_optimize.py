@@ -39,7 +39,7 @@ def test_the_choice_is_a_real_timed_row_and_its_reasons_are_saved_and_reported(t
 	again = wb.load_study(study.save(tmp_path / "a.study"))
 	assert again.candidates().equals(tried) and again.verdict == study.verdict
 	page = again.report(tmp_path / "a.html").read_text("utf-8")
-	assert "Every engine that was tried" in page and "256 → 256" in page
+	assert "Every engine that was tried" in page and "256 to 256" in page
 
 
 def test_a_budget_that_the_task_cannot_take_is_refused_before_any_build(monkeypatch):
@@ -111,7 +111,7 @@ def test_one_sample_confirms_no_quantized_engine(int8_wins):
 def test_synthetic_data_is_named_in_the_conclusion(int8_wins):
 	study = study_of(data=None)
 	study.optimize(max_error=0.5, **BOTH)
-	assert "(error ≤ 0.5) on synthetic data" in study.verdict
+	assert "(error <= 0.5) on synthetic data" in study.verdict
 
 
 def test_with_nothing_within_the_budget_it_raises_and_keeps_its_measurements():

@@ -146,7 +146,7 @@ def test_what_cannot_run_is_greyed_with_its_reason():
 @pytest.mark.parametrize(
 	("label", "typed", "finding"),
 	[
-		("opt", "64", "min ≤ opt ≤ max"),
+		("opt", "64", "min <= opt <= max"),
 		("max", "many", "The max of N is 'many'"),
 		("Batch sizes", "1, 64", "64x16, lies outside every profile"),
 		("Batch sizes", "0", "whole number from 1 up"),

@@ -216,7 +216,7 @@ class _Tuning:
 		search.variant, search.confirmed = variant.to_dict(), check.unseen
 		search.low_share = self._low_share(candidate)
 		search.steps.append(SearchStep("the result, on all samples", check.overall, search.low_share))
-		goal = f"{budget.measure.replace('accuracy_', 'accuracy ')} ≤ {budget.limit:g}"
+		goal = f"{budget.measure.replace('accuracy_', 'accuracy ')} <= {budget.limit:g}"
 		precision = subject.variant.precision
 		summary = plan.with_recipe(variant.recipe).summary
 		share = f"{search.low_share:.0%} of the {self._work_is} stays in {precision}"

@@ -137,5 +137,5 @@ def _range(name: str, given: Any) -> Range:
 		raise DataError(f"The profile of input {name!r} has {described}, which differ in rank.")
 	for axis, sizes in enumerate(zip(low, usual, high, strict=True)):
 		if list(sizes) != sorted(sizes):
-			raise DataError(f"The profile of input {name!r} has {described}. Axis {axis} needs min ≤ opt ≤ max.")
+			raise DataError(f"The profile of input {name!r} has {described}. Axis {axis} needs min <= opt <= max.")
 	return low, usual, high

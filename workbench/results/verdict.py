@@ -99,10 +99,13 @@ def _recommendation(record: Record, close: list[Row]) -> tuple[Row, str]:
 		smallest = min(row.size_mb for row in sized)
 		small = [row for row in sized if row.size_mb <= _SAME_SIZE * smallest]
 		best = min(small, key=standard.loss)
-		claim = "smallest variant that stays" if len(small) == 1 else "most accurate small variant, and"
-		return best, (
-			f"{quoted(best)} is the {claim} close to the reference: {best.size_mb:.3g} MB, {standard.quality(best)}."
-		)
+		claim = "is the smallest variant that stays close to the reference"
+		if len(small) > 1:
+			claim = f"stays close to the reference, and is the most accurate of the {len(small)} smallest that do"
+		size = f"{best.size_mb:.3g} MB"
+		if best.size_mb >= record.rows[REFERENCE].size_mb:
+			size += " (no smaller than the reference)"
+		return best, f"{quoted(best)} {claim}: {size}, {standard.quality(best)}."
 	best, claim = _fastest(record, timed)
 	timing = best.timings[0]
 	ratio = Interval(*timing.speedup) if timing.speedup else None

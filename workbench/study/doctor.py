@@ -37,15 +37,14 @@ def diagnosis() -> str:
 			kinds = list(trials)[: 1 if scheme and not scheme.takes_convolutions else None]
 			cells[name], reason = _judge({kind: trials[kind][name] for kind in kinds})
 		if reason:
-			reasons[reason.replace(offer["precision"], "PRECISION")].append((name, reason))
+			reasons[reason.replace(offer["precision"], "")].append((name, reason))
 	grid = offers.assign(cell=pd.Series(cells)).pivot(index="backend", columns="precision", values="cell")
 	grid = grid.loc[offers["backend"].unique(), offers["precision"].unique()]
 	lines = [f"{name}: {value}" for name, value in engines.describe_machine().items()]
 	lines += ["", grid.rename_axis(index=None, columns=None).to_string(), ""]
 	lines.append("ok: ran here. ok*: ran, but see below. ready: needs a PyTorch model to try.")
-	for general, alike in reasons.items():
-		reason = general if len(alike) > 1 else alike[0][1]
-		text = f"- {', '.join(name for name, _ in alike)}: {reason}"
+	for (name, reason), *alike in reasons.values():
+		text = f"- {name}: {reason}" + f" Likewise {', '.join(name for name, _ in alike)}." * bool(alike)
 		lines.append(textwrap.fill(text, 100, subsequent_indent="  "))
 	if clashing := clash():
 		lines.append(textwrap.fill(f"- {clashing}", 100, subsequent_indent="  "))

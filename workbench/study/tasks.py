@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from workbench import analysis
 from workbench.analysis.confirming import confirm, notes_on_the_task
@@ -28,8 +29,17 @@ from . import build_times
 KEPT_OUTPUT_BYTES = 64 * 2**20
 
 # Engines wait here between measuring and timing. Any of them can be built again.
-_open: dict[str, Engine] = {}
-_timers: dict[str, Timer] = {}
+Kept = TypeVar("Kept")
+
+
+class _Held(dict[str, Kept]):
+	def __missing__(self, key: str) -> Kept:
+		# The pool replaces a worker that dies between two calls.
+		raise EngineError("The worker process that held its engine crashed or was killed.")
+
+
+_open: _Held[Engine] = _Held()
+_timers: _Held[Timer] = _Held()
 
 
 def measure(

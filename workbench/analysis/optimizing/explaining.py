@@ -223,7 +223,7 @@ class Explanation:
 	def _goal(self) -> str:
 		limit = self.budget.limit
 		is_share = self.budget.measure == "harm" and self.task.is_share
-		return f"{self._measure} ≤ " + (f"{100 * limit:g}%" if is_share else f"{limit:g}")
+		return f"{self._measure} <= " + (f"{100 * limit:g}%" if is_share else f"{limit:g}")
 
 	def _figure(self, value: float) -> str:
 		return harm_text(self.task, value) if self.budget.measure == "harm" else figure(value)

@@ -136,10 +136,10 @@ def _alike(plan: Plan, precision: str, nodes: dict[str, ir.Node]) -> list[list[s
 
 
 def _weights(plan: Plan, names: Iterable[str]) -> str:
-	"""Such as "768 → 3072", or "64 → 64 (3×3)" for a convolution."""
+	"""Such as "768 to 3072", or "64 to 64 (3×3)" for a convolution."""
 	texts = []
 	for layer in map(plan.survey.layers.__getitem__, names):
 		channels = [layer.shape[0], layer.shape[1] * layer.groups]
 		kernel = f" ({'×'.join(map(str, layer.shape[2:]))})" * layer.is_convolution
-		texts.append(f"{channels[layer.input_axis]} → {channels[layer.output_axis]}{kernel}")
+		texts.append(f"{channels[layer.input_axis]} to {channels[layer.output_axis]}{kernel}")
 	return ", ".join(dict.fromkeys(texts))

@@ -37,7 +37,7 @@ class _Amplified(Pair):
 @dataclass(kw_only=True)
 class Detection(Judge):
 	name = "detection"
-	harm_is = "1 − F1 of the boxes against the reference's"
+	harm_is = "1 - F1 of the boxes against the reference's"
 	score_is = "mAP"
 	any_shape = True
 	surveys = True

@@ -43,7 +43,7 @@ _FULL_PIXELS, _FULL_SHARE = 1000, 1e-3
 @dataclass(kw_only=True)
 class Segmentation(Judge):
 	name = "segmentation"
-	harm_is = "1 − mean IoU with the reference's map"
+	harm_is = "1 - mean IoU with the reference's map"
 	score_is = "mean IoU"
 
 	classes: int
