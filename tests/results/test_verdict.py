@@ -1,11 +1,13 @@
-"""Which row the verdict recommends, and what it claims of its speed."""
+"""Which row the verdict recommends, and what it claims of its speed and size."""
 
 import numpy as np
 import pytest
 
 import workbench as wb
 from tests.graphs import mlp
+from tests.plots.records import noisy_record
 from tests.precision.helpers import normal
+from workbench.results.verdict import verdict
 from workbench.timing.rounds import Timing, speedup
 
 
@@ -66,3 +68,13 @@ def test_a_row_is_called_slower_than_the_reference_only_on_enough_runs(study, ru
 	time_rows(study, reference=[1.0] * runs, real=[2.0] * runs)
 	assert claim in study.verdict
 	assert ("gains no speed" in study.verdict) == ("slower than" in study.verdict) == (runs == 20)
+
+
+def test_sizes_within_a_tenth_count_as_equal_and_no_gain_is_said():
+	record = noisy_record((8, 4), {"sim:fp16": 1e-4, "sim:bf16": 1e-5, "sim:tf32": 1e-6})
+	for row, size in zip(record.rows.values(), (4, 2, 2.1, 3), strict=True):
+		row.size_mb = size
+	assert verdict(record)[0].startswith("sim:bf16 stays close to the reference, and is the most accurate of the 2 ")
+	record.rows["sim:bf16"].size_mb, record.rows["reference"].size_mb = 2.5, 2
+	assert verdict(record)[0].startswith("sim:fp16 is the smallest")
+	assert "2 MB (no smaller than the reference)" in verdict(record)[0]
