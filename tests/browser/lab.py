@@ -28,10 +28,9 @@ _SETTINGS = {
 	"apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 	"docmanager-extension/plugin": {"autosave": False},
 }
-# ipywidgets throws this for any notebook that has no kernel, even an empty one.
-_NO_KERNEL = re.compile(r"TypeError: .* null \(reading 'kernel'\)\n.*/@jupyter-widgets/")
-# And Notebook 7 throws this at times, while it loads its own settings.
-_NO_SCHEMA = re.compile(r"TypeError: .* \(reading 'schema'\)\n.*/notebook_core")
+# ipywidgets throws the first for any notebook with no kernel, such as the last test's, just closed.
+# Notebook 7 throws the second at times, while it loads its own settings.
+_NOT_OURS = re.compile(r"TypeError: .* \(reading ('kernel'\)\n.*/@jupyter-widgets/|'schema'\)\n.*/notebook_core)")
 _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 _CONNECTED = f"{_KERNEL}?.connectionStatus === 'connected' && {_KERNEL}.status === 'idle'"
 
@@ -137,8 +136,8 @@ class Lab:
 			if kind is Notebook:
 				self._spare = notebook
 		until(lambda: not any(map(_is_alive, started)), "the kernel's processes to end")
-		faults = [fault for fault in notebook.faults if kernel or not _NO_KERNEL.match(fault)]
-		assert not [fault for fault in faults if not _NO_SCHEMA.match(fault)], faults
+		faults = [fault for fault in notebook.faults if not _NOT_OURS.match(fault)]
+		assert faults == [], faults
 
 
 def _is_alive(process):
